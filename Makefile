@@ -1,0 +1,35 @@
+# Every target creates the environment that it needs. Python 3.11 or later installs the pinned versions.
+PYTHON ?= python3
+PYTEST_FLAGS ?= -n auto
+
+.PHONY: demo test lint test-gpu bench clean
+
+demo: .venv-demo/installed
+	.venv-demo/bin/onnx-reduce demo
+
+test: .venv/installed
+	.venv/bin/python -m pytest $(PYTEST_FLAGS)
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+test-gpu: .venv-gpu/installed
+	.venv-gpu/bin/python -m pytest -m gpu
+
+bench: .venv/installed
+	.venv/bin/python -m pip install -q -c constraints.txt polygraphy matplotlib
+	.venv/bin/python -m benchmarks $(BENCH_FLAGS)
+
+clean:
+	rm -rf .venv .venv-demo .venv-gpu build dist demo-repro *.egg-info
+
+.venv/installed: EXTRAS = cpu,rtx,dev
+.venv-demo/installed: EXTRAS = cpu
+.venv-gpu/installed: EXTRAS = gpu,dev
+
+%/installed: setup.cfg constraints.txt
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install -q -c constraints.txt -e ".[$(EXTRAS)]"
+	touch $@
