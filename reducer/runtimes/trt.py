@@ -1,0 +1,103 @@
+"""The parser and builder of TensorRT and TensorRT-RTX. Features are detected, never inferred from versions."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from typing import Any
+
+from . import probe, tensors
+from .protocol import DATA_ROOT, Channel, Message, Rejected, read_model
+
+# The parser looks for weights beside the path that it is given, and does not open the path itself.
+_MODEL_PATH = DATA_ROOT + "./model.onnx"
+_WARNING = "[TensorRT warning] "
+_ERROR = "[TensorRT error] "
+
+
+class Runtime:
+    def __init__(self, config: Message) -> None:
+        self._device = config["device"]
+        if self._device:
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[self._device] if visible else str(self._device)
+        self._module = config["module"]
+        self._trt: Any = importlib.import_module(self._module)
+        self._errors: list[str] = []
+        self._logger = self._make_logger()
+
+    def start(self) -> dict[str, str]:
+        self._builder = self._trt.Builder(self._logger)
+        if hasattr(self._trt, "init_libnvinfer_plugins"):
+            self._trt.init_libnvinfer_plugins(self._logger, "")
+        network, _parser = self._parse(probe.MODEL, {})
+        self._build(network, self._configure(network, {"options": {}, "feeds": {}, "profile": {}}))
+        return {self._module: self._trt.__version__, **probe.gpu(0)}
+
+    def handle(self, request: Message, channel: Channel) -> Message:
+        model = read_model(request)
+        self._errors.clear()
+        channel.stage("parse")
+        network, _parser = self._parse(model, request["options"])  # The parser owns the weights until the build ends.
+        if request["until"] == "parse":
+            return {}
+        channel.stage("build")
+        self._build(network, self._configure(network, request))
+        if request["until"] == "build":
+            return {}
+        reason = "onnx-reduce runs only TensorRT's parser and builder" if probe.gpu(0) else "there is no GPU"
+        return {"not_run": reason}
+
+    def _make_logger(self) -> Any:
+        trt, errors = self._trt, self._errors
+
+        class Logger(trt.ILogger):  # type: ignore[name-defined,misc]
+            def __init__(self) -> None:
+                trt.ILogger.__init__(self)
+
+            def log(self, severity: Any, text: str) -> None:
+                if int(severity) <= int(trt.ILogger.ERROR):
+                    errors.append(text)
+                    print(_ERROR + text, file=sys.stderr, flush=True)
+                elif int(severity) == int(trt.ILogger.WARNING):
+                    print(_WARNING + text, file=sys.stderr, flush=True)
+
+        return Logger()
+
+    def _parse(self, model: bytes, options: dict[str, str]) -> tuple[Any, Any]:
+        explicit_batch = getattr(self._trt.NetworkDefinitionCreationFlag, "EXPLICIT_BATCH", None)
+        network = self._builder.create_network(0 if explicit_batch is None else 1 << int(explicit_batch))
+        parser = self._trt.OnnxParser(network, self._logger)
+        if not parser.parse(model, _MODEL_PATH):
+            raise Rejected(str(parser.get_error(0)) if parser.num_errors else self._first_error())
+        return network, parser
+
+    def _configure(self, network: Any, request: Message) -> Any:
+        config, options = self._builder.create_builder_config(), request["options"]
+        if "workspace" in options:
+            config.set_memory_pool_limit(self._trt.MemoryPoolType.WORKSPACE, int(options["workspace"]) << 20)
+        if options.get("tf32") == "0":
+            config.clear_flag(self._trt.BuilderFlag.TF32)
+        inputs = [network.get_input(position) for position in range(network.num_inputs)]
+        open_inputs = [x for x in inputs if x.is_shape_tensor or -1 in tuple(x.shape)]
+        if open_inputs:
+            profile = self._builder.create_optimization_profile()
+            for x in open_inputs:
+                feed = request["feeds"][x.name]
+                if x.is_shape_tensor:
+                    values = tensors.decode(feed).astype("int64").ravel().tolist()
+                    profile.set_shape_input(x.name, values, values, values)
+                else:
+                    profile.set_shape(x.name, *request["profile"].get(x.name, [feed["shape"]] * 3))
+            config.add_optimization_profile(profile)
+        return config
+
+    def _build(self, network: Any, config: Any) -> Any:
+        engine = self._builder.build_serialized_network(network, config)
+        if engine is None:
+            raise Rejected(self._first_error())
+        return engine
+
+    def _first_error(self) -> str:
+        return self._errors[0] if self._errors else "TensorRT failed and logged no error"

@@ -1,0 +1,1 @@
+"""Worker processes and their limits. This isolates crashes; it is no security boundary."""

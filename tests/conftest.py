@@ -1,0 +1,46 @@
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from reducer.cli.main import main
+from reducer.model.store import Store
+from reducer.oracle.trace import Tracer
+from reducer.sandbox.executor import Executor
+from reducer.sandbox.spec import REFERENCES
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run the command line in this process, from the test's own folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return Ran(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "store")
+
+
+@pytest.fixture(scope="session")
+def tracer(tmp_path_factory):
+    """Warm workers for the tests that drive the parts directly."""
+    folder = tmp_path_factory.mktemp("workers")
+    with Executor(folder) as executor:
+        yield Tracer(executor, Store(folder / "store"), list(REFERENCES), timeout=60)

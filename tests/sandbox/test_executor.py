@@ -1,0 +1,97 @@
+import ast
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from reducer.errors import ReducerError
+from reducer.sandbox.executor import Cancelled, Executor, Job
+from reducer.sandbox.memory import Budget
+from reducer.sandbox.spec import COMMAND, Spec
+from tests.helpers import ROOT
+
+
+@pytest.fixture
+def executor(tmp_path):
+    with Executor(tmp_path, memory_limit=200 << 20) as executor:
+        yield executor
+
+
+def shell(executor, script, **options):
+    with executor.run(Job(COMMAND, {"argv": ["sh", "-c", script], "cwd": "."}, **options)) as (reply, _):
+        return reply
+
+
+def test_a_worker_is_reused_until_it_crashes(executor):
+    first = shell(executor, "echo $PPID").log
+    assert shell(executor, "echo $PPID").log == first
+    crash = shell(executor, "echo last words; kill -SEGV $PPID; sleep 60")
+    assert (crash.status, crash.code, crash.stage, crash.log) == ("crash", "SIGSEGV", "run", "last words\n")
+    second = shell(executor, "echo $PPID").log
+    assert second != first
+    assert shell(executor, "echo $PPID", fresh=True).log != second
+
+
+def test_limits(executor):
+    assert shell(executor, "sleep 600", timeout=0.2).status == "timeout"
+    hog = f"{sys.executable} -c 'import time; x = b\"x\" * (400 << 20); time.sleep(600)'"
+    assert shell(executor, hog, timeout=120).status == "memory"
+    assert shell(executor, "exit 7").result == {"status": 7}
+
+
+def test_cancellation(executor):
+    cancel = threading.Event()
+    threading.Timer(0.2, cancel.set).start()
+    with pytest.raises(Cancelled):
+        shell(executor, "sleep 600", cancel=cancel)
+
+
+def test_a_job_that_ran_out_of_memory_beside_another_is_retried_alone(executor, tmp_path):
+    """The kernel's answer to a lack of memory is SIGKILL."""
+    neighbour = f"cd {tmp_path}; touch busy; while [ ! -f tried ]; do sleep 0.05; done; sleep 0.3; rm busy"
+    victim = f"""cd {tmp_path}; while [ ! -f tried -a ! -f busy ]; do sleep 0.05; done
+        touch tried; if [ -f busy ]; then kill -KILL $PPID; fi"""
+    with ThreadPoolExecutor() as pool:
+        replies = list(pool.map(lambda script: shell(executor, script, timeout=60), [neighbour, victim]))
+    assert [reply.status for reply in replies] == ["ok", "ok"]
+
+
+def test_the_budget_holds_back_what_does_not_fit():
+    budget, entered = Budget(10), threading.Event()
+
+    def enter():
+        with budget.reserve(99):
+            entered.set()
+
+    with budget.reserve(6), budget.reserve(4):
+        threading.Thread(target=enter).start()
+        assert not entered.wait(0.1)
+    assert entered.wait(60)
+
+
+def test_workers_take_turns_on_several_gpus(tmp_path):
+    """The interpreter here only notes the configuration that it is started with."""
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\necho "$3" >> {tmp_path}/started\n')
+    python.chmod(0o755)
+    with Executor(tmp_path) as executor:
+        executor.warm(Spec.parse(f"ort-cuda:device=2+5,python={python}"), 4)
+    devices = [ast.literal_eval(line)["device"] for line in (tmp_path / "started").read_text().splitlines()]
+    assert sorted(devices) == [2, 2, 5, 5]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("ort-cdua", "did you mean ort-cuda"), ("ort-cpu:opt=3", "none, basic"), ("trt:opt=all", "no setting 'opt'")],
+)
+def test_a_bad_spec_is_named(text, message):
+    with pytest.raises(ReducerError, match=message):
+        Spec.parse(text)
+
+
+def test_worker_code_is_python_38_and_imports_nothing_of_ours():
+    for path in (ROOT / "reducer/runtimes").glob("*.py"):
+        tree = ast.parse(path.read_text(), feature_version=(3, 8))
+        imported = [node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+        assert not [name for name in imported if name.startswith("reducer")], path
