@@ -1,0 +1,1 @@
+"""Cases, and the edits that make smaller ones. Nothing here runs a model."""

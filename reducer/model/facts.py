@@ -1,0 +1,40 @@
+"""What edits need to know about a case's tensors. `oracle.trace` finds it out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Protocol
+
+from onnx import TypeProto
+
+from reducer.model.case import Case, Profile
+from reducer.model.store import Store
+from reducer.model.tensor import Tensor
+
+
+class Facts(Protocol):
+    """Holds for one case, and for all cases made from it by edits that change no tensor's value."""
+
+    @property
+    def store(self) -> Store: ...
+
+    @property
+    def types(self) -> Mapping[str, TypeProto]:
+        """Declared and inferred types, inside bodies too. Unknown ones are absent."""
+
+    def values(self, names: Iterable[str]) -> dict[str, Tensor]:
+        """Real values where a reference can compute them, generated ones otherwise. Non-tensors are absent."""
+
+    def profiles(self, names: Iterable[str]) -> dict[str, Profile]:
+        """The shapes that these tensors take over the inputs' profile. Those that do not vary are absent."""
+
+    def folded(self, case: Case) -> Case | None:
+        """The case after graphsurgeon's constant folding, if that worked."""
+
+    def renewed(self, case: Case) -> Facts:
+        """Facts for a case whose values have changed."""
+
+
+class Candidate(NamedTuple):
+    case: Case
+    facts: Facts

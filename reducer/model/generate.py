@@ -1,0 +1,139 @@
+"""Seeded values that a model can digest: indices in range, masks of ones, lengths that fit."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from onnx import TensorProto
+
+from reducer.model.case import Case
+from reducer.model.tensor import FLOATS, Array, Shape, numpy_type
+from reducer.model.types import Dim, dims_of, element_type, is_container
+
+_MOVES_DATA = {
+    "Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand", "Tile",
+    "Concat", "Split", "Gather",
+}  # fmt: skip
+_GATHERS = {"Gather", "GatherElements", "GatherBlockQuantized"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    length: int | None = None  # The size of dynamic dimensions other than the batch.
+    values: Literal["normal", "positive", "ones", "zeros"] = "normal"
+    batch: int = 1
+
+
+def recipes(case: Case) -> Iterator[Recipe]:
+    """Ways to make inputs, for when the first gives ones that the model rejects."""
+    yield from (Recipe(None, "positive"), Recipe(None, "ones"), Recipe(None, "zeros"))
+    if case.dynamic:
+        weights = [size for tensor in case.constants.values() for size in tensor.shape if 0 < size <= 1024]
+        for length in list(dict.fromkeys([*weights[:4], 1, 4, 16, 128, 224, 512])):
+            yield Recipe(length, "positive")
+        yield Recipe(None, "positive", batch=2)
+
+
+def generate_inputs(case: Case, seed: int, shapes: Mapping[str, Shape], recipe: Recipe) -> dict[str, Array]:
+    """Make a value for each free tensor input. `shapes` fixes some shapes, and through them shared symbols."""
+    declared = {name: value.type for name, value in case.free_inputs.items() if not is_container(value.type)}
+    symbols: dict[Dim, int] = {}
+    for name, shape in shapes.items():
+        symbols.update((d, n) for d, n in zip(dims_of(declared.get(name)) or (), shape, strict=False) if d)
+    chosen = {
+        name: shapes[name] if name in shapes else concrete_shape(dims_of(t), symbols, recipe)
+        for name, t in declared.items()
+    }
+    length = max((shape[1] for shape in chosen.values() if len(shape) > 1), default=1)
+    return {
+        name: generate(case, name, element_type(t) or TensorProto.FLOAT, chosen[name], seed, recipe, length)
+        for name, t in declared.items()
+    }
+
+
+def concrete_shape(dims: list[Dim] | None, symbols: dict[Dim, int], recipe: Recipe) -> Shape:
+    """Choose sizes for dynamic dimensions, and note new choices in `symbols`."""
+    dims = [None] if dims is None else dims
+    shape = []
+    for axis, dim in enumerate(dims):
+        if isinstance(dim, int):
+            size = dim
+        elif dim in symbols:
+            size = symbols[dim]
+        elif "+" in (dim or "") and all(part.strip() in symbols for part in str(dim).split("+")):
+            size = sum(symbols[part.strip()] for part in str(dim).split("+"))
+        else:
+            size = _guess_size((dim or "").lower(), axis, len(dims), recipe)
+        if isinstance(dim, str):
+            symbols[dim] = size
+        shape.append(size)
+    return tuple(shape)
+
+
+def _guess_size(symbol: str, axis: int, rank: int, recipe: Recipe) -> int:
+    if "batch" in symbol or (axis == 0 and rank > 1):
+        return recipe.batch
+    if "past" in symbol and "+" not in symbol:
+        return 0
+    if "channel" in symbol and not recipe.length:
+        return 3
+    return recipe.length or (64 if rank >= 4 and axis >= 2 else 8)
+
+
+def generate(case: Case, name: str, dtype: int, shape: Shape, seed: int, recipe: Recipe, length: int = 1) -> Array:
+    rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+    kind, hint = numpy_type(dtype), name.lower()
+    if dtype == TensorProto.STRING:
+        return np.array(rng.choice(["a", "b", "c"], shape), dtype=object)
+    if recipe.values in ("ones", "zeros") or "mask" in hint:
+        values = np.full(shape, recipe.values != "zeros")
+    elif dtype in FLOATS or kind.kind == "c":
+        positive = recipe.values == "positive" or re.search("scale|speed|temperature|sigma", hint)
+        values = rng.uniform(0.5, 1.5, shape) if positive else rng.standard_normal(shape, np.float32)
+    elif dtype == TensorProto.BOOL:
+        values = rng.integers(0, 2, shape)
+    elif "position" in hint and shape:
+        values = np.broadcast_to(np.arange(shape[-1]), shape)
+    elif rows := _table_rows(case, name):
+        values = rng.integers(0, min(rows, 1 << 8 * kind.itemsize - 1), shape)
+    elif re.search(r"len(gth)?s?\b|len_", hint):
+        values = np.full(shape, length)
+    elif dtype in (TensorProto.INT8, TensorProto.UINT8) and recipe.values == "normal":
+        values = rng.integers(np.iinfo(kind).min, np.iinfo(kind).max + 1, shape)
+    else:
+        values = rng.integers(1, 4, shape)  # Safe as a divisor, a size and a repeat count.
+    return np.asarray(values).astype(kind)
+
+
+def _table_rows(case: Case, name: str) -> int | None:
+    """The rows of the smallest table that this tensor indexes, through any reshaping."""
+    rows, queue = [], [name]
+    for current in queue:
+        for node in case.index.consumers.get(current, ()):
+            inputs = list(node.proto.input)
+            if node.op in _GATHERS and inputs[1:2] == [current]:
+                axis = next((a.i for a in node.proto.attribute if a.name in ("axis", "gather_axis")), 0)
+                dims = _table_shape(case, inputs[0])
+                size = dims[axis] if -len(dims) <= axis < len(dims) else None
+                rows.append(size if isinstance(size, int) else 1)
+            elif node.op in _MOVES_DATA and (inputs[0] == current or node.op == "Concat"):
+                queue.extend(output for output in node.outputs if output not in queue)
+    return max(1, min(rows)) if rows else None
+
+
+def _table_shape(case: Case, name: str) -> list[Dim]:
+    while (node := case.index.producer.get(name)) and node.op in ("Cast", "Identity", "DequantizeLinear"):
+        if not node.reads or node.reads[0] == name:
+            break
+        name = node.reads[0]
+    if name in case.constants:
+        return list(case.constants[name].shape)
+    if node and node.op == "Constant" and node.proto.attribute:
+        return list(node.proto.attribute[0].t.dims)
+    declared = case.inputs.get(name) or case.annotations.get(name)
+    return (dims_of(declared.type) if declared else None) or []

@@ -1,0 +1,84 @@
+"""The user's input values, checked against what the model declares."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, ValueInfoProto
+
+from reducer.errors import ReducerError
+from reducer.model.case import Case
+from reducer.model.tensor import FLOATS, Array, numpy_type, type_name
+from reducer.model.types import dims_of, element_type, format_shape, is_container
+from reducer.runtimes.tensors import NUMPY_TYPES
+
+InputSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def read_inputs(source: InputSource, case: Case) -> dict[str, Array]:
+    """Return arrays of the declared types and shapes, or say what does not fit."""
+    arrays = dict(source) if isinstance(source, Mapping) else _read_npz(source)
+    where = "the inputs" if isinstance(source, Mapping) else os.fspath(source)
+    missing = [name for name, value in case.free_inputs.items() if name not in arrays and not is_container(value.type)]
+    if missing:
+        raise ReducerError(f"{where}: no array for the input {_quoted(missing)}; found {_quoted(arrays) or 'none'}")
+    return {name: _fit(np.asarray(arrays[name]), value) for name, value in case.inputs.items() if name in arrays}
+
+
+def check_shape(shape: tuple[int, ...], value: ValueInfoProto) -> None:
+    dims = dims_of(value.type)
+    if dims is None:
+        return
+    if len(dims) != len(shape) or any(isinstance(d, int) and d != n for d, n in zip(dims, shape, strict=True)):
+        raise ReducerError(f"the input '{value.name}' is declared as {format_shape(dims)}, not {format_shape(shape)}")
+
+
+def _quoted(names: Any) -> str:
+    return ", ".join(f"'{name}'" for name in names)
+
+
+def _read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
+    try:
+        with open(path, "rb") as file:
+            if not zipfile.is_zipfile(file):
+                raise ReducerError(f"{path} is not an .npz file; write one with numpy.savez(path, name=array)")
+        with np.load(path, allow_pickle=False) as archive:
+            return dict(archive.items())
+    except OSError as error:
+        raise ReducerError(f"cannot read the inputs {path}: {error.strerror or error}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ReducerError(f"cannot read the inputs {path}: {error}") from None
+
+
+def _fit(array: Array, value: ValueInfoProto) -> Array:
+    check_shape(array.shape, value)
+    dtype = element_type(value.type)
+    if not dtype:
+        return array
+    wanted = numpy_type(dtype)
+    if array.dtype == wanted:
+        return array
+    problem = f"the input '{value.name}' must be {type_name(dtype)}, and its {array.dtype} values"
+    if (dtype == TensorProto.STRING) != (array.dtype.kind in "OUS"):
+        raise ReducerError(f"{problem} cannot be converted")
+    if dtype == TensorProto.STRING:
+        return array.astype(str).astype(object)
+    if dtype not in NUMPY_TYPES and array.dtype.kind in "uV" and array.itemsize == wanted.itemsize:
+        return array.view(wanted)  # numpy stores the types that it lacks as bits.
+    try:
+        with np.errstate(all="ignore"):
+            converted = array.astype(wanted)
+            restored = converted.astype(array.dtype)
+    except (TypeError, ValueError):
+        raise ReducerError(f"{problem} cannot be converted") from None
+    if dtype in FLOATS and array.dtype.kind == "f":  # Rounding is harmless, overflow is not.
+        lossless = np.array_equal(np.isfinite(restored), np.isfinite(array))
+    else:
+        lossless = np.array_equal(restored, array) and np.array_equal(converted < 0, array < 0)
+    if not lossless:
+        raise ReducerError(f"{problem} do not fit that type")
+    return converted

@@ -1,0 +1,117 @@
+"""Turn what the user gave into a model whose large weights are references."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import onnx
+import onnx.parser
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, NodeProto, TensorProto
+
+from reducer.errors import ReducerError
+from reducer.model import wire
+from reducer.model.store import Store
+from reducer.model.tensor import Span, byte_length, inline_limit, refer, span_of
+from reducer.runtimes.weights import model_tensors, subgraphs
+
+_TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
+
+
+def load_model(source: Any, store: Store) -> ModelProto:
+    """Accept a path, a `ModelProto` or a graphsurgeon `Graph`, and leave it unchanged."""
+    scanned = None
+    if isinstance(source, (str, os.PathLike)):
+        model, scanned = _read(Path(source))
+        # A hub cache links the model and its data into one folder; a link of the user's may lead to such a folder.
+        folders = [Path(source).absolute().parent, Path(source).resolve().parent]
+    else:
+        model, folders = _copy(source), [Path.cwd()]
+    if not model.graph.node:
+        raise ReducerError(f"{source if scanned else 'the model'} has no nodes: it is empty, or not an ONNX model")
+    for tensor in model_tensors(model):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            _resolve(tensor, folders, scanned)
+        else:
+            tensor.ClearField("external_data")
+    store.spill(model)
+    _inline_attributes([*model.graph.node, *(node for function in model.functions for node in function.node)])
+    return model
+
+
+def _read(path: Path) -> tuple[ModelProto, str]:
+    try:
+        if path.suffix.lower() in _TEXT_SUFFIXES:
+            return onnx.parser.parse_model(path.read_text(encoding="utf-8-sig")), str(path.resolve())
+        return wire.scan(str(path))
+    except OSError as error:
+        raise ReducerError(f"cannot read the model {path}: {error.strerror}") from None
+    except (onnx.parser.ParseError, UnicodeDecodeError) as error:
+        reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
+        raise ReducerError(f"{path} is not a model in ONNX text syntax: {reason}") from None
+    except DecodeError as error:
+        with path.open("rb") as file:
+            if file.read(24) == b"version https://git-lfs.":
+                raise ReducerError(f"{path} is a Git LFS pointer, not the model; run `git lfs pull`") from None
+        raise ReducerError(f"{path} is not an ONNX model, or is truncated or damaged: {error}") from None
+
+
+def _copy(source: Any) -> ModelProto:
+    if isinstance(source, ModelProto):
+        model = ModelProto()
+        model.CopyFrom(source)
+        return model
+    if any(kind.__module__.startswith("onnx_graphsurgeon") for kind in type(source).__mro__):
+        import onnx_graphsurgeon
+
+        return _copy(onnx_graphsurgeon.export_onnx(source, do_type_check=False))
+    raise ReducerError(f"the model must be a path, a ModelProto or a graphsurgeon Graph, not {type(source).__name__}")
+
+
+def _resolve(tensor: TensorProto, folders: list[Path], scanned: str | None) -> None:
+    place = {entry.key: entry.value for entry in tensor.external_data}
+    location = place.get("location", "")
+    if location == scanned:
+        path = Path(location)
+    elif not location or location.startswith("/") or ".." in PurePosixPath(location).parts:
+        raise ReducerError(f"the weights of '{tensor.name}' are said to be at '{location}', outside the model's folder")
+    else:
+        paths = [folder / location for folder in folders]
+        path = next((path for path in paths if path.is_file()), paths[0])
+    try:
+        offset, size = int(place.get("offset", 0)), path.stat().st_size
+        length = int(place.get("length", 0)) or byte_length(tensor.data_type, tensor.dims) or 0
+    except OSError as error:
+        raise ReducerError(
+            f"cannot read {path}, which holds the weights of '{tensor.name}': {error.strerror}"
+        ) from None
+    except ValueError:
+        raise ReducerError(f"the offset or length of the weights of '{tensor.name}' is not a number") from None
+    if min(offset, length) < 0 or offset + length > size:
+        raise ReducerError(
+            f"{path} is truncated: it has {size:,} bytes and '{tensor.name}' ends at {offset + length:,}"
+        )
+    refer(tensor, Span(str(path) if location == scanned else os.path.realpath(path), offset, length))
+    if length < inline_limit(tensor.data_type):
+        _inline(tensor)
+
+
+def _inline_attributes(nodes: Iterable[NodeProto]) -> None:
+    """Only Constant may refer to its tensor: other operators' kernels do not follow references."""
+    for node in nodes:
+        if node.op_type != "Constant":
+            for attribute in node.attribute:
+                for tensor in [attribute.t] if attribute.HasField("t") else attribute.tensors:
+                    _inline(tensor)
+            for graph in subgraphs(node):
+                _inline_attributes(graph.node)
+
+
+def _inline(tensor: TensorProto) -> None:
+    if span := span_of(tensor):
+        tensor.raw_data = b"".join(span.chunks())
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")

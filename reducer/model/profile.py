@@ -1,0 +1,75 @@
+"""TensorRT's optimisation profile, in trtexec's spelling."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from reducer.errors import ReducerError
+from reducer.model.case import Case, Profile
+from reducer.model.inputs import check_shape
+from reducer.model.tensor import Shape
+from reducer.model.types import dims_of, format_shape, static_shape
+
+Shapes = Mapping[str, Shape]
+
+
+def parse_shapes(text: str | None, case: Case) -> dict[str, Shape]:
+    """Read `name:1x3x8,other:4`. A name may hold colons, and may be in single quotes."""
+    shapes = {}
+    for item in filter(None, (part.strip() for part in (text or "").split(","))):
+        name, _, sizes = item.rpartition(":")
+        name = name.strip("'")
+        if not name or not re.fullmatch(r"\d+(x\d+)*|scalar", sizes):
+            raise ReducerError(f"'{item}' is not a shape; write it like input:1x3x224x224")
+        if name not in case.free_inputs:
+            raise ReducerError(f"the model has no input '{name}'; it has {', '.join(case.free_inputs) or 'none'}")
+        shapes[name] = () if sizes == "scalar" else tuple(map(int, sizes.split("x")))
+        check_shape(shapes[name], case.inputs[name])
+    return shapes
+
+
+def given_profiles(case: Case, low: Shapes, best: Shapes, high: Shapes) -> dict[str, Profile]:
+    """Complete the user's profile: a missing bound is the shape of the input's value."""
+    profiles = {}
+    for name in {**low, **best, **high}:
+        shape = case.feeds[name].shape
+        profile = Profile(low.get(name, shape), best.get(name, shape), high.get(name, shape))
+        if len({len(shape), *map(len, profile)}) > 1 or not all(
+            a <= b <= c and a <= n <= c for a, b, c, n in zip(*profile, shape, strict=True)
+        ):
+            bounds = " <= ".join(map(format_shape, profile))
+            raise ReducerError(
+                f"the profile of '{name}' must satisfy {bounds} and cover its value {format_shape(shape)}"
+            )
+        profiles[name] = profile
+    return profiles
+
+
+def guessed_profiles(case: Case, from_one: bool) -> dict[str, Profile]:
+    """Let each dynamic dimension range up to twice its size, from 1 or from its size."""
+    profiles = {}
+    for name, feed in case.feeds.items():
+        dims = dims_of(case.inputs[name].type) or [None] * len(feed.shape)
+        sizes = list(zip(dims, feed.shape, strict=True))
+        low = tuple(n if isinstance(d, int) or not from_one else min(n, 1) for d, n in sizes)
+        high = tuple(n if isinstance(d, int) else 2 * n for d, n in sizes)
+        if high != feed.shape:
+            profiles[name] = Profile(low, feed.shape, high)
+    return profiles
+
+
+def shape_flags(case: Case) -> list[str]:
+    """The profile as trtexec's flags, which are ours too."""
+    ranges = {} if "static" in case.options else case.profiles
+    profiles = {
+        name: ranges.get(name, Profile(feed.shape, feed.shape, feed.shape))
+        for name, feed in case.feeds.items()
+        if static_shape(case.inputs[name].type) is None
+    }
+    return [
+        f"--{bound}Shapes="
+        + ",".join(f"{name}:{'x'.join(map(str, p[at])) or 'scalar'}" for name, p in profiles.items())
+        for at, bound in enumerate(Profile._fields)
+        if profiles
+    ]
