@@ -1,0 +1,1 @@
+"""Decides whether a candidate fails in the same way as the original."""

@@ -1,0 +1,67 @@
+"""Run one case on one runtime, and keep its outputs on disk."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from onnx import TensorProto
+
+from reducer.model.case import Case
+from reducer.model.store import Store
+from reducer.model.tensor import Span, Tensor
+from reducer.oracle.verdict import Question
+from reducer.sandbox.executor import Executor, Job
+from reducer.sandbox.spec import Spec
+from reducer.sandbox.worker import Reply
+
+
+@dataclass(eq=False)
+class Run:
+    """The outputs' file lives as long as this object, unless a store has taken it over."""
+
+    reply: Reply
+    outputs: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def executed(self) -> bool:
+        return "outputs" in self.reply.result
+
+
+def run_case(executor: Executor, spec: Spec, case: Case, question: Question, store: Store | None = None) -> Run:
+    request = {
+        "until": question.until,
+        "feeds": {name: feed.message() for name, feed in case.feeds.items()},
+        "profile": {} if "static" in spec.settings else dict(case.profiles),
+    }
+    weight = case.weight + case.feed_bytes
+    job = Job(spec, request, case.wire, weight, question.timeout, question.fresh, question.cancel)
+    with executor.run(job) as (reply, file):
+        run = Run(reply)
+        if run.executed:
+            if store:
+                path = store.adopt(file, reply.result["digest"])
+            else:
+                path = file.replace(file.with_suffix(".kept"))
+                weakref.finalize(run, path.unlink, missing_ok=True)
+            run.outputs = {name: _tensor(value, path) for name, value in reply.result["outputs"].items()}
+    return run
+
+
+def _tensor(value: dict[str, Any], path: Path) -> Tensor:
+    if "strings" in value:
+        strings = [text.encode() for text in value["strings"]]
+        return Tensor(TensorProto(data_type=TensorProto.STRING, dims=value["shape"], string_data=strings))
+    return Tensor.at(value["dtype"], tuple(value["shape"]), Span(str(path), value["offset"], value["length"]))
+
+
+def explain(reply: Reply) -> str:
+    """One line on why a run gave no outputs."""
+    if reply.status == "memory":
+        return "it ran out of memory"
+    if reply.status == "timeout":
+        return f"it did not finish in {reply.seconds:.0f} s"
+    reason = reply.result.get("not_run") or reply.message or reply.code
+    return " ".join(reason.split())[:300]

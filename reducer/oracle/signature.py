@@ -1,0 +1,106 @@
+"""What "fails in the same way" means."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reducer.model.case import Case
+from reducer.oracle import messages
+from reducer.oracle.verdict import Difference, Failure, Observation
+
+_FRAMES = 2
+# A message that TensorRT cut off is compared as far as it goes, if this many words are left.
+_ENOUGH_WORDS = 24
+# A candidate's mismatch must be this plain, or half as plain as the original's if that is less.
+_PLAIN = Difference("", error=0.02, severity=4.0, fraction=0.02)
+
+
+@dataclass(frozen=True)
+class Filter:
+    """The user's own demands on a failure."""
+
+    kind: str | None = None
+    patterns: Sequence[re.Pattern[str]] = ()
+    codes: Sequence[int] = ()
+
+    def admits(self, failure: Failure) -> bool:
+        kinds = {None, failure.kind, "mismatch" if failure.kind == "nan" and failure.code == "reference" else None}
+        if failure.kind == "check":
+            kinds.add("crash" if failure.code.startswith("SIG") else "error")
+        numbers = {failure.number}
+        if failure.code.startswith("SIG") and failure.number:
+            numbers |= {-failure.number, 128 + failure.number}  # As Python and as a shell report a signal.
+        text = "\n".join([failure.code, failure.message, failure.log])
+        return (
+            self.kind in kinds
+            and (not self.codes or not numbers.isdisjoint(self.codes))
+            and (not self.patterns or any(pattern.search(text) for pattern in self.patterns))
+        )
+
+    def select(self, observation: Observation) -> Failure | None:
+        admitted = [failure for failure in observation.failures if self.admits(failure)]
+        return next((f for f in admitted if f.kind == self.kind), admitted[0] if admitted else None)
+
+
+@dataclass(frozen=True)
+class Signature:
+    failure: Failure
+    names: frozenset[str]  # Of the model that showed the failure.
+    ops: frozenset[str]
+    demands: Filter = Filter()
+    plain: bool = True  # Keep a mismatch from drifting towards rounding noise.
+
+    @classmethod
+    def of(cls, failure: Failure, case: Case, demands: Filter, plain: bool = True) -> Signature:
+        return cls(failure, case.names if failure.kind in ("error", "crash") else frozenset(), case.ops, demands, plain)
+
+    def find(self, observation: Observation, case: Case) -> Failure | None:
+        return next((failure for failure in observation.failures if self.matches(failure, case)), None)
+
+    def matches(self, other: Failure, case: Case) -> bool:
+        first = self.failure
+        if (other.kind, other.stage) != (first.kind, first.stage) or not self.demands.admits(other):
+            return False
+        if first.kind == "mismatch":
+            # A wrong shape upstream explains wrong values downstream, but not the other way round.
+            if other.code != "values":
+                return first.code in ("values", other.code)
+            return first.code == "values" and self._is_plain(other.difference)
+        if first.kind == "check":
+            return bool(self.demands.codes or other.code == first.code) and other.message == first.message
+        if other.code != first.code or first.kind in ("nan", "hang"):
+            return other.code == first.code
+        if first.frames and other.frames and first.frames[:_FRAMES] != other.frames[:_FRAMES]:
+            return False
+        # Both messages lose the names of both models, or a word that is also a name would tell them apart.
+        names = {*messages.names_in(first.message + "\n" + other.message, self.names | case.names)}
+        a, b = (messages.words(failure.message, names, self.ops) for failure in (first, other))
+        common = min(len(a), len(b)) - 1
+        return a == b or (first.code.startswith("Error Code") and common >= _ENOUGH_WORDS and a[:common] == b[:common])
+
+    def __str__(self) -> str:
+        failure = self.failure
+        if failure.kind == "hang":
+            return f"hang at {failure.stage}"
+        if failure.kind == "nan":
+            return "nan: NaN or Inf from finite inputs" + (", where the reference is finite" if failure.code else "")
+        if failure.kind == "mismatch":
+            return f"mismatch: wrong {failure.code}"
+        if failure.kind == "check":
+            return f"the check fails: {', '.join(filter(None, [failure.code, failure.message]))}"
+        text = messages.readable(failure.message, self.names, self.ops)
+        code = "" if "Error Code" in text else failure.code
+        where = f"in {failure.frames[0]}" if failure.frames else ""
+        return f"{failure.kind} at {failure.stage}: {' '.join(filter(None, [code, where, text]))}"
+
+    def _is_plain(self, found: Difference | None) -> bool:
+        first = self.failure.difference
+        if not (self.plain and first and found):
+            return True
+        return (
+            found.severity >= min(first.severity / 2, _PLAIN.severity)
+            and found.error >= min(first.error / 2, _PLAIN.error)
+            and (not found.stepped or found.fraction >= min(first.fraction / 2, _PLAIN.fraction))
+        )

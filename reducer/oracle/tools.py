@@ -1,0 +1,58 @@
+"""onnx's checker and shape inference, and graphsurgeon's folding, by way of the sandbox."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnx import GraphProto, ModelProto, TypeProto, helper
+
+from reducer.model.case import Case
+from reducer.model.store import Store
+from reducer.runtimes.weights import subgraphs
+from reducer.sandbox.executor import Executor, Job
+from reducer.sandbox.spec import TOOLS
+
+_SECONDS = 300.0
+
+
+def checks_passed(executor: Executor, case: Case) -> int:
+    """0 if the checker rejects the model, 1 if only strict shape inference does, 2 if neither does."""
+    with executor.run(Job(TOOLS, {"action": "validate"}, case.wire, timeout=_SECONDS)) as (reply, _):
+        return int(reply.result.get("passed", 0))
+
+
+def infer_types(executor: Executor, case: Case) -> dict[str, TypeProto]:
+    model = _transform(executor, "infer", case) or case.model()
+    return dict(_types_in(model.graph))
+
+
+def fold_constants(executor: Executor, case: Case, store: Store) -> Case | None:
+    model = _transform(executor, "fold", case)
+    if model is None:
+        return None
+    store.spill(model)
+    folded = Case.of(model)
+    return folded.but(
+        outputs={name: case.outputs.get(name, value) for name, value in folded.outputs.items()},
+        annotations={name: value for name, value in folded.annotations.items() if name in case.annotations},
+        feeds={name: feed for name, feed in case.feeds.items() if name in folded.inputs},
+        profiles={name: profile for name, profile in case.profiles.items() if name in folded.inputs},
+        options=case.options,
+    )
+
+
+def _transform(executor: Executor, action: str, case: Case) -> ModelProto | None:
+    with executor.run(Job(TOOLS, {"action": action}, case.wire, timeout=_SECONDS)) as (reply, file):
+        return ModelProto.FromString(file.read_bytes()) if reply.status == "ok" else None
+
+
+def _types_in(graph: GraphProto) -> Iterator[tuple[str, TypeProto]]:
+    """Later entries are the better ones: outer scopes come last."""
+    for node in graph.node:
+        for body in subgraphs(node):
+            yield from _types_in(body)
+    for tensor in graph.initializer:
+        yield tensor.name, helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+    for value in (*graph.value_info, *graph.output, *graph.input):
+        if value.type.WhichOneof("value"):
+            yield value.name, value.type

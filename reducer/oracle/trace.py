@@ -1,0 +1,247 @@
+"""The values of a case's tensors, computed on a reference when first needed and kept on disk.
+
+The runtime under test is never asked for an intermediate: exposing one changes what it fuses.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from onnx import TensorProto, TypeProto, ValueInfoProto
+
+from reducer.model.case import Case, Profile
+from reducer.model.generate import Recipe, concrete_shape, generate
+from reducer.model.node import Node
+from reducer.model.store import Store
+from reducer.model.tensor import FLOATS, Tensor, byte_length
+from reducer.model.types import Dim, dims_of, element_type, is_container
+from reducer.oracle import tools
+from reducer.oracle.messages import names_in
+from reducer.oracle.runs import Run, run_case
+from reducer.oracle.verdict import Question
+from reducer.sandbox.executor import Executor
+from reducer.sandbox.spec import Spec
+
+# One reference run covers at most this much, which bounds its memory and leaves checkpoints behind.
+_STRETCH_NODES = 500
+_STRETCH_BYTES = 256 << 20
+# A run keeps all its intermediates if they are no larger than this, since later cuts will ask for them.
+_KEEP_ALL_BYTES = 64 << 20
+_NEEDLESS_BYTES = 32 << 20
+_WHOLE_MODEL_REFUSED = re.compile(r"IR version|official support for domain|only \*guarantees\* support", re.IGNORECASE)
+
+
+@dataclass
+class Tracer:
+    """What all the traces of one reduction share."""
+
+    executor: Executor
+    store: Store
+    references: list[Spec]
+    timeout: float
+    seed: int = 0
+    values_matter: bool = True  # They do not when the failure comes before the model runs.
+
+
+class Trace:
+    """Implements `Facts`."""
+
+    def __init__(self, tracer: Tracer, case: Case) -> None:
+        self._tracer = tracer
+        self._case = case
+        self._known: dict[str, Tensor] = {**case.constants, **case.feeds}
+        self._not_tensors: set[str] = set()
+
+    @property
+    def store(self) -> Store:
+        return self._tracer.store
+
+    @cached_property
+    def types(self) -> Mapping[str, TypeProto]:
+        return tools.infer_types(self._tracer.executor, self._case)
+
+    def renewed(self, case: Case) -> Trace:
+        return Trace(self._tracer, case)
+
+    def folded(self, case: Case) -> Case | None:
+        return tools.fold_constants(self._tracer.executor, case, self.store)
+
+    def values(self, names: Iterable[str]) -> dict[str, Tensor]:
+        names = list(names)
+        wanted = [name for name in names if name not in self._not_tensors and not self._look_up(name)]
+        nodes = self._case.index.upstream(wanted, self._known)
+        if not self._tracer.values_matter and sum(map(self._weight, nodes)) > _NEEDLESS_BYTES:
+            for name in wanted:
+                if element_type(self.types.get(name)) in FLOATS and self._shape(name) is not None:
+                    self._invent(name)
+            nodes = self._case.index.upstream(wanted, self._known)
+        for stretch in self._stretches(nodes):
+            self._compute(stretch, set(wanted))
+        return {name: self._known[name] for name in names if name in self._known}
+
+    def profiles(self, names: Iterable[str]) -> dict[str, Profile]:
+        if not self._case.profiles:
+            return {}
+        actual = self.values(names)
+        corners = [trace.values(actual) for trace in self._corners]
+        profiles = {}
+        for name, value in actual.items():
+            shapes = [corner.get(name, value).shape for corner in corners]
+            if all(len(shape) == len(value.shape) for shape in shapes) and set(shapes) != {value.shape}:
+                columns = list(zip(value.shape, *shapes, strict=True))
+                profiles[name] = Profile(tuple(map(min, columns)), shapes[1], tuple(map(max, columns)))
+        return profiles
+
+    @cached_property
+    def _corners(self) -> list[Trace]:
+        """Traces with the inputs at the profile's min, opt and max shapes."""
+        case, traces = self._case, []
+        for corner in range(3):
+            resized = {
+                name: self.store.put(np.resize(case.feeds[name].array(), profile[corner]))
+                for name, profile in case.profiles.items()
+                if profile[corner] != case.feeds[name].shape
+            }
+            if resized:
+                traces.append(
+                    Trace(replace(self._tracer, values_matter=False), case.but(feeds={**case.feeds, **resized}))
+                )
+                traces[-1].types = self.types
+            else:
+                traces.append(self)
+        return traces
+
+    def _look_up(self, name: str) -> bool:
+        """Whether the value is at hand, as a Constant's is."""
+        node = self._case.index.producer.get(name)
+        if name not in self._known and node and node.op == "Constant":
+            self._known.update((name, Tensor(a.t)) for a in node.proto.attribute if a.name == "value")
+        return name in self._known
+
+    def _weight(self, node: Node) -> int:
+        constants = self._case.constants
+        return node.weight + sum(constants[name].nbytes for name in node.reads if name in constants)
+
+    def _stretches(self, nodes: Sequence[Node]) -> Iterator[list[Node]]:
+        stretch: list[Node] = []
+        weight = 0
+        for node in nodes:
+            if stretch and (len(stretch) >= _STRETCH_NODES or weight + self._weight(node) > _STRETCH_BYTES):
+                yield stretch
+                stretch, weight = [], 0
+            stretch.append(node)
+            weight += self._weight(node)
+        if stretch:
+            yield stretch
+
+    def _compute(self, nodes: list[Node], wanted: set[str]) -> None:
+        """Get the values that leave these nodes. Only a node that no reference can run gets generated ones."""
+        names = self._worth_keeping(nodes, wanted)
+        if not names:
+            return
+        run = None
+        for spec in list(self._tracer.references):
+            if not self._tracer.executor.works(spec):
+                continue
+            run = self._run(spec, names)
+            if run.executed:
+                self._known.update((name, run.outputs[name]) for name in names if name in run.outputs)
+                self._not_tensors.update(name for name in names if name not in run.outputs)
+                return
+            if _WHOLE_MODEL_REFUSED.search(run.reply.message):
+                self._tracer.references.remove(spec)
+            elif len(nodes) > 1 or run.reply.status == "timeout":
+                break  # The next reference is far slower, so it gets only the nodes that this one cannot run.
+        if run and len(nodes) > 1:
+            for part in _split(nodes, run):
+                self._compute(part, wanted)
+        else:
+            for name in (name for node in nodes for name in node.outputs if name not in self._known):
+                self._invent(name)
+
+    def _worth_keeping(self, nodes: list[Node], wanted: set[str]) -> list[str]:
+        index, inside = self._case.index, {node.id for node in nodes}
+        names = [
+            name for node in nodes for name in node.outputs if name not in self._known and name not in self._not_tensors
+        ]
+        shapes = [self._shape(name) for name in names]
+        sizes = [
+            byte_length(element_type(self.types.get(name)), shape) or 0
+            for name, shape in zip(names, shapes, strict=True)
+            if shape is not None
+        ]
+        unknown = max([*sizes, 16 * self._case.feed_bytes]) * shapes.count(None)
+        if sum(sizes) + unknown <= _KEEP_ALL_BYTES:
+            return names
+        return [n for n in names if n in wanted or any(c.id not in inside for c in index.consumers.get(n, ()))]
+
+    def _run(self, spec: Spec, names: list[str]) -> Run:
+        nodes = self._case.index.upstream(names, self._known)
+        produced = {name for node in nodes for name in node.outputs}
+        reads = dict.fromkeys(name for node in nodes for name in node.reads if name not in produced)
+        part = self._case.but(
+            nodes=tuple(nodes),
+            inputs={},
+            outputs={name: ValueInfoProto(name=name) for name in names},
+            constants={name: self._known[name].named(name) for name in reads if name in self._known},
+            annotations={},
+            feeds={},
+            profiles={},
+        )
+        spec = spec.with_options({**spec.options, "purpose": "trace"})
+        return run_case(self._tracer.executor, spec, part, Question(self._tracer.timeout), self.store)
+
+    @cached_property
+    def _symbols(self) -> dict[Dim, int]:
+        symbols: dict[Dim, int] = {}
+        for name, feed in self._case.feeds.items():
+            dims = dims_of(self._case.inputs[name].type) or ()
+            symbols.update((dim, n) for dim, n in zip(dims, feed.shape, strict=False) if isinstance(dim, str))
+        return symbols
+
+    def _shape(self, name: str) -> tuple[int, ...] | None:
+        """The shape that inference and the inputs' sizes imply."""
+        dims = dims_of(self.types.get(name))
+        sizes = [dim if isinstance(dim, int) else self._symbols.get(dim) for dim in dims or ()]
+        return None if dims is None or None in sizes else tuple(size or 0 for size in sizes)
+
+    def _invent(self, name: str) -> None:
+        """Generate a value. Where nothing is declared, as after a custom operator, assume its first input's type."""
+        declared = self.types.get(name)
+        if is_container(declared):
+            self._not_tensors.add(name)
+            return
+        model = next((self._known[n] for n in self._case.index.producer[name].reads if n in self._known), None)
+        dtype = element_type(declared) or (model.dtype if model else TensorProto.FLOAT)
+        dims = dims_of(declared)
+        if model and dims is None:
+            dims = list(model.shape)
+        elif model and dims and len(dims) == len(model.shape):
+            dims = [
+                d if isinstance(d, int) or d in self._symbols else n for d, n in zip(dims, model.shape, strict=True)
+            ]
+        shape = concrete_shape(dims, dict(self._symbols), Recipe())
+        if math.prod(shape) > 1 << 30:
+            self._not_tensors.add(name)  # Too large to hold, so no cut is made here.
+            return
+        recipe = Recipe(values="normal" if dtype in FLOATS else "ones")
+        self._known[name] = self.store.put(generate(self._case, name, dtype, shape, self._tracer.seed, recipe))
+
+
+def _split(nodes: list[Node], run: Run) -> list[list[Node]]:
+    """Isolate the node that stopped the run, if it can be told. Halve otherwise."""
+    if run.reply.status == "timeout":
+        suspects = [at for at, node in enumerate(nodes) if node.op == "Loop"]
+    else:
+        labels = {label: at for at, node in reversed(list(enumerate(nodes))) for label in (node.op, node.proto.name)}
+        suspects = [labels[label] for label in names_in(run.reply.message, labels)]
+    if not suspects:
+        return [nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]]
+    at = suspects[0]
+    rest = nodes[at + 1 :]
+    return [part for part in (nodes[:at], [nodes[at]], rest[: len(rest) // 2], rest[len(rest) // 2 :]) if part]

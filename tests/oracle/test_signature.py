@@ -1,0 +1,102 @@
+"""The messages here are as the runtimes print them."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from reducer.oracle.messages import failure_of
+from reducer.oracle.signature import Filter, Signature
+from reducer.oracle.verdict import Difference, Failure
+from reducer.sandbox.worker import Reply
+from tests.helpers import case_of
+
+CASE = case_of('g (float[1] input, float[1] "odd name (x)") => (float[1] a) { [Conv] a = Conv(input, bias) }')
+MYELIN = "IBuilder::buildSerializedNetwork: Error Code 1: Myelin ({})"
+SHAPES = (
+    "Error Code 4: API Usage Error (IConditionalOutputLayer {}_OutputLayer: Must have equal ranks. Dimensions are {}."
+)
+DUMP = "[type.cpp:186: infer_type] Could not infer output types for operation:    {}"
+TYPES = "Error during shape inference of\n{}\nError is:\nInput 0's element type ({}) differs from input 1's element type (float)."
+RUN = (
+    "[ONNXRuntimeError] : 1 : FAIL : Non-zero status code returned while running {} node. Name:'{}' Status Message: {}"
+)
+
+
+def error(message, log=""):
+    return failure_of(Reply("error", "build", "Rejected", message, log))
+
+
+def same(first, second):
+    return Signature.of(first, CASE, Filter()).matches(second, CASE)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (SHAPES.format("node_of_a", "[4] and [1,4]"), SHAPES.format("/up.0/If", "[batch] and []")),
+        (SHAPES.format("input", "[4]"), SHAPES.format("odd name (x)", "[2]")),
+        (
+            MYELIN.format(DUMP.format("29: deconv: y-(bf16[1,1,2,2][]so[3,2,1,0], align=2) | x-(bf16[1]")),
+            MYELIN.format(DUMP.format("812: deconv: /a/b-(bf16[9][], mem_prop=0) | w-(bf16[1]), b-(f32[]<entry>")),
+        ),
+        (TYPES.format("__add429 = add(__resh426, m.1)", "bf16"), TYPES.format("__add7 = add(q, ONNXTRT_cast)", "bf16")),
+        (RUN.format("Conv", "Conv", "bad {1,2} at 0x7ffe12"), RUN.format("Conv", "", "bad {} at 0x55aa")),
+    ],
+)
+def test_names_shapes_and_counters_do_not_matter(first, second):
+    assert same(error(first), error(second))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (
+            MYELIN.format("value.h:884: CHECK(is_const()) failed."),
+            MYELIN.format("value.h:884: CHECK(is_view()) failed."),
+        ),
+        (MYELIN.format("host_instr.cpp:1: CHECK(0) failed."), MYELIN.format("kernel.cpp:1: CHECK(0) failed.")),
+        (MYELIN.format(DUMP.format("2: deconv: y-(bf16[1]")), MYELIN.format(DUMP.format("2: pool: y-(bf16[1]"))),
+        (TYPES.format("t = add(a, b)", "bf16"), TYPES.format("t = add(a, b)", "int64")),
+        (RUN.format("Conv", "n", "bad"), RUN.format("Gemm", "n", "bad")),
+    ],
+)
+def test_different_causes_differ(first, second):
+    assert not same(error(first), error(second))
+
+
+def test_the_earliest_message_counts_and_not_the_wrapper():
+    def no_implementation(cause):
+        log = f"Internal Error: MyelinCheckException: {cause} failed.\n[TensorRT error] Could not find any"
+        return error(
+            "Error Code 10: Internal Error (Could not find any implementation for node {ForeignNode[a...b]}.)", log
+        )
+
+    assert same(no_implementation("a.cpp:1: CHECK(one)"), no_implementation("a.cpp:1: CHECK(one)"))
+    assert not same(no_implementation("a.cpp:1: CHECK(one)"), no_implementation("a.cpp:1: CHECK(two)"))
+
+
+def test_crashes_differ_by_signal_stage_and_place():
+    crash = Failure("crash", "build", "SIGSEGV", 11, frames=("lib.so(+0x1)", "lib.so(+0x2)", "lib.so(+0x3)"))
+    assert same(crash, replace(crash, frames=("lib.so(+0x1)", "lib.so(+0x2)", "lib.so(+0x9)")))
+    for change in ({"frames": ("lib.so(+0x7)", "lib.so(+0x2)")}, {"code": "SIGABRT"}, {"stage": "run"}):
+        assert not same(crash, replace(crash, **change))
+
+
+def test_a_mismatch_may_not_fade_into_noise():
+    plain = Failure("mismatch", "run", "values", difference=Difference("y", error=3.0, severity=900, fraction=0.9))
+
+    def weaker(**change):
+        return replace(plain, difference=replace(plain.difference, **change))
+
+    assert same(plain, weaker(error=0.1, severity=20, fraction=0.001))
+    assert not same(plain, weaker(severity=1.5))
+    assert not same(plain, weaker(error=1e-4))
+    assert not same(plain, weaker(stepped=True, fraction=0.001))
+
+
+def test_filters_narrow():
+    crash = Failure("crash", "run", "SIGSEGV", 11, log="about to launch")
+    assert all(Filter(codes=[code]).admits(crash) for code in (11, -11, 139))
+    assert Filter("crash", [re.compile("launch")]).admits(crash)
+    assert not any(f.admits(crash) for f in (Filter("error"), Filter(codes=[6]), Filter(patterns=[re.compile("x")])))
