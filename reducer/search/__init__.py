@@ -1,0 +1,1 @@
+"""The one driver that tries edits, and its memory."""

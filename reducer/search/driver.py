@@ -1,0 +1,195 @@
+"""Try the passes' edits until none makes the case smaller."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+
+from reducer import passes
+from reducer.model.edits import Edit, apply
+from reducer.model.facts import Candidate
+from reducer.oracle.oracle import Oracle
+from reducer.oracle.verdict import Verdict
+from reducer.passes.base import Context, Mode, Pass
+from reducer.progress import Progress
+from reducer.search import rate
+
+Group = Sequence[Edit]
+_FEW_EDITS = 6  # Halving so few saves no checks.
+_QUICK_MEASURE_SECONDS = 0.5
+_FINAL_MEASURE_SECONDS = 20.0
+
+
+class OutOfTime(Exception):
+    """The user's time budget is spent."""
+
+
+class Search:
+    """Candidates are made and chosen in a fixed order, so timing never changes the result."""
+
+    def __init__(
+        self,
+        start: Candidate,
+        oracle: Oracle,
+        progress: Progress,
+        on_best: Callable[[Candidate], None],
+        *,
+        jobs: int = 1,
+        seed: int = 0,
+        deadline: float = math.inf,
+    ) -> None:
+        self.history = [start]
+        self.rate: rate.Rate | None = None
+        self.inconclusive = 0  # Among the edits tried on the best case.
+        self._oracle = oracle
+        self._progress = progress
+        self._on_best = on_best
+        self._jobs = jobs
+        self._seed = seed
+        self._deadline = deadline
+        self._banned: set[str] = set()
+        self._measured_early = False
+
+    @property
+    def best(self) -> Candidate:
+        return self.history[-1]
+
+    def run(self) -> None:
+        """Reach a fixed point, with as many repeats as the failure's rate demands."""
+        with ThreadPoolExecutor(self._jobs) as self._pool:
+            for opening in passes.OPENING:
+                self._run_pass(opening)
+            self._to_fixed_point()
+            while self._measure(_FINAL_MEASURE_SECONDS):
+                self._to_fixed_point()
+
+    def recheck(self) -> None:
+        """Go back to the last case that still fails, after the oracle has become stricter."""
+        self._measure(_FINAL_MEASURE_SECONDS)
+
+    def _to_fixed_point(self) -> None:
+        tier = 0
+        while tier < len(passes.TIERS):
+            before = self.best
+            for each in passes.TIERS[tier]:
+                self._run_pass(each)
+                if tier and self.best is not before:
+                    break
+            tier = tier + 1 if self.best is before else 0
+
+    def _run_pass(self, each: Pass) -> None:
+        self._measure_if_cheap()
+        self._progress.begin(each.name)
+        if each.mode is Mode.FIRST:
+            while self._take_first(self._list(each)):
+                pass
+            return
+        edits = self._list(each)
+        size = len(edits) if each.mode is Mode.HALVE else 1
+        while edits:
+            before = self.best
+            self._sweep([edits[start : start + size] for start in range(0, len(edits), size)])
+            if size == 1:
+                return
+            if self.best is not before:
+                edits = self._list(each)
+            size = 1 if len(edits) <= _FEW_EDITS else (min(size, len(edits)) + 1) // 2
+
+    def _list(self, each: Pass) -> list[Edit]:
+        hint = self._oracle.signature.failure.message if self._oracle.signature.names else ""
+        return list(each.edits(Context(self.best, hint, self._jobs, self._seed)))
+
+    def _take_first(self, edits: Sequence[Edit]) -> bool:
+        queue = deque[Group]([edit] for edit in edits)
+        while queue:
+            if winners := self._try(queue, first_only=True):
+                self._accept(winners[0][1])
+                return True
+        return False
+
+    def _sweep(self, groups: Sequence[Group]) -> None:
+        """Try every group. Groups that work side by side are tried together, then again one by one."""
+        queue = deque(groups)
+        while queue:
+            winners = self._try(queue)
+            if len(winners) > 1:
+                merged = self._try(deque([[edit for group, _ in winners for edit in group]]))
+                if not merged:
+                    queue.extendleft(group for group, _ in reversed(winners[1:]))
+                winners = merged or winners
+            if winners:
+                self._accept(winners[0][1])
+
+    def _try(self, queue: deque[Group], first_only: bool = False) -> list[tuple[Group, Candidate]]:
+        """Check the queue's next candidates side by side, and return those that keep the failure."""
+        if time.monotonic() > self._deadline:
+            raise OutOfTime
+        parent, cancel = self.best, threading.Event()
+        running: dict[str, tuple[Group, Candidate, Future[Verdict]]] = {}
+        winners = []
+        try:
+            while queue and len(running) < self._jobs:
+                group = queue.popleft()
+                candidate = apply(group, parent)
+                if candidate and candidate.case.size < parent.case.size:
+                    key = candidate.case.key
+                    if key not in running and key not in self._banned:
+                        running[key] = group, candidate, self._submit(candidate, parent, cancel)
+            for group, candidate, future in running.values():
+                verdict = self._await(future)
+                self._progress.checked(self._oracle.checks)
+                self.inconclusive += verdict is Verdict.INCONCLUSIVE
+                if verdict is Verdict.SAME:
+                    winners.append((group, candidate))
+                    if first_only:
+                        break
+        finally:
+            cancel.set()
+        return winners
+
+    def _submit(self, candidate: Candidate, parent: Candidate, cancel: threading.Event) -> Future[Verdict]:
+        if self._oracle.sandboxed:
+            return self._pool.submit(self._oracle.judge, candidate, parent, cancel)
+        future = Future[Verdict]()  # The user's function runs on the user's thread.
+        future.set_result(self._oracle.judge(candidate, parent, cancel))
+        return future
+
+    def _await(self, future: Future[Verdict]) -> Verdict:
+        if not wait([future], None if math.isinf(self._deadline) else self._deadline - time.monotonic()).done:
+            raise OutOfTime
+        return future.result()
+
+    def _accept(self, candidate: Candidate) -> None:
+        self.history.append(candidate)
+        self.inconclusive = 0
+        self._on_best(candidate)
+
+    def _measure_if_cheap(self) -> None:
+        """Learn early whether the failure is flaky, but not by running a large model again and again."""
+        if not self._measured_early:
+            seconds = self._oracle.seconds(self.best.case)
+            if seconds * rate.STEADY_RUNS <= _QUICK_MEASURE_SECONDS:
+                self._measured_early = True
+                self._measure(_QUICK_MEASURE_SECONDS)
+
+    def _measure(self, seconds: float) -> bool:
+        """Measure the best case's rate, and say whether that calls for more searching."""
+        self._progress.begin("measure the failure's rate")
+        before, repeats = self.best, self._oracle.repeats
+        self.rate = rate.measure(self._oracle, self.best.case, seconds)
+        while self.rate.runs and not self.rate.failed and len(self.history) > 1:
+            self._progress.note("an accepted candidate has stopped failing; going back to the one before")
+            self._banned.add(self.history.pop().case.key)
+            self._on_best(self.best)
+            self.rate = rate.measure(self._oracle, self.best.case, seconds)
+        if self.rate.failed and self.rate.repeats > repeats:
+            self._oracle.repeats = self.rate.repeats
+            self._progress.note(
+                f"the failure shows in {self.rate.failed} of {self.rate.runs} runs, "
+                f"so a candidate must pass {self.rate.repeats} times"
+            )
+        return self.best is not before or self._oracle.repeats > repeats

@@ -1,0 +1,47 @@
+"""How often a failure shows, and how many runs it takes to be sure that it is gone."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from reducer.model.case import Case
+from reducer.oracle.oracle import Oracle
+from reducer.oracle.verdict import Verdict
+
+STEADY_RUNS = 8  # A failure that shows half the time passes for steady once in 256 measurements.
+_FLAKY_RUNS = 24
+_MISS_CHANCE = 0.005
+_MOST_REPEATS = 50
+_FIRST_NUMBER = 1000  # Apart from the runs that accepted the case, which would flatter it.
+
+
+class Rate(NamedTuple):
+    failed: int
+    runs: int
+
+    @property
+    def repeats(self) -> int:
+        """Passing runs in a row that a failure of this rate is unlikely to give."""
+        if self.failed == self.runs:
+            return 1
+        cautious = (self.failed + 0.5) / (self.runs + 4)
+        return min(_MOST_REPEATS, math.ceil(math.log(_MISS_CHANCE) / math.log1p(-cautious)))
+
+
+def measure(oracle: Oracle, case: Case, seconds: float) -> Rate:
+    """Run the case again, for about `seconds` if it fails every time and for longer if not."""
+    failed = runs = 0
+    spent = 0.0
+    for number in range(max(_FLAKY_RUNS, oracle.repeats)):
+        observation = oracle.observe(case, _FIRST_NUMBER + number)
+        verdict = oracle.verdict(observation, case)
+        spent += observation.seconds
+        failed += verdict is Verdict.SAME
+        runs += verdict is not Verdict.INCONCLUSIVE
+        steady = failed == runs and oracle.repeats == 1
+        if steady and (runs >= STEADY_RUNS or spent > seconds):
+            break
+        if not steady and spent > 10 * seconds and runs >= max(oracle.repeats, STEADY_RUNS):
+            break
+    return Rate(failed, runs)

@@ -1,0 +1,77 @@
+import onnx
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from reducer.model.case import Case
+from reducer.model.cut import Cut, Feed
+from reducer.model.facts import Candidate
+from reducer.model.save import self_contained
+from reducer.oracle.oracle import Oracle
+from reducer.oracle.signature import Filter, Signature
+from reducer.oracle.trace import Trace
+from reducer.oracle.user_probes import FunctionProbe
+from reducer.oracle.verdict import Question, Verdict
+from reducer.progress import Progress
+from reducer.search.driver import Search
+from reducer.search.journal import Journal
+from strategies import models
+from tests.helpers import evaluate, noise
+
+FEEDS = {"x": noise(2, 4), "y": noise(2, 4) + 1}
+
+
+def start(model, tracer):
+    case = Case.of(model).but(feeds={name: tracer.store.put(array) for name, array in FEEDS.items()})
+    return Candidate(case, Trace(tracer, case))
+
+
+class StrictOracle(Oracle):
+    """Notes what the product's own validation turns away, which would otherwise go unseen."""
+
+    def judge(self, candidate, parent, cancel):
+        verdict = super().judge(candidate, parent, cancel)
+        assert verdict is not Verdict.INVALID or candidate.facts is not parent.facts, onnx.printer.to_text(
+            candidate.case.model()
+        )
+        return verdict
+
+
+@settings(max_examples=25)
+@given(models(min_nodes=3, max_nodes=40), st.data())
+def test_every_candidate_is_valid_and_the_result_is_minimal(tracer, model, data):
+    # A sequence cannot be fed, so a node that reads one brings its producer along.
+    names = [node.name for node in model.graph.node if node.op_type != "SequenceAt"]
+    needed = data.draw(st.sets(st.sampled_from(names), min_size=1, max_size=4))
+    broken = []
+
+    def predicate(candidate, inputs):
+        try:
+            onnx.checker.check_model(candidate, full_check=True)
+            if all(value.type.HasField("tensor_type") for value in candidate.graph.output):
+                evaluate(candidate, inputs)
+        except Exception as error:
+            broken.append(f"{error}\n{onnx.printer.to_text(candidate)}")
+        return needed <= {node.name for node in candidate.graph.node}
+
+    first, probe = start(model, tracer), FunctionProbe(predicate)
+    signature = Signature.of(probe.observe(first.case, Question(60)).failures[0], first.case, Filter())
+    search = Search(first, StrictOracle(probe, signature, Question(60), tracer, Journal()), Progress(), lambda _: None)
+    search.run()
+
+    assert not broken, broken[0]
+    assert {node.proto.name for node in search.best.case.nodes} == needed
+
+
+@settings(max_examples=60)
+@given(models(min_nodes=2), st.data(), st.sampled_from(Feed), st.booleans())
+def test_a_cut_changes_no_value(tracer, model, data, feed, expose):
+    removed = data.draw(st.frozensets(st.integers(0, len(model.graph.node) - 1), min_size=1))
+    cut = Cut.apply([Cut(removed, feed, expose)], start(model, tracer))
+    if cut is None:
+        return
+    actual = evaluate(self_contained(cut.case), {name: value.array() for name, value in cut.case.feeds.items()})
+    whole = onnx.ModelProto.FromString(model.SerializeToString())
+    del whole.graph.output[:]
+    whole.graph.output.extend(onnx.ValueInfoProto(name=name) for name in actual)
+    for name, expected in evaluate(whole, FEEDS).items():
+        assert repr(actual[name]) == repr(expected)
