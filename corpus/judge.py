@@ -1,0 +1,120 @@
+"""Does a model fail as a known case does? Calls the runtime directly, and shares no code with the reducer.
+
+    python corpus/judge.py CASE MODEL [INPUTS]
+
+Exits 1 if it does and 0 if not, so it also serves as another tool's check. Inputs that are not given are
+seeded noise. CASE is a name under cases/, or the path of a case.json.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def shows(case: str | Path, model: Path, inputs: Path | None = None) -> bool:
+    return matches(_facts(case), outcome(case, model, inputs))
+
+
+def outcome(case: str | Path, model: Path, inputs: Path | None = None) -> str:
+    """All that a new process printed while it ran the model, after the name of the signal that ended it."""
+    command = [sys.executable, __file__, "--run", str(case), str(model), *([str(inputs)] if inputs else [])]
+    child = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=1800)
+    death = f"RESULT crash {signal.Signals(-child.returncode).name}\n" if child.returncode < 0 else ""
+    return death + child.stdout.decode(errors="replace")
+
+
+def matches(facts: dict[str, Any], text: str) -> bool:
+    return f"RESULT {facts['kind']}" in text and re.search(facts["signature"], text) is not None
+
+
+def _facts(case: str | Path) -> dict[str, Any]:
+    path = Path(case) if str(case).endswith(".json") else Path(__file__).parent / "cases" / case / "case.json"
+    return dict(json.loads(path.read_text()))
+
+
+def _run_onnxruntime(options: dict[str, Any], model: str, given: dict[str, Any]) -> str:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import numpy as np
+    import onnxruntime as ort
+
+    def run(provider: str, level: Any) -> list[Any]:
+        settings = ort.SessionOptions()
+        settings.graph_optimization_level = level
+        session = ort.InferenceSession(model, settings, providers=[provider], enable_fallback=False)
+        assert session.get_providers()[0] == provider
+        rng, feeds = np.random.default_rng(0), {}
+        for x in session.get_inputs():
+            dtype = x.type[len("tensor(") : -1].replace("float", "float32").replace("3216", "16")
+            noise = rng.standard_normal([size if isinstance(size, int) else 4 for size in x.shape])
+            feeds[x.name] = given[x.name] if x.name in given else np.asarray(noise, dtype)
+        return list(session.run(None, feeds))
+
+    if "provider" in options:
+        ort.preload_dlls()
+    try:
+        expected = run("CPUExecutionProvider", ort.GraphOptimizationLevel.ORT_DISABLE_ALL)
+    except Exception as error:
+        return f"invalid: {error}"
+    try:
+        actual = run(options.get("provider", "CPUExecutionProvider"), ort.GraphOptimizationLevel.ORT_ENABLE_ALL)
+    except Exception as error:
+        return f"error: {error}"
+    pairs = list(zip(actual, expected, strict=True))
+    if any(a.shape != b.shape or a.dtype != b.dtype for a, b in pairs):
+        return "mismatch: shape/dtype"
+    if any(np.isfinite(b).all() and not np.isfinite(a).all() for a, b in pairs):
+        return "nan: NaN only when optimised"
+    for a, b in pairs:
+        exact = a.dtype.kind != "f"
+        if not (np.array_equal(a, b) if exact else np.allclose(a, b, 1e-2, options.get("atol", 1e-2), equal_nan=True)):
+            return "mismatch: values differ"
+    return "passes"
+
+
+def _run_tensorrt(options: dict[str, Any], model: str, given: dict[str, Any]) -> str:
+    import tensorrt_rtx as trt
+
+    logger = trt.Logger(trt.Logger.ERROR)
+    builder = trt.Builder(logger)
+    network = builder.create_network(0)
+    parser = trt.OnnxParser(network, logger)
+    if not parser.parse_from_file(model):
+        return f"error: {parser.get_error(0)}"
+    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
+    if "workspace_bytes" in options:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options["workspace_bytes"])
+    sizes = next(iter(options.get("profile", {}).values()), None)
+    dynamic = [x for x in map(network.get_input, range(network.num_inputs)) if -1 in x.shape or x.is_shape_tensor]
+    for x in dynamic:
+        if x.is_shape_tensor:
+            profile.set_shape_input(x.name, *[given[x.name].ravel().tolist()] * 3)
+        elif sizes or x.name not in given:
+            profile.set_shape(x.name, *([size if dim < 0 else dim for dim in x.shape] for size in sizes or (1, 4, 8)))
+        else:
+            profile.set_shape(x.name, *[given[x.name].shape] * 3)
+    if dynamic:
+        config.add_optimization_profile(profile)
+    return "error: the build failed" if builder.build_serialized_network(network, config) is None else "passes"
+
+
+def main(arguments: list[str]) -> int:
+    if arguments[0] != "--run":
+        return int(shows(arguments[0], *map(Path, arguments[1:])))
+    import numpy as np
+
+    case, model, *inputs = arguments[1:]
+    facts = _facts(case)
+    run = _run_onnxruntime if facts["runtime"] == "onnxruntime" else _run_tensorrt
+    print("RESULT", run(facts["options"], model, dict(np.load(inputs[0])) if inputs else {}))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,64 @@
+"""The known failures: one folder each under `cases/`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx.parser
+from onnx import GraphProto, ModelProto
+
+CASES = Path(__file__).parent / "cases"
+# Upstream fixes these bugs, so the tests run these releases. constraints.txt installs them.
+PINNED = {"onnxruntime": "1.32.0", "tensorrt_rtx": "1.7.1.116"}
+
+
+@dataclass(frozen=True)
+class Known:
+    name: str
+    facts: dict[str, Any]  # case.json
+
+    @classmethod
+    def named(cls, name: str) -> Known:
+        return cls(name, json.loads((CASES / name / "case.json").read_text()))
+
+    def model(self) -> ModelProto:
+        return onnx.parser.parse_model((CASES / self.name / "model.onnxtxt").read_text())
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.facts["options"])
+
+    @property
+    def on_gpu(self) -> bool:
+        return "provider" in self.options
+
+    @property
+    def fails_when_pinned(self) -> bool:
+        return PINNED[self.facts["runtime"]] in self.facts["versions_failing"]
+
+    @property
+    def has_control_flow(self) -> bool:
+        return any(node.op_type in ("If", "Loop", "Scan") for node in self.model().graph.node)
+
+    @property
+    def runtime(self) -> str:
+        """The `--runtime` on which it fails."""
+        if self.facts["runtime"] == "onnxruntime":
+            return "ort-cuda" if self.on_gpu else "ort-cpu"
+        workspace = self.options.get("workspace_bytes")
+        return f"trt-rtx:workspace={workspace >> 20}" if workspace else "trt-rtx"
+
+
+def all_known() -> list[Known]:
+    return [Known.named(path.parent.name) for path in sorted(CASES.glob("*/case.json"))]
+
+
+def bodies(graph: GraphProto) -> list[GraphProto]:
+    return [attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")]
+
+
+def count_nodes(graph: GraphProto) -> int:
+    return len(graph.node) + sum(map(count_nodes, bodies(graph)))

@@ -1,0 +1,70 @@
+"""Real bugs on real runtimes, reduced with no hint and judged by corpus/judge.py."""
+
+import json
+
+import onnx
+import pytest
+
+from corpus import hosts, judge
+from corpus.bury import bury, opset_of, save
+from corpus.known import Known, all_known, count_nodes
+from tests.helpers import buried, needs_ort, needs_rtx, ops, run_script
+
+CASES = [
+    pytest.param(known, id=known.name, marks=needs_ort if known.name.startswith("ort") else needs_rtx)
+    for known in all_known()
+    if known.fails_when_pinned and not known.on_gpu and not known.has_control_flow
+]
+
+
+@pytest.mark.parametrize("known", CASES)
+def test_reduces_to_its_known_size(known, cli, tmp_path):
+    model, inputs = buried(tmp_path, known.name)
+    before = model.read_bytes()
+    assert count_nodes(onnx.load(model).graph) >= 300
+
+    ran = cli(model, "--inputs", inputs, "--runtime", known.runtime, "-o", "out")
+
+    out = tmp_path / "out"
+    assert ran.status == 0, ran
+    result = onnx.load(out / "model.onnx")
+    onnx.checker.check_model(result, full_check=True)
+    assert count_nodes(result.graph) <= known.facts["nodes"]
+    assert judge.shows(known.name, out / "model.onnx", out / "inputs.npz")
+    assert json.loads((out / "report.json").read_text())["minimal"]
+    assert run_script(out).returncode == 1
+    assert model.read_bytes() == before
+
+
+@needs_ort
+def test_the_judge_passes_a_host_and_tells_failures_apart(tmp_path):
+    assert "RESULT passes" in judge.outcome("ort-layernorm-pow4", *save(hosts.branchy(300, 17), tmp_path / "host"))
+    other = buried(tmp_path / "other", "ort-rmsnorm-rank1")
+    assert judge.shows("ort-rmsnorm-rank1", *other)
+    assert not judge.shows("ort-reshape-feeds-shape", *other)
+
+
+@needs_rtx
+@pytest.mark.hub
+def test_attention_in_minilm(cli, tmp_path):
+    known = Known.named("trt-attention-cast-mask")
+    model, inputs = save(bury(known, hosts.minilm(opset_of(known))), tmp_path)
+    assert cli(model, "--inputs", inputs, "--runtime", "trt-rtx", "-o", "out").status == 0
+    assert sorted(ops(tmp_path / "out/model.onnx")) == ["Attention", "Cast", "Cast", "Cast", "Cast"]
+    assert judge.shows(known.name, tmp_path / "out/model.onnx", tmp_path / "out/inputs.npz")
+
+
+@needs_rtx
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    ("repository", "file", "op", "message"),
+    [
+        ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx", "DequantizeLinear", "Non-zero zero point"),
+        ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", "NonZero", "NonZero plugin"),
+    ],
+    ids=["minilm", "piper"],
+)
+def test_published_model_reduces_to_the_node_at_fault(repository, file, op, message, cli, tmp_path):
+    assert cli(hosts.published(repository, file), "--runtime", "trt-rtx", "-o", "out").status == 0
+    assert ops(tmp_path / "out/model.onnx") == [op]
+    assert message in judge.outcome("trt-attention-fp32", tmp_path / "out/model.onnx", tmp_path / "out/inputs.npz")
