@@ -1,0 +1,97 @@
+"""The public Python API."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reducer.jobs import reduce_into
+from reducer.progress import Progress
+from reducer.settings import Settings
+from reducer.units import parse_bytes
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from onnx import ModelProto
+
+
+@dataclass(frozen=True)
+class Result:
+    model: ModelProto
+    inputs: dict[str, NDArray[Any]]
+    report: dict[str, Any]  # The content of report.json.
+    output: Path | None  # The bundle's folder, if one was asked for.
+
+
+def reduce(
+    model: Any,
+    predicate: Callable[..., object] | None = None,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    runtime: str | None = None,
+    against: str | None = None,
+    inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    fail: str | None = None,
+    fail_regex: str | Sequence[str] = (),
+    fail_code: int | Sequence[int] = (),
+    check: str | Sequence[str | os.PathLike[str]] | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    shapes: str | None = None,
+    min_shapes: str | None = None,
+    opt_shapes: str | None = None,
+    max_shapes: str | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+    timeout: float | None = None,
+    memory: str | None = None,
+    time_budget: float | None = None,
+    repeat: int | None = None,
+) -> Result:
+    """Shrink a failing model until no single edit keeps the same failure.
+
+    `model` is a path, a `ModelProto` or a graphsurgeon `Graph`, and is never changed. `predicate(model)` or
+    `predicate(model, inputs)` returns true while a candidate fails; without it, `runtime` or `check` judges.
+    The keywords mean what the command line's options of the same names do.
+
+    Raises `DoesNotFail` if the model passes, and `ReducerError` for bad input or a broken environment.
+    """
+    words = shlex.split(check) if isinstance(check, str) else check
+    settings = Settings(
+        runtime=runtime,
+        against=against,
+        inputs=inputs,
+        fail=fail,
+        fail_regex=[fail_regex] if isinstance(fail_regex, str) else list(fail_regex),
+        fail_code=[fail_code] if isinstance(fail_code, int) else list(fail_code),
+        check=None if words is None else [os.fspath(word) for word in words],
+        predicate=predicate,
+        atol=atol,
+        rtol=rtol,
+        shapes=shapes,
+        min_shapes=min_shapes,
+        opt_shapes=opt_shapes,
+        max_shapes=max_shapes,
+        seed=seed,
+        jobs=jobs,
+        timeout=timeout,
+        memory=None if memory is None else parse_bytes(str(memory)),
+        time_budget=time_budget,
+        repeat=repeat,
+    )
+    with tempfile.TemporaryDirectory(prefix="onnx-reduce-") as temporary:
+        folder = Path(temporary if output is None else output)
+        report = reduce_into(folder, model, settings, Progress())
+        import onnx
+
+        from reducer.model.case import Case
+        from reducer.model.inputs import read_inputs
+
+        reduced = onnx.load(folder / "model.onnx")
+        arrays = read_inputs(folder / "inputs.npz", Case.of(reduced))
+    return Result(reduced, arrays, report, None if output is None else folder)

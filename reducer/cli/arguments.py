@@ -1,0 +1,112 @@
+"""The command line's grammar."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+import shutil
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+
+from reducer import __version__
+from reducer.errors import ReducerError
+from reducer.sandbox.spec import RUNTIMES
+from reducer.settings import KINDS, Settings
+from reducer.units import parse_bytes
+
+_OVERVIEW = """\
+other commands:
+  onnx-reduce check MODEL|DIR   one verdict, with the same options (exit 1 fails, 0 passes, 2 cannot tell)
+  onnx-reduce demo              reduce a real failure in a generated network
+  onnx-reduce doctor            show which runtimes work here
+
+exit status: 0 a verified repro was written, 2 bad input or a broken environment,
+3 the model does not fail, 130 interrupted (the best result so far is written)."""
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    command = argv[0] if argv and argv[0] in ("check", "demo", "doctor") else "reduce"
+    parser = argparse.ArgumentParser(
+        prog="onnx-reduce" if command == "reduce" else f"onnx-reduce {command}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.set_defaults(command=command)
+    if command == "reduce":
+        parser.usage = "onnx-reduce MODEL [-o DIR] [options] [--check CMD...]"
+        parser.description = "Shrink a failing ONNX model to a small one that fails in the same way."
+        parser.epilog = _OVERVIEW
+        parser.add_argument("model", type=Path, metavar="MODEL", help="an .onnx file, or ONNX text (.onnxtxt)")
+        parser.add_argument("--version", action="version", version=f"onnx-reducer {__version__}")
+    elif command == "check":
+        parser.usage = "onnx-reduce check MODEL|DIR [options] [--check CMD...]"
+        parser.description = "Say whether a model fails, or replay a bundle. Exit 1 fails, 0 passes, 2 cannot tell."
+        parser.add_argument("model", type=Path, metavar="MODEL|DIR", help="a model, or a bundle's folder or zip")
+    elif command == "demo":
+        parser.description = "Reduce a real failure in a generated network."
+    else:
+        parser.description = "Show which runtimes work on this machine."
+        parser.add_argument("--runtime", metavar="SPEC", help="test only this one, such as ort-cpu:python=PATH")
+    if command in ("reduce", "demo"):
+        default = "MODEL's name + -repro" if command == "reduce" else "demo-repro"
+        parser.add_argument(
+            "-o", "--output", type=Path, metavar="DIR", help=f"the folder to write (default: {default})"
+        )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON, and all else to stderr")
+    if command in ("reduce", "check"):
+        _add_failure_options(parser)
+        _add_input_options(parser)
+        _add_limit_options(parser, command == "reduce")
+    return parser.parse_args(argv if command == "reduce" else argv[1:])
+
+
+def settings_of(arguments: argparse.Namespace) -> Settings:
+    given = {f.name: value for f in fields(Settings) if (value := getattr(arguments, f.name, None)) is not None}
+    if "memory" in given:
+        given["memory"] = parse_bytes(given["memory"])
+    if len(given.get("check", ())) == 1 and not shutil.which(given["check"][0]):  # A whole command in quotes.
+        try:
+            given["check"] = shlex.split(given["check"][0])
+        except ValueError as error:
+            raise ReducerError(f"cannot read the check command: {error}") from None
+    return Settings(**given)
+
+
+def _add_failure_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the failure").add_argument
+    add(
+        "--runtime",
+        metavar="SPEC",
+        help=f"NAME[:key=value,...] with NAME one of {', '.join(RUNTIMES)} (default: the best that works)",
+    )
+    add("--against", metavar="SPEC", help="the reference, or none (default: ort-cpu:opt=none, then reference)")
+    add("--fail", choices=KINDS, metavar="KIND", help=f"one of {', '.join(KINDS)} (default: find out)")
+    add("--fail-regex", action="extend", nargs="+", metavar="RE", help="the message or log must match one of these")
+    add("--fail-code", action="extend", nargs="+", type=int, metavar="N", help="exit status, signal or error code")
+    add("--atol", type=float, help="absolute tolerance (default: by dtype and by the tensor's scale)")
+    add("--rtol", type=float, help="relative tolerance (default: by dtype)")
+    add(
+        "--check",
+        nargs=argparse.REMAINDER,
+        help="last on the line: a command that exits nonzero on the failure; {} is the candidate, {inputs} its .npz",
+    )
+
+
+def _add_input_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("inputs").add_argument
+    add("--inputs", type=Path, metavar="FILE", help="an .npz file with one array per input (default: generated)")
+    add("--shapes", help="shapes of dynamic inputs, like x:1x3x224x224,mask:1x8")
+    for bound in ("min", "opt", "max"):
+        add(f"--{bound}-shapes", f"--{bound}Shapes", metavar="SHAPES", help=f"{bound} of TensorRT's profile")
+    add("--seed", type=int, metavar="N", help="for generated values (default: 0)")
+
+
+def _add_limit_options(parser: argparse.ArgumentParser, reducing: bool) -> None:
+    add = parser.add_argument_group("limits").add_argument
+    add("--timeout", type=float, metavar="SECONDS", help="for one check (default: from the original's size and time)")
+    add("--memory", metavar="SIZE", help="for one worker, like 8G (default: 90%% of what is free)")
+    add("--repeat", type=int, metavar="N", help="runs that must all pass, for a rare failure (default: measured)")
+    if reducing:
+        add("-j", "--jobs", type=int, metavar="N", help="checks side by side (default: up to 4; 1 with --check)")
+        add("--time-budget", type=float, metavar="SECONDS", help="stop searching then, and verify what there is")

@@ -1,0 +1,85 @@
+"""Progress: one live line on a terminal, plain lines elsewhere."""
+
+from __future__ import annotations
+
+import re
+import time
+
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from reducer.progress import Progress
+from reducer.units import format_bytes, plural
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def make_console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(console: Console, label: str, text: str, style: str = "bold") -> None:
+    """Print text that may come from a model or a log, and so may hold anything."""
+    console.print(Text.assemble((f"{label}: ", style) if label else "", _CONTROL.sub("?", text)))
+
+
+class Display(Progress):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._start = time.monotonic()
+        self._step = "start the runtime"
+        self._checks = 0
+        self._size = ""
+        self._nodes = self._bytes = 0
+        self._spinner = Spinner("dots")
+        self._live = Live(get_renderable=self._render, console=console, transient=True, refresh_per_second=8)
+        self.has_result = False
+
+    def __enter__(self) -> Display:
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def started(self, runtime: str) -> None:
+        say(self._console, "Runtime", runtime)
+
+    def failing(self, signature: str) -> None:
+        self.has_result = True
+        say(self._console, "Failure", signature[:600], "bold red")
+
+    def begin(self, step: str) -> None:
+        self._step = step
+
+    def checked(self, total: int) -> None:
+        self._checks = total
+
+    def best(self, nodes: int, size: int) -> None:
+        self._size = f"{plural(nodes, 'node')}, {format_bytes(size)}"
+        notable = nodes != self._nodes or size <= self._bytes // 2
+        if not self._nodes:
+            say(self._console, "Model", self._size)
+        elif notable and not self._console.is_terminal:
+            say(
+                self._console,
+                "",
+                f"{self._elapsed():>7}  {self._size}  ({self._step}, {plural(self._checks, 'check')})",
+            )
+        if notable:
+            self._nodes, self._bytes = nodes, size
+
+    def note(self, text: str) -> None:
+        say(self._console, "Note", text, "bold yellow")
+
+    def _elapsed(self) -> str:
+        seconds = time.monotonic() - self._start
+        return f"{seconds:.1f} s" if seconds < 60 else f"{seconds // 60:.0f}:{int(seconds % 60):02}"
+
+    def _render(self) -> Spinner:
+        rest = f"{self._step} | {plural(self._checks, 'check')} | {self._elapsed()}"
+        self._spinner.update(text=Text.assemble((self._size and f"{self._size} | ", "bold cyan"), rest))
+        return self._spinner

@@ -1,0 +1,25 @@
+"""What a reduction tells its display."""
+
+from __future__ import annotations
+
+
+class Progress:
+    """Silent. A display overrides what it wants to hear."""
+
+    def started(self, runtime: str) -> None:
+        """The runtime is chosen and works."""
+
+    def failing(self, signature: str) -> None:
+        """The original fails, and this is the failure to keep."""
+
+    def begin(self, step: str) -> None:
+        """A pass or another step begins."""
+
+    def checked(self, total: int) -> None:
+        """A check has ended."""
+
+    def best(self, nodes: int, size: int) -> None:
+        """The best case so far has this many nodes and bytes."""
+
+    def note(self, text: str) -> None:
+        """Something that the user should know."""

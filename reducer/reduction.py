@@ -1,0 +1,237 @@
+"""One reduction, from the failing original to a verified bundle."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import platform
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from reducer import __version__
+from reducer.baseline import Baseline, Examination, make_probe
+from reducer.errors import ReducerError
+from reducer.lineup import Lineup
+from reducer.model.case import Case
+from reducer.model.facts import Candidate
+from reducer.model.inputs import read_inputs
+from reducer.model.load import load_model
+from reducer.model.store import Store
+from reducer.oracle.oracle import Oracle
+from reducer.oracle.runtime_probe import RuntimeProbe
+from reducer.oracle.signature import Signature
+from reducer.oracle.trace import Trace, Tracer
+from reducer.oracle.user_probes import CommandProbe
+from reducer.oracle.verdict import Failure, Question
+from reducer.progress import Progress
+from reducer.report import record
+from reducer.report.bundle import BackgroundWriter, Bundle
+from reducer.report.script import Repro
+from reducer.report.text import graph_text
+from reducer.sandbox.executor import Executor, Job
+from reducer.sandbox.spec import COMMAND
+from reducer.search.driver import OutOfTime, Search
+from reducer.search.journal import Journal, identity_of
+from reducer.search.rate import STEADY_RUNS
+from reducer.settings import Settings
+from reducer.subject import identity, load_case
+from reducer.workspace import TOOL, Workspace
+
+# A build's time is not monotone in the model's size, so a candidate gets well more than the original took.
+_TIMEOUT_FACTOR = 10
+_LEAST_TIMEOUT = 30.0
+_LEAST_HANG = 5.0
+
+
+class Reduction:
+    def __init__(
+        self, settings: Settings, lineup: Lineup, executor: Executor, workspace: Workspace, progress: Progress
+    ) -> None:
+        self._settings = settings
+        self._lineup = lineup
+        self._executor = executor
+        self._workspace = workspace
+        self._progress = progress
+        self._store = Store(workspace.scratch / "store")
+        self._bundle = Bundle(workspace)
+        self._writer = BackgroundWriter()
+        self._timeline: list[dict[str, float]] = []
+
+    def run(self, source: Any, started: float) -> record.Report:
+        self._started = started
+        self._prepare(source)
+        try:
+            minimal = self._search()
+            failure = self._write_and_verify()
+            if failure is None:
+                self._progress.note("the result does not fail in a new process; now using one for every check")
+                self._oracle.question = replace(self._oracle.question, fresh=True)
+                self._driver.recheck()
+                minimal = self._search()
+                failure = self._write_and_verify()
+            if failure is None:
+                raise ReducerError(f"the result in {self._bundle.folder} could not be made to fail again")
+        except BaseException:
+            with contextlib.suppress(OSError, ReducerError):
+                self._writer.finish()
+                if not self._on_disk:
+                    self._save(self._driver.best.case)
+            raise
+        report = self._report(self._driver.best.case, "verified", failure)
+        report["minimal"] = minimal and not self._driver.inconclusive
+        report["graph"] = graph_text(self._driver.best.case)
+        self._bundle.write_report(report)
+        self._workspace.journal.unlink(missing_ok=True)
+        return report
+
+    def _prepare(self, source: Any) -> None:
+        settings, lineup, executor, workspace = self._settings, self._lineup, self._executor, self._workspace
+        case = load_case(source, settings, lineup.runtime, self._store)
+        self._versions = executor.versions(lineup.runtime) if lineup.runtime else {}
+        probe = make_probe(settings, lineup, executor, workspace.scratch)
+        self._progress.started(lineup.describe(self._versions))
+        executor.share_memory(case.weight + case.feed_bytes)
+        self._identity = identity(case, settings, self._versions)
+        self._journal = Journal(None if settings.predicate else workspace.journal, self._identity)
+        if self._journal.resumed:
+            self._progress.note(f"resuming, with the answers of {self._journal.resumed} finished checks")
+        self._progress.best(case.size.nodes, case.size.bytes)
+        examination = Examination(settings, lineup, probe, executor, self._store, self._journal, self._progress)
+        self._baseline = baseline = examination.run(case)
+        self._progress.failing(str(baseline.signature))
+        if {identity_of(workspace.journal), workspace.previous_identity()} - {None, self._identity}:
+            self._progress.note(
+                f"the model, the options or the runtime changed, so this run starts afresh; "
+                f"the earlier one's files are now in {workspace.set_aside()}"
+            )
+        self._journal.start_writing()
+        # While a resumed run catches up, the folder already holds something better than its best.
+        self._on_disk: list[int] = ((workspace.folder / "model.onnx").exists() and self._journal.get("on disk")) or []
+        self._catching_up = bool(self._on_disk)
+        self._set_up_search(baseline)
+
+    def _set_up_search(self, baseline: Baseline) -> None:
+        settings, failure, runtime = self._settings, baseline.signature.failure, self._lineup.runtime
+        timeout = settings.timeout or max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * baseline.seconds)
+        trace_timeout = max(baseline.timeout, _LEAST_TIMEOUT)
+        if failure.kind == "hang":
+            # Every success costs a whole timeout. The result is verified with the original's.
+            quick = runtime is not None and runtime.backend != "trt" and not settings.timeout
+            timeout = min(baseline.timeout, _LEAST_HANG + baseline.case.size.bytes / 2e7) if quick else baseline.timeout
+            trace_timeout = max(timeout, 2.0)
+        question = Question(timeout, failure.stage, compare=failure.kind in ("nan", "mismatch"))
+        tracer = Tracer(
+            self._executor,
+            self._store,
+            list(self._lineup.tracers),
+            trace_timeout,
+            settings.seed,
+            failure.stage == "run",
+        )
+        self._oracle = Oracle(baseline.probe, baseline.signature, question, tracer, self._journal)
+        self._oracle.repeats = settings.repeat or (STEADY_RUNS if baseline.attempts > 1 else 1)
+        if runtime:
+            self._executor.warm(runtime, settings.workers)
+        self._driver = Search(
+            Candidate(baseline.case, Trace(tracer, baseline.case)),
+            self._oracle,
+            self._progress,
+            self._on_best,
+            jobs=settings.workers,
+            seed=settings.seed,
+            deadline=self._started + (settings.time_budget or math.inf),
+        )
+        self._mark(baseline.case)
+
+    def _search(self) -> bool:
+        try:
+            self._driver.run()
+        except OutOfTime:
+            self._progress.note("the time budget is spent; a longer one may give a smaller result")
+            return False
+        return True
+
+    def _on_best(self, best: Candidate) -> None:
+        self._mark(best.case)
+        self._progress.best(best.case.size.nodes, best.case.size.bytes)
+        self._catching_up = self._catching_up and list(best.case.size) > self._on_disk
+        if not self._catching_up:
+            self._writer.submit(lambda: self._save(best.case))
+
+    def _mark(self, case: Case) -> None:
+        seconds = round(time.monotonic() - self._started, 3)
+        self._timeline.append({"seconds": seconds, "nodes": case.size.nodes, "bytes": case.size.bytes})
+
+    def _save(self, case: Case) -> None:
+        self._bundle.write_unfinished(case, self._report(case, "unfinished"))
+        self._on_disk = list(case.size)
+        self._journal.put("on disk", self._on_disk)
+
+    def _write_and_verify(self) -> Failure | None:
+        """Write the bundle, then judge the files as written, in processes that have seen nothing else."""
+        self._progress.begin("verify the result")
+        self._writer.finish()
+        case, folder, probe = self._driver.best.case, self._bundle.folder, self._oracle.probe
+        self._bundle.write_report(self._report(case, "unfinished"))
+        self._bundle.write_finished(case)
+        self._on_disk = list(case.size)
+        written = Case.of(load_model(folder / "model.onnx", self._store))
+        feeds = {name: self._store.put(array) for name, array in read_inputs(folder / "inputs.npz", written).items()}
+        written = written.but(feeds=feeds, profiles=case.profiles, options=case.options)
+        question = replace(self._oracle.question, fresh=True, timeout=self._baseline.timeout)
+        attempts = 2 * self._oracle.repeats - 1
+        runs = (self._oracle.signature.find(probe.observe(written, question), written) for _ in range(attempts))
+        failure = next(filter(None, runs), None)
+        if failure and self._settings.predicate is None:
+            reference = probe.reference if isinstance(probe, RuntimeProbe) else None
+            command = probe.command if isinstance(probe, CommandProbe) else None
+            repro = Repro(written, failure, self._lineup.runtime, reference, command, question.timeout, attempts)
+            expected = (
+                probe.expected(written, question) if repro.needs_expected and isinstance(probe, RuntimeProbe) else None
+            )
+            self._bundle.write_script(repro.script(), expected.outputs if expected else {})
+            if self._lineup.runtime:
+                self._run_script(folder.absolute() / "repro.py", question.timeout * (attempts + 1) + _LEAST_TIMEOUT)
+        return failure
+
+    def _run_script(self, script: Path, timeout: float) -> None:
+        assert self._lineup.runtime
+        request = {"argv": [self._lineup.runtime.python, str(script)], "cwd": str(script.parent)}
+        with self._executor.run(Job(COMMAND, request, timeout=timeout)) as (reply, _):
+            if reply.result.get("status") != 1:
+                said = "".join(f"\n  {line}" for line in reply.log.strip().splitlines()[-5:])
+                raise ReducerError(f"the reduced model fails in our worker, but not when {script} runs it{said}")
+
+    def _report(self, case: Case, status: str, failure: Failure | None = None) -> record.Report:
+        settings, oracle, runtime = self._settings, self._oracle, self._lineup.runtime
+        signature = Signature.of(failure, case, oracle.signature.demands) if failure else oracle.signature
+        reference = oracle.probe.reference if isinstance(oracle.probe, RuntimeProbe) else None
+        compared = reference if oracle.question.compare else None
+        return {
+            "tool": TOOL,
+            "format": record.FORMAT,
+            "version": __version__,
+            "run": self._identity,
+            "status": status,
+            "failure": record.describe_failure(signature),
+            "runtime": str(runtime.with_options(case.options).portable) if runtime else None,
+            "against": str(compared.portable) if compared else None,
+            "atol": settings.atol,
+            "rtol": settings.rtol,
+            "profile": record.describe_profile(case),
+            "timeout": self._baseline.timeout,
+            "environment": {"system": platform.system(), "machine": platform.machine(), **self._versions},
+            "original": record.describe_size(self._baseline.case),
+            "reduced": {**record.describe_size(case), "ops": record.describe_ops(case)},
+            "rate": self._driver.rate._asdict() if self._driver.rate else None,
+            "repeats": oracle.repeats,
+            "checks": oracle.checks,
+            "seconds": round(time.monotonic() - self._started, 3),
+            "timeline": list(self._timeline),
+            "side_findings": [
+                {"signature": str(finding.signature), "nodes": finding.case.size.nodes}
+                for finding in list(oracle.side_findings)
+            ],
+        }

@@ -1,0 +1,1 @@
+"""The files that a reduction hands over."""

@@ -1,0 +1,93 @@
+"""Put a case's files into the output folder, each in one step."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Callable, Mapping
+
+from reducer.files import replacing, write_text
+from reducer.model.case import Case
+from reducer.model.save import Pack, write_arrays, write_model
+from reducer.model.tensor import Tensor
+from reducer.report.record import Report
+from reducer.workspace import Workspace
+
+# Above these, weights go into a file beside the model. Unfinished results all share one.
+_INLINE_UNFINISHED = 8 << 20
+_INLINE_FINISHED = 100 << 20
+
+
+class Bundle:
+    def __init__(self, workspace: Workspace) -> None:
+        self.folder = workspace.folder
+        self._workspace = workspace
+        self._shared_pack = Pack(self.folder / "model.weights")
+
+    def write_unfinished(self, case: Case, report: Report) -> None:
+        self.write_report(report)  # First, so that no report calls another model verified.
+        self._write_case(case, self._shared_pack, _INLINE_UNFINISHED)
+        self._workspace.remove_results(keep=["model.onnx", "model.weights", "inputs.npz", "report.json"])
+
+    def write_finished(self, case: Case) -> None:
+        """The weights get a file of their own, so that none from a larger candidate comes along."""
+        pack = Pack(self.folder / "model.onnx.data")
+        pack.path.unlink(missing_ok=True)
+        self._write_case(case, pack, _INLINE_FINISHED)
+        self._workspace.remove_results(keep=["model.onnx", pack.path.name, "inputs.npz", "report.json"])
+        self._shared_pack = Pack(self._shared_pack.path)
+
+    def write_script(self, script: str, expected: Mapping[str, Tensor]) -> None:
+        write_text(self.folder / "repro.py", script)
+        if expected:
+            with replacing(self.folder / "expected.npz") as partial:
+                write_arrays(expected, partial)
+
+    def write_report(self, report: Report) -> None:
+        write_text(self.folder / "report.json", json.dumps(report, indent=2) + "\n")
+
+    def _write_case(self, case: Case, pack: Pack, inline_limit: int) -> None:
+        with replacing(self.folder / "model.onnx") as model, replacing(self.folder / "inputs.npz") as inputs:
+            write_model(case, model, pack, inline_limit)
+            write_arrays(case.feeds, inputs)
+
+
+class BackgroundWriter:
+    """Runs the latest write beside the search. One that a newer one overtakes is skipped."""
+
+    def __init__(self) -> None:
+        self._next: Callable[[], None] | None = None
+        self._error: Exception | None = None
+        self._thread: threading.Thread | None = None
+        self._lock = threading.Lock()
+
+    def submit(self, write: Callable[[], None]) -> None:
+        self._raise_error()
+        with self._lock:
+            self._next = write
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._work)
+                self._thread.start()
+
+    def finish(self) -> None:
+        """Wait until all is written."""
+        if thread := self._thread:
+            thread.join()
+        self._raise_error()
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                write, self._next = self._next, None
+                if write is None:
+                    self._thread = None
+                    return
+            try:
+                write()
+            except Exception as error:
+                self._error = error
+
+    def _raise_error(self) -> None:
+        error, self._error = self._error, None
+        if error:
+            raise error

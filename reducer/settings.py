@@ -1,0 +1,80 @@
+"""The user's choices, checked before any work starts."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from reducer.errors import ReducerError
+from reducer.sandbox.spec import Spec
+
+KINDS = ("crash", "error", "nan", "mismatch", "hang")
+NO_REFERENCE = "none"
+
+
+@dataclass(frozen=True)
+class Settings:
+    runtime: str | None = None
+    against: str | None = None
+    inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None
+    fail: str | None = None
+    fail_regex: Sequence[str] = ()
+    fail_code: Sequence[int] = ()
+    check: Sequence[str] | None = None
+    predicate: Callable[..., object] | None = None
+    atol: float | None = None
+    rtol: float | None = None
+    shapes: str | None = None
+    min_shapes: str | None = None
+    opt_shapes: str | None = None
+    max_shapes: str | None = None
+    seed: int = 0
+    jobs: int | None = None
+    timeout: float | None = None
+    memory: int | None = None
+    time_budget: float | None = None
+    repeat: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.fail not in (None, *KINDS):
+            raise ReducerError(f"unknown kind of failure '{self.fail}'; choose from {', '.join(KINDS)}")
+        for name in ("atol", "rtol", "seed", "jobs", "timeout", "memory", "time_budget", "repeat"):
+            value, zero_allowed = getattr(self, name), name in ("atol", "rtol", "seed")
+            if value is not None and not (math.isfinite(value) and (value > 0 or (zero_allowed and value == 0))):
+                raise ReducerError(f"--{name.replace('_', '-')} must be {'zero or ' * zero_allowed}a positive number")
+        for pattern in self.fail_regex:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ReducerError(f"--fail-regex '{pattern}' is not a regular expression: {error}") from None
+        if self.runtime:
+            Spec.parse(self.runtime)
+        if self.against not in (None, NO_REFERENCE):
+            Spec.parse(str(self.against))
+        if self.check is not None and not self.check:
+            raise ReducerError("--check needs a command")
+        if self.check and self.predicate:
+            raise ReducerError("give a check command or a predicate, not both")
+        if self.external:
+            for name in ("runtime", "atol", "rtol"):
+                if getattr(self, name) is not None:
+                    raise ReducerError(f"--{name} has no effect when your own check decides what fails; drop one")
+            if self.fail in ("nan", "mismatch"):
+                raise ReducerError(f"--fail {self.fail} needs a runtime; narrow a check by --fail-regex or --fail-code")
+
+    @property
+    def external(self) -> bool:
+        """Whether the user's own command or function judges the candidates."""
+        return bool(self.check) or self.predicate is not None
+
+    @property
+    def workers(self) -> int:
+        if self.predicate is not None:
+            return 1
+        # A user's command may write to fixed paths, so it runs beside itself only when asked to.
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return self.jobs or (1 if self.check else min(cores, 4))

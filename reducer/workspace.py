@@ -1,0 +1,103 @@
+"""The output folder: whose it is, who is using it, and its scratch space."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from reducer.errors import ReducerError
+
+TOOL = "onnx-reducer"
+_WORK = ".onnx-reduce"
+_RESULTS = (
+    "model.onnx", "model.onnx.data", "model.weights", "inputs.npz", "expected.npz", "repro.py", "report.json",
+)  # fmt: skip
+_ALSO_OURS = re.compile(r"\..+\.partial|previous-\d+|__pycache__|\.DS_Store")
+
+
+class Workspace:
+    """Holds a lock on the folder while open. A folder that it made and wrote no result to is removed."""
+
+    def __init__(self, folder: Path, user_files: Iterable[object] = ()) -> None:
+        self.folder = folder
+        self.journal = folder / _WORK / "journal.jsonl"
+        self.scratch = folder.resolve() / _WORK / "scratch"
+        self._made = [path for path in (folder, *folder.parents) if not path.exists()]
+        for file in user_files:
+            if isinstance(file, (str, os.PathLike)) and folder.resolve() in Path(file).resolve().parents:
+                raise ReducerError(f"{file} is inside the output folder {folder}; choose another folder with -o")
+
+    def __enter__(self) -> Workspace:
+        if self.folder.exists() and not self.folder.is_dir():
+            raise ReducerError(f"the output folder {self.folder} is a file; choose another with -o")
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(self.folder, os.O_RDONLY)
+        except OSError as error:
+            raise ReducerError(f"cannot make the output folder {self.folder}: {error.strerror}") from None
+        try:
+            self._claim()
+        except BaseException:
+            os.close(self._lock)
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            for folder in (self.folder / _WORK, *self._made):
+                folder.rmdir()
+        os.close(self._lock)
+
+    def previous_identity(self) -> str | None:
+        """The identity of the run whose results are in the folder."""
+        try:
+            report = json.loads((self.folder / "report.json").read_bytes())
+            return str(report["run"]) if report["tool"] == TOOL else None
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+
+    def set_aside(self) -> Path | None:
+        """Move another run's results and journal out of the way, and say where to."""
+        files = [path for path in (*(self.folder / name for name in _RESULTS), self.journal) if path.exists()]
+        if not files:
+            return None
+        archive = next(path for n in itertools.count(1) if not (path := self.folder / f"previous-{n}").exists())
+        for path in files:
+            (archive / path.relative_to(self.folder)).parent.mkdir(parents=True, exist_ok=True)
+            path.rename(archive / path.relative_to(self.folder))
+        return archive
+
+    def remove_results(self, keep: Iterable[str]) -> None:
+        for path in (self.folder / name for name in set(_RESULTS).difference(keep)):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+    def _claim(self) -> None:
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ReducerError(
+                f"another onnx-reduce is using {self.folder}; wait for it, or choose another -o"
+            ) from None
+        except OSError:
+            pass  # Some network file systems cannot lock a folder.
+        marked = (self.folder / _WORK).is_dir() or self.previous_identity() is not None
+        names = sorted(entry.name for entry in self.folder.iterdir())
+        foreign = [n for n in names if not (_ALSO_OURS.fullmatch(n) or (marked and n in (*_RESULTS, _WORK)))]
+        if foreign:
+            raise ReducerError(
+                f"the output folder {self.folder} holds files that onnx-reduce did not write "
+                f"({', '.join(foreign[:3])}); choose an empty or new one with -o"
+            )
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        try:
+            self.scratch.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ReducerError(f"cannot write to the output folder {self.folder}: {error.strerror}") from None
