@@ -92,7 +92,7 @@ def _mask(message: str, names: Collection[str], ops: Collection[str]) -> str:
         return _MASK if varies else text
 
     for name in _odd_names(message, names):
-        message = message.replace(name, _MASK)
+        message = message.replace(name, "0")  # A digit masks the whole token, with whatever was added to the name.
     return _TOKEN.sub(token, _VARYING.sub(_MASK, _OPERAND_DUMP.sub(_MASK, message)))
 
 
