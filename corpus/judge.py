@@ -14,6 +14,7 @@ import re
 import signal
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ def _facts(case: str | Path) -> dict[str, Any]:
     return dict(json.loads(path.read_text()))
 
 
-def _run_onnxruntime(options: dict[str, Any], model: str, given: dict[str, Any]) -> str:
+def _run_onnxruntime(options: dict[str, Any], model: str, given: Mapping[str, Any]) -> str:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import numpy as np
     import onnxruntime as ort
@@ -78,7 +79,7 @@ def _run_onnxruntime(options: dict[str, Any], model: str, given: dict[str, Any])
     return "passes"
 
 
-def _run_tensorrt(options: dict[str, Any], model: str, given: dict[str, Any]) -> str:
+def _run_tensorrt(options: dict[str, Any], model: str, given: Mapping[str, Any]) -> str:
     import tensorrt_rtx as trt
 
     logger = trt.Logger(trt.Logger.ERROR)
@@ -112,7 +113,7 @@ def main(arguments: list[str]) -> int:
     case, model, *inputs = arguments[1:]
     facts = _facts(case)
     run = _run_onnxruntime if facts["runtime"] == "onnxruntime" else _run_tensorrt
-    print("RESULT", run(facts["options"], model, dict(np.load(inputs[0])) if inputs else {}))
+    print("RESULT", run(facts["options"], model, np.load(inputs[0]) if inputs else {}))
     return 0
 
 

@@ -1,7 +1,7 @@
 from typing import NamedTuple
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from reducer.cli.main import main
 from reducer.model.store import Store
@@ -10,7 +10,12 @@ from reducer.sandbox.executor import Executor
 from reducer.sandbox.spec import REFERENCES
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.explicit, Phase.generate],  # Shrinking an example that runs a reduction takes many minutes.
 )
 settings.load_profile("seeded")
 

@@ -30,7 +30,8 @@ def test_the_predicate_can_see_real_inputs(tmp_path):
         for node in model.graph.node:
             if node.op_type == "Erf":
                 return node.input[0] in values and np.allclose(values[node.input[0]], expected)
-            values.update({node.output[0]: np.tanh(values[name]) for name in node.input if name in values})
+            if node.input[0] in values:
+                values[node.output[0]] = np.tanh(values[node.input[0]])
 
     result = reducer.reduce(parse(chain(5, {2: "Erf"}, "1")), predicate, inputs={"t0": [2]}, output=tmp_path / "out")
     assert ops(result.output / "model.onnx") == ["Erf"]

@@ -61,12 +61,16 @@ class Oracle:
         case = candidate.case
         if self._validity(case) < self._validity(parent.case):
             return Verdict.INVALID
+        revalued = candidate.facts is not parent.facts
+        # The user's own check may be slow, and may not expect a model that cannot run, so it is asked last.
+        if revalued and self.signature.failure.kind == "check" and not self._stays_sound(case, parent.case):
+            return Verdict.INVALID
         verdict = Verdict.PASSES
         for number in range(self.repeats):
             verdict = self.verdict(self.observe(case, number, cancel), case)
             if verdict not in (Verdict.PASSES, Verdict.DIFFERENT):
                 break
-        if verdict is Verdict.SAME and candidate.facts is not parent.facts and not self._stays_sound(case, parent.case):
+        if verdict is Verdict.SAME and revalued and not self._stays_sound(case, parent.case):
             return Verdict.INVALID
         return verdict
 

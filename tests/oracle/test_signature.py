@@ -17,7 +17,10 @@ SHAPES = (
     "Error Code 4: API Usage Error (IConditionalOutputLayer {}_OutputLayer: Must have equal ranks. Dimensions are {}."
 )
 DUMP = "[type.cpp:186: infer_type] Could not infer output types for operation:    {}"
-TYPES = "Error during shape inference of\n{}\nError is:\nInput 0's element type ({}) differs from input 1's element type (float)."
+TYPES = (
+    "Error during shape inference of\n{}\nError is:\n"
+    "Input 0's element type ({}) differs from input 1's element type (float)."
+)
 RUN = (
     "[ONNXRuntimeError] : 1 : FAIL : Non-zero status code returned while running {} node. Name:'{}' Status Message: {}"
 )
