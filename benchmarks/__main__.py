@@ -1,0 +1,89 @@
+"""Measure onnx-reduce beside Polygraphy, and print the tables of docs/benchmarks.md."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from benchmarks import contenders, internals, subjects, tables
+from reducer.units import format_bytes
+
+_SUITES = {"corpus": subjects.corpus, "real": subjects.real, "large": subjects.large}
+_DEFAULT = [*_SUITES, "scaling", "flaky"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--suites", nargs="+", choices=[*_DEFAULT, "gpu"], default=_DEFAULT)
+    parser.add_argument("--match", default="", help="only the models whose name holds this text")
+    parser.add_argument("--alone", action="store_true", help="leave Polygraphy out")
+    parser.add_argument("--limit", type=float, default=900, help="seconds for one tool on one model")
+    parser.add_argument("-o", "--output", type=Path, default=Path("build/bench"))
+    arguments = parser.parse_args()
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    results: dict[str, Any] = {}
+    for suite in arguments.suites:
+        with tempfile.TemporaryDirectory(dir=arguments.output) as scratch:
+            results[suite], text = _run(suite, Path(scratch).resolve(), arguments)
+        print(f"## {suite}\n\n{text}\n", flush=True)
+        (arguments.output / "results.json").write_text(json.dumps(results, indent=1))
+    if not arguments.alone and (rows := [row for suite in _SUITES for row in results.get(suite, ())]):
+        tables.plot(rows, arguments.output / "benchmarks.svg")
+
+
+def _run(suite: str, scratch: Path, arguments: argparse.Namespace) -> tuple[Any, str]:
+    if suite == "flaky":
+        agreed = internals.flaky_agreements()
+        return agreed, f"{agreed} of 20 runs wrote the same model as the steady run."
+    if suite == "scaling":
+        rows, seconds = internals.scaling(scratch, arguments.limit), internals.candidate_seconds()
+        cells = [[f"{r['nodes']:,}", r["left"], f"{r['seconds']:.1f}", format_bytes(r["own_bytes"])] for r in rows]
+        cells.append(["Growth", "", *(f"{rows[1][key] / rows[0][key]:.1f}" for key in ("seconds", "own_bytes"))])
+        text = tables.table(["Nodes", "Nodes left", "Seconds", "Coordinator"], cells)
+        return [rows, seconds], f"{text}\n\nOne candidate of a 5,000-node graph: {1000 * seconds:.0f} ms."
+    if suite == "gpu":
+        rows = _by_jobs(subjects.unet(), scratch / "subject", arguments.limit)
+    else:
+        rows = _compare((s for s in _SUITES[suite]() if arguments.match in s.name), scratch / "subject", arguments)
+    parts = [tables.comparison(rows), *([tables.against_one_check(rows)] if suite in ("large", "gpu") else [])]
+    return rows, "\n\n".join(parts)
+
+
+def _compare(chosen: Iterable[subjects.Subject], folder: Path, arguments: argparse.Namespace) -> list[dict[str, Any]]:
+    rows = []
+    for subject in chosen:
+        subject.prepare(folder)
+        scores = {
+            "check": contenders.plain_check(folder, arguments.limit),
+            "ours": contenders.ours(subject, folder, arguments.limit),
+        }
+        if not arguments.alone:
+            scores["polygraphy"] = contenders.polygraphy(folder, arguments.limit)
+        rows.append({"name": subject.name, **{name: asdict(score) for name, score in scores.items()}})
+        print(json.dumps(rows[-1]), file=sys.stderr, flush=True)
+        shutil.rmtree(folder)
+    return rows
+
+
+def _by_jobs(subject: subjects.Subject, folder: Path, limit: float) -> list[dict[str, Any]]:
+    subject.prepare(folder)
+    check = asdict(contenders.plain_check(folder, limit))
+    return [
+        {
+            "name": f"{subject.name}, -j {jobs}",
+            "check": check,
+            "ours": asdict(contenders.ours(subject, folder, limit, "-j", jobs)),
+        }
+        for jobs in ("1", "2", "4", "8")
+    ]
+
+
+if __name__ == "__main__":
+    main()
