@@ -91,13 +91,15 @@ def _run_tensorrt(options: dict[str, Any], model: str, given: Mapping[str, Any])
     config, profile = builder.create_builder_config(), builder.create_optimization_profile()
     if "workspace_bytes" in options:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options["workspace_bytes"])
-    sizes = next(iter(options.get("profile", {}).values()), None)
+    ranged = "profile" in options  # Each dynamic size then runs from 1 to twice that of the input.
     dynamic = [x for x in map(network.get_input, range(network.num_inputs)) if -1 in x.shape or x.is_shape_tensor]
     for x in dynamic:
         if x.is_shape_tensor:
             profile.set_shape_input(x.name, *[given[x.name].ravel().tolist()] * 3)
-        elif sizes or x.name not in given:
-            profile.set_shape(x.name, *([size if dim < 0 else dim for dim in x.shape] for size in sizes or (1, 4, 8)))
+        elif ranged or x.name not in given:
+            shape = given[x.name].shape if x.name in given else [4 if dim < 0 else dim for dim in x.shape]
+            bounds = [(1, size, 2 * size) if dim < 0 else (dim,) * 3 for dim, size in zip(x.shape, shape, strict=True)]
+            profile.set_shape(x.name, *zip(*bounds, strict=True))
         else:
             profile.set_shape(x.name, *[given[x.name].shape] * 3)
     if dynamic:

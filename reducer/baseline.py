@@ -16,7 +16,7 @@ from reducer.model.generate import recipes
 from reducer.model.profile import guessed_profiles, shape_flags
 from reducer.model.store import Store
 from reducer.model.tensor import FLOATS
-from reducer.oracle.oracle import Cache
+from reducer.oracle.guard import Cache
 from reducer.oracle.runs import run_case
 from reducer.oracle.runtime_probe import BOTH_NON_FINITE, NOT_EXECUTED, RuntimeProbe
 from reducer.oracle.signature import Filter, Signature

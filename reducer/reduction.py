@@ -32,7 +32,7 @@ from reducer.report.script import Repro
 from reducer.report.text import graph_text
 from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.spec import COMMAND
-from reducer.search.driver import OutOfTime, Search
+from reducer.search.driver import Search
 from reducer.search.journal import Journal, identity_of
 from reducer.search.rate import STEADY_RUNS
 from reducer.settings import Settings
@@ -146,12 +146,10 @@ class Reduction:
         self._mark(baseline.case)
 
     def _search(self) -> bool:
-        try:
-            self._driver.run()
-        except OutOfTime:
+        finished = self._driver.run()
+        if not finished:
             self._progress.note("the time budget is spent; a longer one may give a smaller result")
-            return False
-        return True
+        return finished
 
     def _on_best(self, best: Candidate) -> None:
         self._mark(best.case)

@@ -9,7 +9,7 @@ from dataclasses import fields
 from typing import Any
 
 from reducer.errors import ReducerError
-from reducer.model.case import Case
+from reducer.model.case import Case, Origin
 from reducer.model.generate import Recipe, generate_inputs
 from reducer.model.inputs import read_inputs
 from reducer.model.load import load_model
@@ -17,6 +17,7 @@ from reducer.model.profile import given_profiles, parse_shapes
 from reducer.model.store import Store
 from reducer.model.tensor import span_of
 from reducer.model.types import is_container
+from reducer.model.values import GENERATED
 from reducer.runtimes.weights import model_tensors
 from reducer.sandbox.spec import Spec
 from reducer.settings import Settings
@@ -46,7 +47,8 @@ def with_inputs(case: Case, settings: Settings, store: Store, recipe: Recipe) ->
             raise ReducerError(
                 f"--shapes gives '{name}' the shape {list(shape)}, but its value has {list(arrays[name].shape)}"
             )
-    case = case.but(feeds={name: store.put(array) for name, array in arrays.items()})
+    origins = dict.fromkeys(arrays if settings.inputs is None else (), Origin(GENERATED))
+    case = case.but(feeds={name: store.put(array) for name, array in arrays.items()}, origins=origins)
     return case.but(profiles=given_profiles(case, low, best, high))
 
 

@@ -9,16 +9,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from onnx import GraphProto, ModelProto, ValueInfoProto
+from onnx import ModelProto, ValueInfoProto
 
 from reducer.model.index import Index
+from reducer.model.names import named_things
 from reducer.model.node import Node, walk
 from reducer.model.tensor import Shape, Tensor, span_of
 from reducer.model.types import static_shape, value_info
 from reducer.model.wire import frame
-from reducer.runtimes.weights import model_tensors, subgraphs
+from reducer.runtimes.weights import model_tensors
 
 _GRAPH, _INITIALIZER, _INPUT, _OUTPUT, _VALUE_INFO = 7, 5, 11, 12, 13
+STANDARD = ("", "ai.onnx")
 _EDITED_FIELDS = ("node", "initializer", "input", "output", "value_info")
 
 
@@ -31,11 +33,23 @@ class Profile(NamedTuple):
 
 
 class Size(NamedTuple):
-    """An edit must lower this, which is why every search ends."""
+    """Compared in this order. No edit may raise the rank."""
 
+    functions: int
     nodes: int
     ports: int  # Graph inputs, outputs and weights.
     bytes: int
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        return self[:3]
+
+
+class Origin(NamedTuple):
+    """How a value was made, if it is not the user's, or not all of it."""
+
+    style: str
+    among: int = 0  # When some of the user's elements were kept: how many they were chosen from.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +65,8 @@ class Case:
     feeds: Mapping[str, Tensor] = field(default_factory=dict)
     profiles: Mapping[str, Profile] = field(default_factory=dict)  # An input without one has its feed's shape.
     options: Mapping[str, str] = field(default_factory=dict)
+    origins: Mapping[str, Origin] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)  # For each name that we gave, the original one.
 
     @classmethod
     def of(cls, model: ModelProto) -> Case:
@@ -71,12 +87,30 @@ class Case:
     def but(self, **changes: Any) -> Case:
         return replace(self, **changes)
 
+    def remodelled(self, model: ModelProto) -> Case:
+        """The same inputs, options and history, with another model."""
+        new = Case.of(model)
+        return self.but(
+            shell=new.shell,
+            nodes=new.nodes,
+            inputs=new.inputs,
+            outputs=new.outputs,
+            constants=new.constants,
+            annotations=new.annotations,
+            feeds={name: feed for name, feed in self.feeds.items() if name in new.inputs},
+            profiles={name: profile for name, profile in self.profiles.items() if name in new.inputs},
+        )
+
+    @cached_property
+    def opset(self) -> int:
+        return max((entry.version for entry in self.shell.opset_import if entry.domain in STANDARD), default=1)
+
     @cached_property
     def index(self) -> Index:
         return Index(self.nodes)
 
     @cached_property
-    def memo(self) -> dict[str, frozenset[Any]]:
+    def memo(self) -> dict[str, Any]:
         """Room for analyses that are asked for again and again."""
         return {}
 
@@ -127,7 +161,7 @@ class Case:
         in_functions = sum(1 for function in self.shell.functions for node in function.node for _ in walk(node))
         ports = len(self.inputs.keys() | self.constants.keys()) + len(self.outputs)
         nodes = sum(node.count for node in self.nodes) + in_functions
-        return Size(nodes, ports, self.model_bytes + self.feed_bytes)
+        return Size(len(self.shell.functions), nodes, ports, self.model_bytes + self.feed_bytes)
 
     @property
     def free_inputs(self) -> dict[str, ValueInfoProto]:
@@ -145,16 +179,5 @@ class Case:
 
     @cached_property
     def names(self) -> frozenset[str]:
-        """Every name of a node, a tensor or a graph, at any depth."""
-        model = self.model()
-        names = _names_in(model.graph)
-        for function in model.functions:
-            names |= _names_in(GraphProto(node=function.node))
-        return frozenset(names - {""})
-
-
-def _names_in(graph: GraphProto) -> set[str]:
-    names = {graph.name, *(item.name for part in (graph.input, graph.output, graph.initializer) for item in part)}
-    for node in graph.node:
-        names.update(node.input, node.output, [node.name], *map(_names_in, subgraphs(node)))
-    return names
+        """Every name of a node, a tensor, a graph, a dimension or a function, at any depth."""
+        return frozenset(name for _, name in named_things(self.model()))

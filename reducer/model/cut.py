@@ -80,7 +80,7 @@ def constant_tensors(base: Candidate) -> frozenset[str]:
             if measures or (not node.random and fixed.issuperset(node.reads)):
                 fixed.update(node.outputs)
         case.memo["constant"] = frozenset(fixed)
-    return case.memo["constant"]
+    return frozenset(case.memo["constant"])
 
 
 def _severed_values(case: Case, removed: set[int], facts: Facts) -> dict[str, Tensor]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Protocol
 
-from onnx import ValueInfoProto
+from onnx import ModelProto, ValueInfoProto
 
 from reducer.model.case import Case
 from reducer.model.facts import Candidate, Facts
-from reducer.model.node import Node
+from reducer.model.node import Node, walk
+from reducer.model.scopes import keep_only
 from reducer.model.types import dims_of, element_type, is_container, value_info
 
 
@@ -36,12 +37,34 @@ def tidy(before: Case, after: Case) -> Case:
     constants = {name: tensor for name, tensor in after.constants.items() if stays(name)}
     annotated = [*constants, *(name for node in after.nodes for name in node.outputs if name not in after.outputs)]
     return after.but(
+        shell=without_functions(after.shell, called(before) - called(after)),
         inputs=inputs,
         constants=constants,
         annotations={name: after.annotations[name] for name in annotated if name in after.annotations},
         feeds={name: feed for name, feed in after.feeds.items() if name in inputs},
         profiles={name: profile for name, profile in after.profiles.items() if name in inputs},
     )
+
+
+def called(case: Case) -> set[tuple[str, str]]:
+    """The domain and name of each local function that the graph reaches."""
+    functions = case.shell.functions
+    found: set[tuple[str, str]] = set()
+    protos = [node.proto for node in case.nodes] if functions else []
+    for proto in protos:
+        for call in {(node.domain, node.op_type) for node in walk(proto)} - found:
+            for function in functions:
+                if (function.domain, function.name) == call:
+                    found.add(call)
+                    protos.extend(function.node)
+    return found
+
+
+def without_functions(shell: ModelProto, dropped: Collection[tuple[str, str]]) -> ModelProto:
+    if dropped:
+        shell = ModelProto.FromString(shell.SerializeToString())
+        keep_only(shell.functions, lambda function: (function.domain, function.name) not in dropped)
+    return shell
 
 
 def without_orphans(before: Case, nodes: Sequence[Node], outputs: Iterable[str]) -> tuple[Node, ...]:

@@ -31,8 +31,14 @@ class Facts(Protocol):
     def folded(self, case: Case) -> Case | None:
         """The case after graphsurgeon's constant folding, if that worked."""
 
-    def renewed(self, case: Case) -> Facts:
-        """Facts for a case whose values have changed."""
+    def inlined(self, case: Case, functions: Iterable[tuple[str, str]]) -> Case | None:
+        """The case without these functions, given by domain and name, if onnx could inline them."""
+
+    def renewed(self, case: Case, altered: bool = True) -> Facts:
+        """Facts for a case whose values have changed or, if not `altered`, only its names and nodes."""
+
+    @property
+    def altered(self) -> bool: ...
 
 
 class Candidate(NamedTuple):

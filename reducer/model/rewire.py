@@ -32,6 +32,8 @@ class Bypass:
         if not sources or not outputs:
             return None
         nodes = without_orphans(case, [node.reading(sources) for node in case.nodes], outputs)
+        if len(nodes) == len(case.nodes):
+            return None
         reshaped = [producer[old] for old, new in sources.items() if not alike(old, new, base)]
         stale = case.index.downstream(reshaped) | (outputs.keys() - case.outputs.keys())
         return retyped(tidy(case, case.but(nodes=nodes, outputs=outputs)), stale, facts)
@@ -91,4 +93,5 @@ class FoldAll:
     @classmethod
     def apply(cls, edits: Sequence[FoldAll], base: Candidate) -> Candidate | None:
         case = base.facts.folded(base.case)
-        return Candidate(case, base.facts.renewed(case)) if case and case.nodes else None
+        smaller = case and case.nodes and case.size.rank < base.case.size.rank
+        return Candidate(case, base.facts.renewed(case, altered=False)) if smaller and case else None

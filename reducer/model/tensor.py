@@ -140,6 +140,12 @@ class Tensor:
             return numpy_helper.to_array(TensorProto(data_type=self.dtype, dims=self.shape, raw_data=self.raw()))
         return numpy_helper.to_array(self.proto)
 
+    def mapped(self) -> Array:
+        """Like `array`, but a part of a large tensor can be taken without reading the rest."""
+        if not self.span or self.dtype in PACKED:
+            return self.array()
+        return np.memmap(self.span.path, numpy_type(self.dtype), "r", self.span.offset, self.shape)
+
     def pieces(self, count: int = 1 << 18) -> Iterator[Array]:
         """Yield the elements in flat runs of `count`, so that a huge tensor is never whole in memory."""
         if not self.span or self.dtype in PACKED:

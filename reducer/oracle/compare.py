@@ -91,6 +91,18 @@ def _compare(case: Case, name: str, got: Tensor | None, want: Tensor | None, tol
     return found
 
 
+def worst_error(got: Tensor, want: Tensor, like: Difference) -> float:
+    """In the unit of `like.severity`, or absolute where that allows no error."""
+    if got.shape != want.shape:
+        return _HUGE
+    worst = 0.0
+    for a, b in zip(got.pieces(), want.pieces(), strict=True):
+        gap, allowed = _errors(a, b, want.dtype, like.atol, like.rtol)
+        with np.errstate(all="ignore"):
+            worst = max(worst, float(np.minimum(gap / np.where(allowed > 0, allowed, 1), _HUGE).max()))
+    return worst
+
+
 def _errors(a: Array, b: Array, dtype: int, atol: float, rtol: float) -> tuple[Array, Array]:
     """Each element's error, and how much of it is allowed."""
     if dtype == TensorProto.STRING:

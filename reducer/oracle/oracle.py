@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
 
 from reducer.model.case import Case
 from reducer.model.facts import Candidate
-from reducer.oracle import tools
-from reducer.oracle.runs import run_case
+from reducer.oracle.guard import Cache, Guard
 from reducer.oracle.signature import Filter, Signature
 from reducer.oracle.trace import Tracer
 from reducer.oracle.user_probes import FunctionProbe
@@ -19,12 +16,6 @@ from reducer.oracle.verdict import Failure, Observation, Probe, Question, Verdic
 from reducer.sandbox.executor import mentions_memory
 
 _MOST_SIDE_FINDINGS = 10
-
-
-class Cache(Protocol):
-    def get(self, key: str) -> Any: ...
-
-    def put(self, key: str, value: Any) -> None: ...
 
 
 @dataclass
@@ -43,9 +34,10 @@ class Oracle:
         self.repeats = 1  # Runs that must all pass before a candidate is said to pass.
         self.checks = 0
         self.side_findings: list[SideFinding] = []
-        self._tracer = tracer
+        self.guard = Guard(probe, tracer, cache)
         self._cache = cache
         self._seconds: dict[str, float] = {}
+        self._shown: dict[str, Failure] = {}
         self._lock = threading.Lock()
 
     @property
@@ -57,21 +49,25 @@ class Oracle:
         return self._seconds.get(case.key, math.inf)
 
     def judge(self, candidate: Candidate, parent: Candidate, cancel: threading.Event) -> Verdict:
-        """A candidate must pass the checks that its parent passes, and may then show the failure."""
-        case = candidate.case
-        if self._validity(case) < self._validity(parent.case):
+        case, guard = candidate.case, self.guard
+        if not guard.is_valid(case, parent.case):
             return Verdict.INVALID
-        revalued = candidate.facts is not parent.facts
+        altered = candidate.facts is not parent.facts and candidate.facts.altered
         # The user's own check may be slow, and may not expect a model that cannot run, so it is asked last.
-        if revalued and self.signature.failure.kind == "check" and not self._stays_sound(case, parent.case):
+        if altered and self.signature.failure.kind == "check" and not guard.runs_as_well(case, parent.case):
             return Verdict.INVALID
-        verdict = Verdict.PASSES
         for number in range(self.repeats):
-            verdict = self.verdict(self.observe(case, number, cancel), case)
+            observation = self.observe(case, number, cancel)
+            verdict = self.verdict(observation, case)
             if verdict not in (Verdict.PASSES, Verdict.DIFFERENT):
                 break
-        if verdict is Verdict.SAME and revalued and not self._stays_sound(case, parent.case):
-            return Verdict.INVALID
+        if found := self.signature.find(observation, case):
+            self._shown[case.key] = replace(found, log="")
+            before = self._shown.get(parent.case.key, self.signature.failure)
+            if altered and not guard.keeps_cause(case, found, parent.case, before, self.question):
+                return Verdict.INVALID
+        elif verdict is Verdict.DIFFERENT:
+            self._note(observation, case, parent.case if altered else None)
         return verdict
 
     def observe(self, case: Case, number: int, cancel: threading.Event | None = None) -> Observation:
@@ -95,50 +91,23 @@ class Oracle:
             return Verdict.INVALID
         if observation.doubt or any(_ran_short(failure) for failure in observation.failures):
             return Verdict.INCONCLUSIVE
-        # What is left of the original's kind is a mismatch too faint to count.
-        others = [f for f in observation.failures if (f.kind, f.code) != ("mismatch", "values") or not self._compares]
-        for failure in others[:1]:
-            self._note(failure, case)
         return Verdict.DIFFERENT if observation.failures else Verdict.PASSES
 
-    @property
-    def _compares(self) -> bool:
-        return self.signature.failure.kind in ("mismatch", "nan")
-
-    def _note(self, failure: Failure, case: Case) -> None:
+    def _note(self, observation: Observation, case: Case, altered_from: Case | None) -> None:
+        """Keep a different failure, unless it may be of our own making."""
+        compares = self.signature.failure.kind in ("mismatch", "nan")
+        # What is left of the original's kind is a mismatch too faint to count.
+        failure = next(
+            (f for f in observation.failures if not compares or (f.kind, f.code) != ("mismatch", "values")), None
+        )
+        if failure is None or (altered_from and not self.guard.runs_as_well(case, altered_from)):
+            return
         with self._lock:
             known = next((f for f in self.side_findings if f.signature.matches(failure, case)), None)
             if known is None and len(self.side_findings) < _MOST_SIDE_FINDINGS:
                 self.side_findings.append(SideFinding(Signature.of(failure, case, Filter(), plain=False), case))
             elif known and case.size < known.case.size:
                 known.case = case
-
-    def _validity(self, case: Case) -> int:
-        return int(self._remember(f"valid {case.key}", lambda: tools.checks_passed(self._tracer.executor, case)))
-
-    def _stays_sound(self, case: Case, parent: Case) -> bool:
-        """An edit that changes values must not make a model that deserves to fail."""
-        failure = self.signature.failure
-        if failure.kind == "nan" and not failure.code:
-            return False  # With no reference, a new NaN cannot be told from the old one.
-        return self._compares or self._runs(case) or not self._runs(parent)
-
-    def _runs(self, case: Case) -> bool:
-        def attempt() -> bool:
-            executor, question = self._tracer.executor, Question(self._tracer.timeout)
-            specs = (spec for spec in list(self._tracer.references) if executor.works(spec))
-            for run in (run_case(executor, spec, case, question) for spec in specs):
-                # Another reference is asked only if this one could not load the model.
-                if run.executed or run.reply.stage == "run":
-                    return run.executed
-            return False
-
-        return bool(self._remember(f"runs {case.key}", attempt))
-
-    def _remember(self, key: str, compute: Callable[[], object]) -> Any:
-        if self._cache.get(key) is None:
-            self._cache.put(key, compute())
-        return self._cache.get(key)
 
 
 def _ran_short(failure: Failure) -> bool:

@@ -57,13 +57,22 @@ class Tolerance:
         """Return `atol` and `rtol` for one output. Integers are exact by default."""
         if expected.dtype not in FLOATS and expected.dtype not in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
             return self.atol or 0.0, self.rtol or 0.0
-        used = _types_in(case) | {expected.dtype}
-        coarsest = next((dtype for dtype in _DEFAULTS if dtype in used), TensorProto.FLOAT)
-        relative, least = _DEFAULTS[coarsest]
-        if self.tf32 and coarsest == TensorProto.FLOAT and not _TF32_OPS.isdisjoint(case.ops):
-            relative, least = _TF32
+        coarsest = self._coarsest(case, expected.dtype)
+        relative, least = _TF32 if self._uses_tf32(case, coarsest) else _DEFAULTS[coarsest]
         rtol = relative if self.rtol is None else self.rtol
         return (max(min(relative, rtol) * scale(expected), least) if self.atol is None else self.atol), rtol
+
+    def precision(self, case: Case, output_type: int) -> int:
+        """The type whose rounding an output may show. TF32 has the mantissa of fp16."""
+        coarsest = self._coarsest(case, output_type)
+        return TensorProto.FLOAT16 if self._uses_tf32(case, coarsest) else coarsest
+
+    def _coarsest(self, case: Case, output_type: int) -> int:
+        used = _types_in(case) | {output_type}
+        return next((dtype for dtype in _DEFAULTS if dtype in used), TensorProto.FLOAT)
+
+    def _uses_tf32(self, case: Case, coarsest: int) -> bool:
+        return self.tf32 and coarsest == TensorProto.FLOAT and not _TF32_OPS.isdisjoint(case.ops)
 
 
 def scale(tensor: Tensor) -> float:
@@ -101,4 +110,4 @@ def _types_in(case: Case) -> frozenset[int]:
         )
         values = (tensor.dtype for tensor in (*case.feeds.values(), *case.constants.values()))
         case.memo["types"] = frozenset({*casts, *values, *(tensor.data_type for tensor in node_tensors(protos))})
-    return case.memo["types"]
+    return frozenset(case.memo["types"])

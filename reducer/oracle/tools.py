@@ -31,18 +31,20 @@ def fold_constants(executor: Executor, case: Case, store: Store) -> Case | None:
     if model is None:
         return None
     store.spill(model)
-    folded = Case.of(model)
+    folded = case.remodelled(model)
     return folded.but(
         outputs={name: case.outputs.get(name, value) for name, value in folded.outputs.items()},
         annotations={name: value for name, value in folded.annotations.items() if name in case.annotations},
-        feeds={name: feed for name, feed in case.feeds.items() if name in folded.inputs},
-        profiles={name: profile for name, profile in case.profiles.items() if name in folded.inputs},
-        options=case.options,
     )
 
 
-def _transform(executor: Executor, action: str, case: Case) -> ModelProto | None:
-    with executor.run(Job(TOOLS, {"action": action}, case.wire, timeout=_SECONDS)) as (reply, file):
+def inline_functions(executor: Executor, case: Case, functions: list[tuple[str, str]]) -> Case | None:
+    model = _transform(executor, "inline", case, functions=functions)
+    return case.remodelled(model) if model else None
+
+
+def _transform(executor: Executor, action: str, case: Case, **details: object) -> ModelProto | None:
+    with executor.run(Job(TOOLS, {"action": action, **details}, case.wire, timeout=_SECONDS)) as (reply, file):
         return ModelProto.FromString(file.read_bytes()) if reply.status == "ok" else None
 
 

@@ -51,7 +51,8 @@ class Tracer:
 class Trace:
     """Implements `Facts`."""
 
-    def __init__(self, tracer: Tracer, case: Case) -> None:
+    def __init__(self, tracer: Tracer, case: Case, altered: bool = False) -> None:
+        self.altered = altered
         self._tracer = tracer
         self._case = case
         self._known: dict[str, Tensor] = {**case.constants, **case.feeds}
@@ -65,8 +66,11 @@ class Trace:
     def types(self) -> Mapping[str, TypeProto]:
         return tools.infer_types(self._tracer.executor, self._case)
 
-    def renewed(self, case: Case) -> Trace:
-        return Trace(self._tracer, case)
+    def renewed(self, case: Case, altered: bool = True) -> Trace:
+        return Trace(self._tracer, case, altered)
+
+    def inlined(self, case: Case, functions: Iterable[tuple[str, str]]) -> Case | None:
+        return tools.inline_functions(self._tracer.executor, case, list(functions))
 
     def folded(self, case: Case) -> Case | None:
         return tools.fold_constants(self._tracer.executor, case, self.store)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
-from reducer.passes import bypass, cut, fold, ports, windows
-from reducer.passes.base import Mode, Pass
+from reducer.model.values import STYLES
+from reducer.passes import bypass, control_flow, cut, dims, fold, names, optional, ports, values, windows
+from reducer.passes.base import Mode, Pass, Tier
 
 # Run once, while the graph is large.
 OPENING = (
@@ -13,25 +14,54 @@ OPENING = (
     Pass("keep a window", windows.sliding, Mode.FIRST),
 )
 
+_REPLACE_VALUES = tuple(Pass("replace values", partial(values.replace, style=style), Mode.HALVE) for style in STYLES)
+
 # A tier runs only when those before it can do no more.
 TIERS = (
-    (
+    Tier(
         Pass("drop unused", ports.unused, Mode.HALVE),
+        Pass("drop unused functions", control_flow.unused_functions, Mode.HALVE),
         Pass("remove nodes", cut.nodes, Mode.HALVE),
         Pass("drop outputs", ports.outputs, Mode.HALVE),
         Pass("bypass nodes", bypass.same_shape, Mode.HALVE),
+        Pass("inline functions", control_flow.functions, Mode.HALVE),
+        Pass("lift bodies", control_flow.lift, Mode.FIRST),
+        Pass("drop results of bodies", control_flow.results, Mode.HALVE),
+        Pass("bypass nodes in bodies", control_flow.bypass, Mode.HALVE),
+        Pass("remove nodes in bodies", control_flow.cut, Mode.HALVE),
+        whole=True,
     ),
-    (
+    Tier(
         *(
             Pass("remove nodes, fed otherwise", partial(cut.nodes, feed=feed, expose_shared=shared), Mode.HALVE)
             for feed, shared in cut.STYLES[1:]
         ),
         Pass("fold constants", fold.from_trace, Mode.HALVE),
+        Pass("bypass nodes in bodies", partial(control_flow.bypass, choice=1), Mode.HALVE),
+        Pass("remove nodes in bodies", partial(control_flow.cut, constant=True), Mode.HALVE),
+        Pass("cut captures", control_flow.captures, Mode.HALVE),
     ),
-    (
+    Tier(
+        Pass("drop settings", optional.settings, Mode.HALVE),
+        Pass("cut trip counts", control_flow.trip_counts, Mode.LADDER),
+        Pass("make dimensions static", dims.static, Mode.HALVE),
+        Pass("shrink dimensions", dims.together, Mode.FIRST),
+        Pass("shrink dimensions", dims.each, Mode.LADDER),
+        Pass("narrow the profile", dims.profiles, Mode.EACH),
+        Pass("drop optional inputs", optional.ports, Mode.HALVE),
+        Pass("drop default attributes", optional.attributes, Mode.HALVE),
+        *_REPLACE_VALUES,
+        Pass("shrink dimensions", partial(dims.each, from_end=True), Mode.LADDER),
+        *(Pass("isolate values", partial(values.isolate, fill=fill), Mode.HALVE) for fill in (0, 1)),
+        whole=True,
+    ),
+    Tier(
         Pass("remove pairs", cut.pairs, Mode.EACH),
         Pass("remove nodes of rare types", cut.rare_types, Mode.EACH),
         Pass("bypass paths", bypass.any_shape, Mode.EACH),
         Pass("fold everything", fold.wholesale, Mode.EACH),
     ),
 )
+
+# Run last, even when the time budget is spent.
+CLOSING = (Pass("remove metadata", names.metadata, Mode.HALVE), Pass("rename", names.names, Mode.HALVE))

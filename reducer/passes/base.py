@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from reducer.model.case import Case
 from reducer.model.edits import Edit
 from reducer.model.facts import Candidate
+from reducer.oracle.verdict import Failure
 
 
 class Mode(enum.Enum):
     HALVE = enum.auto()  # Try the edits all together, then in halves, quarters and so on.
     EACH = enum.auto()  # Try them one by one.
     FIRST = enum.auto()  # They are rivals: take the first that works, then ask for a new list.
+    LADDER = enum.auto()  # They are ladders: find the lowest rung of each that works.
 
 
 @dataclass(frozen=True)
 class Context:
     best: Candidate
-    hint: str  # The failure's message, which may name nodes.
-    jobs: int
+    failure: Failure  # The original's. Its message may name nodes.
     seed: int
 
     @property
@@ -30,7 +32,23 @@ class Context:
 
 
 @dataclass(frozen=True)
+class Ladder:
+    """Edits that bring one number from `top` down to anything from 1."""
+
+    name: Hashable
+    top: int
+    rung: Callable[[int], Edit]
+
+
+@dataclass(frozen=True)
 class Pass:
     name: str
-    edits: Callable[[Context], Iterable[Edit]]
+    edits: Callable[[Context], Iterable[Any]]
     mode: Mode
+
+
+class Tier:
+    def __init__(self, *passes: Pass, whole: bool = False) -> None:
+        """Unless it is to run `whole`, a tier hands back to the first as soon as one of its passes succeeds."""
+        self.passes = passes
+        self.whole = whole

@@ -20,7 +20,7 @@ _OVERLAP = 16
 def around_hints(context: Context) -> Iterator[Cut]:
     """Growing neighbourhoods of the nodes that the error names."""
     case = context.case
-    suspects = _suspects(case, context.hint)
+    suspects = _suspects(case, context.failure.message if context.failure.kind in ("error", "crash") else "")
     size = 1
     while suspects and size <= len(case.nodes) // 4:
         for suspect in suspects:

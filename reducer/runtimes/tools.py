@@ -1,4 +1,4 @@
-"""onnx's checker and shape inference, and graphsurgeon's constant folding.
+"""onnx's checker, shape inference and inliner, and graphsurgeon's constant folding.
 
 They run in a worker because they are native code too: a model that crashes a runtime may crash them.
 """
@@ -26,7 +26,10 @@ class Runtime:
         channel.stage("run")
         if request["action"] == "validate":
             return self._validate(model)
-        result = self._infer(model) if request["action"] == "infer" else self._fold(model)
+        if request["action"] == "inline":
+            result = self._inline(model, request["functions"])
+        else:
+            result = self._infer(model) if request["action"] == "infer" else self._fold(model)
         channel.stage("worker")
         with open(request["output"], "wb") as file:
             file.write(result)
@@ -54,6 +57,12 @@ class Runtime:
         except Exception:
             inferred = self._onnx.shape_inference.infer_shapes(data)
         return inferred.SerializeToString()
+
+    def _inline(self, data: bytes, functions: list[list[str]]) -> bytes:
+        from onnx import inliner
+
+        chosen = [(domain, name) for domain, name in functions]
+        return inliner.inline_selected_functions(self._onnx.load_from_string(data), chosen).SerializeToString()
 
     def _fold(self, data: bytes) -> bytes:
         import onnx_graphsurgeon as gs

@@ -6,20 +6,23 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
 
 from reducer import passes
+from reducer.model.case import Size
 from reducer.model.edits import Edit, apply
 from reducer.model.facts import Candidate
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.verdict import Verdict
-from reducer.passes.base import Context, Mode, Pass
+from reducer.passes.base import Context, Ladder, Mode, Pass
 from reducer.progress import Progress
 from reducer.search import rate
 
 Group = Sequence[Edit]
 _FEW_EDITS = 6  # Halving so few saves no checks.
+_SMALL_BYTES = 1 << 20
 _QUICK_MEASURE_SECONDS = 0.5
 _FINAL_MEASURE_SECONDS = 20.0
 
@@ -41,6 +44,7 @@ class Search:
         jobs: int = 1,
         seed: int = 0,
         deadline: float = math.inf,
+        keep_names: bool = False,
     ) -> None:
         self.history = [start]
         self.rate: rate.Rate | None = None
@@ -51,21 +55,31 @@ class Search:
         self._jobs = jobs
         self._seed = seed
         self._deadline = deadline
-        self._banned: set[str] = set()
+        self._keep_names = keep_names
+        self._visited = {start.case.key}  # No case is accepted twice, which is why every search ends.
+        self._climbed: set[Hashable] = set()
         self._measured_early = False
 
     @property
     def best(self) -> Candidate:
         return self.history[-1]
 
-    def run(self) -> None:
-        """Reach a fixed point, with as many repeats as the failure's rate demands."""
+    def run(self) -> bool:
+        """Reach a fixed point, with as many repeats as the failure's rate demands. False if time ran out first."""
         with ThreadPoolExecutor(self._jobs) as self._pool:
-            for opening in passes.OPENING:
-                self._run_pass(opening)
-            self._to_fixed_point()
-            while self._measure(_FINAL_MEASURE_SECONDS):
-                self._to_fixed_point()
+            try:
+                for opening in passes.OPENING:
+                    self._run_pass(opening)
+                while True:
+                    self._to_fixed_point()
+                    self._close()
+                    if not self._measure(_FINAL_MEASURE_SECONDS):
+                        return True
+            except OutOfTime:
+                self._deadline, deadline = math.inf, self._deadline
+                self._close()
+                self._deadline = deadline
+                return False
 
     def recheck(self) -> None:
         """Go back to the last case that still fails, after the oracle has become stricter."""
@@ -75,18 +89,28 @@ class Search:
         tier = 0
         while tier < len(passes.TIERS):
             before = self.best
-            for each in passes.TIERS[tier]:
+            for each in passes.TIERS[tier].passes:
                 self._run_pass(each)
-                if tier and self.best is not before:
+                if not passes.TIERS[tier].whole and self.best is not before:
                     break
             tier = tier + 1 if self.best is before else 0
+
+    def _close(self) -> None:
+        undecided = self.inconclusive
+        for each in () if self._keep_names else passes.CLOSING:
+            self._run_pass(each)
+        self.inconclusive = undecided
 
     def _run_pass(self, each: Pass) -> None:
         self._measure_if_cheap()
         self._progress.begin(each.name)
         if each.mode is Mode.FIRST:
-            while self._take_first(self._list(each)):
+            while self._take_first(self._list(each)) is not None:
                 pass
+            return
+        if each.mode is Mode.LADDER:
+            for ladder in self._list(each):
+                self._climb_down(ladder)
             return
         edits = self._list(each)
         size = len(edits) if each.mode is Mode.HALVE else 1
@@ -99,17 +123,33 @@ class Search:
                 edits = self._list(each)
             size = 1 if len(edits) <= _FEW_EDITS else (min(size, len(edits)) + 1) // 2
 
-    def _list(self, each: Pass) -> list[Edit]:
-        hint = self._oracle.signature.failure.message if self._oracle.signature.names else ""
-        return list(each.edits(Context(self.best, hint, self._jobs, self._seed)))
+    def _list(self, each: Pass) -> list[Any]:
+        return list(each.edits(Context(self.best, self._oracle.signature.failure, self._seed)))
 
-    def _take_first(self, edits: Sequence[Edit]) -> bool:
+    def _take_first(self, edits: Sequence[Edit]) -> int | None:
+        """Accept the first edit that works, and say which it was."""
         queue = deque[Group]([edit] for edit in edits)
         while queue:
             if winners := self._try(queue, first_only=True):
                 self._accept(winners[0][1])
-                return True
-        return False
+                return edits.index(winners[0][0][0])
+        return None
+
+    def _climb_down(self, ladder: Ladder) -> None:
+        """Powers of two first, since kernels care for them, then bisection."""
+        top = ladder.top
+        sizes = sorted({*(1 << n for n in range(top.bit_length())), top * 3 // 4, top - 1} - {0, top})
+        if self._oracle.signature.failure.kind == "hang":
+            sizes = sizes[:1]  # Just enough work to exceed the timeout is no hang.
+        elif ladder.name in self._climbed:
+            sizes = sorted({*sizes[:2], *sizes[-1:]})
+        self._climbed.add(ladder.name)
+        found = self._take_first([ladder.rung(size) for size in sizes])
+        if found:
+            low, high = sizes[found - 1], sizes[found]
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (middle, high) if self._take_first([ladder.rung(middle)]) is None else (low, middle)
 
     def _sweep(self, groups: Sequence[Group]) -> None:
         """Try every group. Groups that work side by side are tried together, then again one by one."""
@@ -135,9 +175,9 @@ class Search:
             while queue and len(running) < self._jobs:
                 group = queue.popleft()
                 candidate = apply(group, parent)
-                if candidate and candidate.case.size < parent.case.size:
+                if candidate and self._is_progress(candidate.case.size, parent.case.size):
                     key = candidate.case.key
-                    if key not in running and key not in self._banned:
+                    if key not in running and key not in self._visited:
                         running[key] = group, candidate, self._submit(candidate, parent, cancel)
             for group, candidate, future in running.values():
                 verdict = self._await(future)
@@ -150,6 +190,11 @@ class Search:
         finally:
             cancel.set()
         return winners
+
+    def _is_progress(self, size: Size, before: Size) -> bool:
+        """Once dimensions have been shrunk, one node less is not worth a huge input more."""
+        bloated = self._climbed and size.bytes > max(_SMALL_BYTES, 4 * before.bytes)
+        return size.rank <= before.rank and not bloated
 
     def _submit(self, candidate: Candidate, parent: Candidate, cancel: threading.Event) -> Future[Verdict]:
         if self._oracle.sandboxed:
@@ -165,6 +210,7 @@ class Search:
 
     def _accept(self, candidate: Candidate) -> None:
         self.history.append(candidate)
+        self._visited.add(candidate.case.key)
         self.inconclusive = 0
         self._on_best(candidate)
 
@@ -183,7 +229,7 @@ class Search:
         self.rate = rate.measure(self._oracle, self.best.case, seconds)
         while self.rate.runs and not self.rate.failed and len(self.history) > 1:
             self._progress.note("an accepted candidate has stopped failing; going back to the one before")
-            self._banned.add(self.history.pop().case.key)
+            self.history.pop()
             self._on_best(self.best)
             self.rate = rate.measure(self._oracle, self.best.case, seconds)
         if self.rate.failed and self.rate.repeats > repeats:

@@ -1,0 +1,1 @@
+"""Shrink dimensions together with everything that is tied to them."""

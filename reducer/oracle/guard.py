@@ -1,0 +1,86 @@
+"""Keep edits from making a model that deserves to fail, or that fails for another reason."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from reducer.model.case import Case
+from reducer.oracle import rounding, tools
+from reducer.oracle.runs import run_case
+from reducer.oracle.runtime_probe import RuntimeProbe
+from reducer.oracle.trace import Tracer
+from reducer.oracle.verdict import Failure, Probe, Question
+
+_PLAIN_SEVERITY = 25.0
+_NO_REFERENCE = 99
+
+
+class Cache(Protocol):
+    def get(self, key: str) -> Any: ...
+
+    def put(self, key: str, value: Any) -> None: ...
+
+
+class Guard:
+    def __init__(self, probe: Probe, tracer: Tracer, cache: Cache) -> None:
+        self._probe = probe
+        self._tracer = tracer
+        self._cache = cache
+        self._floors: dict[str, float] = {}
+
+    def is_valid(self, case: Case, parent: Case) -> bool:
+        """A candidate must pass those of onnx's checks that its parent passes."""
+        return self._validity(case) >= self._validity(parent)
+
+    def runs_as_well(self, case: Case, parent: Case) -> bool:
+        """Whether the reference that runs the parent runs this too."""
+        position = self._first_reference(case)
+        return position == 0 or position <= self._first_reference(parent)
+
+    def keeps_cause(self, case: Case, found: Failure, parent: Case, before: Failure, question: Question) -> bool:
+        """For a candidate with other values, which shows the failure."""
+        if found.kind == "nan" and not found.code:
+            # With no reference, a new NaN cannot be told from the old one, unless only one node can make it.
+            return parent.size.nodes == 1
+        if found.kind == "nan":
+            return True
+        if found.kind != "mismatch":
+            return self.runs_as_well(case, parent)
+        if found.code != before.code:
+            return False
+        if found.code != "values" or not (found.difference and before.difference):
+            return True
+        floor = max(self._floors.get(parent.key, 0), min(before.difference.severity / 2, _PLAIN_SEVERITY))
+        self._floors[case.key] = floor
+        return found.difference.severity >= floor and (
+            not self._is_rounding(case, found, question) or self._is_rounding(parent, before, question)
+        )
+
+    def _is_rounding(self, case: Case, failure: Failure, question: Question) -> bool:
+        def decide() -> bool:
+            assert isinstance(self._probe, RuntimeProbe) and failure.difference
+            evidence = rounding.weigh(self._probe, self._tracer, case, failure.difference, question)
+            return evidence.verdict == rounding.ROUNDING
+
+        return bool(self._remember(f"rounding {case.key}", decide))
+
+    def _validity(self, case: Case) -> int:
+        return int(self._remember(f"valid {case.key}", lambda: tools.checks_passed(self._tracer.executor, case)))
+
+    def _first_reference(self, case: Case) -> int:
+        def attempt() -> int:
+            executor, question = self._tracer.executor, Question(self._tracer.timeout)
+            for position, spec in enumerate(filter(executor.works, list(self._tracer.references))):
+                run = run_case(executor, spec, case, question)
+                # Another reference is asked only if this one could not load the model.
+                if run.executed or run.reply.stage == "run":
+                    return position if run.executed else _NO_REFERENCE
+            return _NO_REFERENCE
+
+        return int(self._remember(f"runs {case.key}", attempt))
+
+    def _remember(self, key: str, compute: Callable[[], object]) -> Any:
+        if self._cache.get(key) is None:
+            self._cache.put(key, compute())
+        return self._cache.get(key)

@@ -1,0 +1,17 @@
+"""Take names and metadata out. A failure, or the user's check, may depend on one, so these are tested too."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from reducer.model.anonymise import Rename, Strip, original_names
+from reducer.model.names import remarks
+from reducer.passes.base import Context
+
+
+def metadata(context: Context) -> Iterator[Strip]:
+    yield from map(Strip, sorted(remarks(context.case.model())) or ["unknown fields"])
+
+
+def names(context: Context) -> Iterator[Rename]:
+    yield from map(Rename, original_names(context.case))

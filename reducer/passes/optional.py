@@ -1,0 +1,60 @@
+"""Drop what a model or a run can do without."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx.defs
+from onnx import AttributeProto, NodeProto, helper
+
+from reducer.model.case import STANDARD
+from reducer.model.scopes import all_graphs, all_nodes, names_read, places
+from reducer.model.trim import DropAttribute, DropPort, DropSetting
+from reducer.passes.base import Context
+
+# Without these, a comparison would allow for less rounding than there is.
+_PRECISION_OPTIONS = ("tf32",)
+
+
+def ports(context: Context) -> Iterator[DropPort]:
+    graph = context.case.model().graph
+    read = names_read(graph)
+    for site, _, node in places(graph):
+        # TensorRT rejects a Loop without a condition, and one without a trip count may never end.
+        schema = _schema(context, node) if node.op_type != "Loop" else None
+        for side, formals in (("input", schema.inputs), ("output", schema.outputs)) if schema else ():
+            for at, (name, formal) in reversed(list(enumerate(zip(getattr(node, side), formals, strict=False)))):
+                optional = formal.option == onnx.defs.OpSchema.FormalParameterOption.Optional
+                if name and optional and (side == "input" or (name not in read and name != site[-1])):
+                    yield DropPort(site, side, at)
+
+
+def attributes(context: Context) -> Iterator[DropAttribute]:
+    for site, _, node in places(context.case.model().graph):
+        if schema := _schema(context, node):
+            yield from (DropAttribute(site, entry.name) for entry in node.attribute if _is_default(entry, schema))
+
+
+def _is_default(entry: AttributeProto, schema: onnx.defs.OpSchema) -> bool:
+    if entry.name in ("strides", "dilations", "pads") and schema.name != "Pad":  # Their defaults are only in prose.
+        return set(entry.ints) == {int(entry.name != "pads")}
+    default = schema.attributes[entry.name].default_value if entry.name in schema.attributes else AttributeProto()
+    return 0 != default.type == entry.type and helper.get_attribute_value(default) == helper.get_attribute_value(entry)
+
+
+def settings(context: Context) -> Iterator[DropSetting]:
+    case = context.case
+    model = case.model()
+    used = {*STANDARD, *(node.domain for node in all_nodes(model))}
+    yield from (DropSetting(opset=entry.domain) for entry in model.opset_import if entry.domain not in used)
+    if any(graph.value_info for graph in all_graphs(model)):
+        yield DropSetting()
+    numeric = context.failure.kind in ("mismatch", "nan")
+    yield from (DropSetting(option=key) for key in case.options if not (numeric and key in _PRECISION_OPTIONS))
+
+
+def _schema(context: Context, node: NodeProto) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(node.op_type, context.case.opset) if node.domain in STANDARD else None
+    except onnx.defs.SchemaError:
+        return None
