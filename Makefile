@@ -19,7 +19,7 @@ test-gpu: .venv-gpu/installed
 	.venv-gpu/bin/python -m pytest -m gpu
 
 bench: .venv/installed
-	.venv/bin/python -m pip install -q -c constraints.txt polygraphy matplotlib
+	.venv/bin/python -m pip install -q -c constraints.txt matplotlib
 	.venv/bin/python -m benchmarks $(BENCH_FLAGS)
 
 clean:

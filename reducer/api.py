@@ -52,6 +52,9 @@ def reduce(
     memory: str | None = None,
     time_budget: float | None = None,
     repeat: int | None = None,
+    keep_names: bool = False,
+    scrub: bool = False,
+    min_good: bool | str | os.PathLike[str] = False,
 ) -> Result:
     """Shrink a failing model until no single edit keeps the same failure.
 
@@ -83,6 +86,9 @@ def reduce(
         memory=None if memory is None else parse_bytes(str(memory)),
         time_budget=time_budget,
         repeat=repeat,
+        keep_names=keep_names,
+        scrub=scrub,
+        min_good=min_good,
     )
     with tempfile.TemporaryDirectory(prefix="onnx-reduce-") as temporary:
         folder = Path(temporary if output is None else output)

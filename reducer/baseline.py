@@ -53,7 +53,7 @@ def make_probe(settings: Settings, lineup: Lineup, executor: Executor, scratch: 
     assert lineup.runtime
     if settings.against and lineup.references:
         executor.versions(lineup.references[0])
-    tf32 = any(spec.on_gpu and spec.options.get("tf32") != "0" for spec in (lineup.runtime, *lineup.references))
+    tf32 = any(spec.uses_tf32 for spec in (lineup.runtime, *lineup.references))
     return RuntimeProbe(
         executor, lineup.runtime, list(lineup.references), Tolerance(settings.atol, settings.rtol, tf32)
     )
@@ -227,7 +227,12 @@ class Examination:
     def _rule_out_tf32(self, case: Case, signature: Signature) -> None:
         """TF32 rounding adds up over a deep model. It is no bug, and it goes away when TF32 is off."""
         difference, runtime = signature.failure.difference, self._lineup.runtime
-        if not (runtime and runtime.on_gpu and signature.plain and "tf32" not in case.options):
+        if not (
+            runtime
+            and runtime.name in ("ort-cuda", "trt", "trt-rtx")
+            and signature.plain
+            and "tf32" not in case.options
+        ):
             return
         if difference and signature.failure.code == "values" and difference.severity < _TF32_SEVERITY:
             exact = self._observe(case.but(options={**case.options, "tf32": "0"}))

@@ -31,7 +31,7 @@ class Diagnosis:
 
 def diagnose(runtime: str | None = None) -> Diagnosis:
     """Start each runtime, or the given one, and have it run a known-good model."""
-    specs = [Spec.parse(runtime)] if runtime else [Spec(name) for name in RUNTIMES]
+    specs = [Spec.parse(runtime)] if runtime else [Spec(name) for name in RUNTIMES if name != "ort-plugin"]
     found = []
     with scratch_executor() as (executor, _):
         present = [spec for spec in specs if "python" in spec.settings or installed(spec)]
@@ -46,7 +46,7 @@ def diagnose(runtime: str | None = None) -> Diagnosis:
             except Unavailable as error:
                 found.append(Health(str(spec), False, str(error).removeprefix(f"{spec.name} cannot start: ")))
             else:
-                scope = "; parses and builds, and does not execute" if spec.backend == "trt" else ""
+                scope = f"; builds, but cannot execute: {versions['cannot run']}" if "cannot run" in versions else ""
                 found.append(Health(str(spec), True, describe_versions(versions) + scope))
         default = line_up(Settings(), executor, reducing=False).runtime
     return Diagnosis(found, str(default), _clashes())

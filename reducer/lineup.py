@@ -40,9 +40,9 @@ def line_up(settings: Settings, executor: Executor, reducing: bool = True) -> Li
         runtime = Spec.parse(settings.runtime) if settings.runtime else _best_runtime(executor)
         executor.warm(runtime)
     defaults = list(REFERENCES)
-    if runtime and runtime.backend == "ort" and "python" in runtime.settings:
-        defaults[0] = Spec("ort-cpu", {**defaults[0].settings, "python": runtime.settings["python"]})
-    elif not installed(defaults[0]):
+    if runtime and runtime.backend == "ort":
+        defaults[0] = runtime.process.translated("ort-cpu").with_options(defaults[0].options)
+    if "python" not in defaults[0].settings and not installed(defaults[0]):
         del defaults[0]
     if settings.against == NO_REFERENCE:
         return Lineup(runtime, [], defaults)
@@ -55,8 +55,8 @@ def line_up(settings: Settings, executor: Executor, reducing: bool = True) -> Li
 
 
 def installed(spec: Spec) -> bool:
-    module = {"ort": "onnxruntime", "reference": "onnx"}.get(spec.backend) or RUNTIMES[spec.name].config["module"]
-    return importlib.util.find_spec(module) is not None
+    modules = [{"ort": "onnxruntime", "reference": "onnx"}.get(spec.backend), RUNTIMES[spec.name].config.get("module")]
+    return all(importlib.util.find_spec(module) is not None for module in modules if module)
 
 
 def _best_runtime(executor: Executor) -> Spec:

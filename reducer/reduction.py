@@ -4,34 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import math
-import platform
 import time
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from reducer import __version__
 from reducer.baseline import Baseline, Examination, make_probe
 from reducer.errors import ReducerError
+from reducer.handover import Handover, check_min_good
 from reducer.lineup import Lineup
 from reducer.model.case import Case
 from reducer.model.facts import Candidate
-from reducer.model.inputs import read_inputs
-from reducer.model.load import load_model
 from reducer.model.store import Store
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.runtime_probe import RuntimeProbe
-from reducer.oracle.signature import Signature
+from reducer.oracle.signature import Filter, Signature
 from reducer.oracle.trace import Trace, Tracer
-from reducer.oracle.user_probes import CommandProbe
 from reducer.oracle.verdict import Failure, Question
 from reducer.progress import Progress
 from reducer.report import record
 from reducer.report.bundle import BackgroundWriter, Bundle
-from reducer.report.script import Repro
-from reducer.report.text import graph_text
-from reducer.sandbox.executor import Executor, Job
-from reducer.sandbox.spec import COMMAND
+from reducer.report.privacy import Scrubber
+from reducer.sandbox.executor import Executor
 from reducer.search.driver import Search
 from reducer.search.journal import Journal, identity_of
 from reducer.search.rate import STEADY_RUNS
@@ -81,13 +75,14 @@ class Reduction:
             raise
         report = self._report(self._driver.best.case, "verified", failure)
         report["minimal"] = minimal and not self._driver.inconclusive
-        report["graph"] = graph_text(self._driver.best.case)
-        self._bundle.write_report(report)
+        self._handover.finish(report, self._driver.history, failure)
         self._workspace.journal.unlink(missing_ok=True)
         return report
 
     def _prepare(self, source: Any) -> None:
         settings, lineup, executor, workspace = self._settings, self._lineup, self._executor, self._workspace
+        self._scrubber = Scrubber([source, settings.inputs, workspace.folder])
+        check_min_good(settings, workspace.folder)
         case = load_case(source, settings, lineup.runtime, self._store)
         self._versions = executor.versions(lineup.runtime) if lineup.runtime else {}
         probe = make_probe(settings, lineup, executor, workspace.scratch)
@@ -142,8 +137,10 @@ class Reduction:
             jobs=settings.workers,
             seed=settings.seed,
             deadline=self._started + (settings.time_budget or math.inf),
+            keep_names=settings.keep_names,
         )
         self._mark(baseline.case)
+        self._handover = Handover(settings, runtime, self._oracle, tracer, baseline, self._bundle, self._scrubber)
 
     def _search(self) -> bool:
         finished = self._driver.run()
@@ -168,43 +165,16 @@ class Reduction:
         self._journal.put("on disk", self._on_disk)
 
     def _write_and_verify(self) -> Failure | None:
-        """Write the bundle, then judge the files as written, in processes that have seen nothing else."""
         self._progress.begin("verify the result")
         self._writer.finish()
-        case, folder, probe = self._driver.best.case, self._bundle.folder, self._oracle.probe
+        case = self._driver.best.case
         self._bundle.write_report(self._report(case, "unfinished"))
-        self._bundle.write_finished(case)
         self._on_disk = list(case.size)
-        written = Case.of(load_model(folder / "model.onnx", self._store))
-        feeds = {name: self._store.put(array) for name, array in read_inputs(folder / "inputs.npz", written).items()}
-        written = written.but(feeds=feeds, profiles=case.profiles, options=case.options)
-        question = replace(self._oracle.question, fresh=True, timeout=self._baseline.timeout)
-        attempts = 2 * self._oracle.repeats - 1
-        runs = (self._oracle.signature.find(probe.observe(written, question), written) for _ in range(attempts))
-        failure = next(filter(None, runs), None)
-        if failure and self._settings.predicate is None:
-            reference = probe.reference if isinstance(probe, RuntimeProbe) else None
-            command = probe.command if isinstance(probe, CommandProbe) else None
-            repro = Repro(written, failure, self._lineup.runtime, reference, command, question.timeout, attempts)
-            expected = (
-                probe.expected(written, question) if repro.needs_expected and isinstance(probe, RuntimeProbe) else None
-            )
-            self._bundle.write_script(repro.script(), expected.outputs if expected else {})
-            if self._lineup.runtime:
-                self._run_script(folder.absolute() / "repro.py", question.timeout * (attempts + 1) + _LEAST_TIMEOUT)
-        return failure
-
-    def _run_script(self, script: Path, timeout: float) -> None:
-        assert self._lineup.runtime
-        request = {"argv": [self._lineup.runtime.python, str(script)], "cwd": str(script.parent)}
-        with self._executor.run(Job(COMMAND, request, timeout=timeout)) as (reply, _):
-            if reply.result.get("status") != 1:
-                said = "".join(f"\n  {line}" for line in reply.log.strip().splitlines()[-5:])
-                raise ReducerError(f"the reduced model fails in our worker, but not when {script} runs it{said}")
+        return self._handover.write_and_verify(case)
 
     def _report(self, case: Case, status: str, failure: Failure | None = None) -> record.Report:
         settings, oracle, runtime = self._settings, self._oracle, self._lineup.runtime
-        signature = Signature.of(failure, case, oracle.signature.demands) if failure else oracle.signature
+        signature = Signature.of(self._scrubber.failure(failure), case, Filter()) if failure else oracle.signature
         reference = oracle.probe.reference if isinstance(oracle.probe, RuntimeProbe) else None
         compared = reference if oracle.question.compare else None
         return {
@@ -220,7 +190,7 @@ class Reduction:
             "rtol": settings.rtol,
             "profile": record.describe_profile(case),
             "timeout": self._baseline.timeout,
-            "environment": {"system": platform.system(), "machine": platform.machine(), **self._versions},
+            "environment": {**record.describe_machine(), **self._versions},
             "original": record.describe_size(self._baseline.case),
             "reduced": {**record.describe_size(case), "ops": record.describe_ops(case)},
             "rate": self._driver.rate._asdict() if self._driver.rate else None,
@@ -228,8 +198,5 @@ class Reduction:
             "checks": oracle.checks,
             "seconds": round(time.monotonic() - self._started, 3),
             "timeline": list(self._timeline),
-            "side_findings": [
-                {"signature": str(finding.signature), "nodes": finding.case.size.nodes}
-                for finding in list(oracle.side_findings)
-            ],
+            "side_findings": [],
         }

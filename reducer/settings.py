@@ -38,6 +38,9 @@ class Settings:
     memory: int | None = None
     time_budget: float | None = None
     repeat: int | None = None
+    keep_names: bool = False
+    scrub: bool = False
+    min_good: bool | str | os.PathLike[str] = False  # True puts it into the output folder.
 
     def __post_init__(self) -> None:
         if self.fail not in (None, *KINDS):

@@ -23,7 +23,7 @@ from reducer.sandbox.spec import Spec
 from reducer.settings import Settings
 
 # These change how fast the answer comes, not what a check finds, so a run may resume with others.
-_PACE_SETTINGS = {"jobs", "memory", "time_budget", "repeat"}
+_PACE_SETTINGS = {"jobs", "memory", "time_budget", "repeat", "keep_names", "scrub", "min_good"}
 _HASHED_BYTES = 32 << 20
 
 

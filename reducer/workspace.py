@@ -18,6 +18,8 @@ TOOL = "onnx-reducer"
 _WORK = ".onnx-reduce"
 _RESULTS = (
     "model.onnx", "model.onnx.data", "model.weights", "inputs.npz", "expected.npz", "repro.py", "report.json",
+    "ISSUE.md", "report.html", "repro.zip", "inputs", "private.json", "side-findings", "min-good.onnx", "min-good.npz",
+    "min-good.onnx.data",
 )  # fmt: skip
 _ALSO_OURS = re.compile(r"\..+\.partial|previous-\d+|__pycache__|\.DS_Store")
 

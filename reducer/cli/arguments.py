@@ -58,6 +58,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         _add_failure_options(parser)
         _add_input_options(parser)
         _add_limit_options(parser, command == "reduce")
+    if command == "reduce":
+        _add_result_options(parser)
     return parser.parse_args(argv if command == "reduce" else argv[1:])
 
 
@@ -100,6 +102,20 @@ def _add_input_options(parser: argparse.ArgumentParser) -> None:
     for bound in ("min", "opt", "max"):
         add(f"--{bound}-shapes", f"--{bound}Shapes", metavar="SHAPES", help=f"{bound} of TensorRT's profile")
     add("--seed", type=int, metavar="N", help="for generated values (default: 0)")
+
+
+def _add_result_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the result").add_argument
+    add("--keep-names", action="store_true", help="leave the original names and metadata in")
+    add("--scrub", action="store_true", help="write no zip, and exit 2, while original values remain")
+    add(
+        "--min-good",
+        "--minimal-good",
+        nargs="?",
+        const=True,
+        metavar="FILE",
+        help="also write the nearest model that passes (default: DIR/min-good.onnx)",
+    )
 
 
 def _add_limit_options(parser: argparse.ArgumentParser, reducing: bool) -> None:

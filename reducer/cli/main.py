@@ -21,6 +21,7 @@ from reducer.cli.summary import show_diagnosis, show_reduction
 from reducer.doctor import diagnose
 from reducer.errors import DoesNotFail, ReducerError
 from reducer.lineup import installed
+from reducer.report.files import read_private
 from reducer.sandbox.spec import Spec
 from reducer.settings import Settings
 
@@ -73,7 +74,14 @@ def _run(model: Path, folder: Path, settings: Settings, console: Console) -> End
                 raise KeyboardInterrupt(f"the best result so far is in {folder}; the same command resumes") from None
             raise
     show_reduction(console, report, folder)
-    return 0, {**report, "output": str(folder)}
+    if report["withheld"]:
+        say(
+            make_console(stderr=True),
+            "onnx-reduce",
+            "--scrub: no zip was written, as some of the original remains",
+            "bold red",
+        )
+    return 2 if report["withheld"] else 0, {**report, "output": str(folder), "private": read_private(folder)}
 
 
 def _check(arguments: argparse.Namespace, console: Console) -> Ending:

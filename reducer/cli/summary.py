@@ -11,12 +11,17 @@ from rich.console import Console
 
 from reducer.cli.display import say
 from reducer.doctor import Diagnosis
+from reducer.report import wording
+from reducer.report.files import PRIVATE, read_private
 from reducer.units import format_bytes, plural
+
+_MOST_MAPPED = 20
+_GITHUB_LIMIT = 25_000_000
 
 
 def show_reduction(console: Console, report: dict[str, Any], folder: Path) -> None:
     say(console, "", "\n" + textwrap.indent(report["graph"], "  ") + "\n")
-    before, after = (_size(report[key]) for key in ("original", "reduced"))
+    before, after = (wording.size(report[key]) for key in ("original", "reduced"))
     say(
         console,
         "Reduced",
@@ -33,9 +38,32 @@ def show_reduction(console: Console, report: dict[str, Any], folder: Path) -> No
         else "A smaller one may exist: not every edit was judged."
     )
     say(console, "Verified", f"in a new process.{often} {claim}")
-    for finding in report["side_findings"]:
-        say(console, "Also met", finding["signature"][:300], "bold yellow")
+    for label, text in wording.facts(report):
+        say(console, label, text[:600])
+    private = read_private(folder)
+    nodes = [node for node in private["nodes"] if node["outputs"] != node["original_outputs"]]
+    if nodes:
+        say(console, "In your model", f"(all of it is in {folder / PRIVATE}, which is not in the zip)")
+    for node in nodes[:_MOST_MAPPED]:
+        was = node["original_name"] or f"the one that makes {', '.join(node['original_outputs'])}"
+        say(console, "", f"  {', '.join(node['outputs'])} = {node['op']}  is  {was}")
+    for finding in private["side_findings"]:
+        say(console, "Also met", f"{finding['signature'][:300]}\n  {finding['command']}", "bold yellow")
+    if "min_good" in private:
+        say(console, "Nearest passing model", private["min_good"] or "none was found")
+    left = report["privacy"]
+    clean = not (left["values"] or left["names"] or left["metadata"])
+    say(console, "Privacy", wording.remaining(report), "bold" if clean else "bold yellow")
     say(console, "Wrote", f"{folder}; run it with: python {shlex.quote(str(folder / 'repro.py'))}")
+    if not report["withheld"]:
+        size = (folder / "repro.zip").stat().st_size
+        say(
+            console,
+            "To file it",
+            f"paste {folder / 'ISSUE.md'} and attach {folder / 'repro.zip'} ({format_bytes(size)})",
+        )
+        if size > _GITHUB_LIMIT:
+            say(console, "Warning", "the zip is over GitHub's limit of 25 MB for an attachment", "bold yellow")
 
 
 def show_diagnosis(console: Console, diagnosis: Diagnosis) -> None:
@@ -46,7 +74,3 @@ def show_diagnosis(console: Console, diagnosis: Diagnosis) -> None:
     say(console, "Default runtime", diagnosis.default)
     for warning in diagnosis.warnings:
         say(console, "Warning", warning, "bold yellow")
-
-
-def _size(size: dict[str, int]) -> str:
-    return f"{plural(size['nodes'], 'node')} ({format_bytes(size['model_bytes'] + size['input_bytes'])})"

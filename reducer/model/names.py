@@ -15,7 +15,7 @@ _REMARKS = {
     "doc_string", "metadata_props", "denotation", "producer_name", "producer_version", "model_version",
     "training_info", "quantization_annotation", "configuration", "device_configurations",
 }  # fmt: skip
-_PUBLIC_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
+PUBLIC_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
 
 
 def named_things(model: ModelProto) -> list[Thing]:
@@ -31,7 +31,7 @@ def named_things(model: ModelProto) -> list[Thing]:
         things += [("tensor", value.name), *(("dimension", dim.dim_param) for dim in _dims(value.type))]
     for function in model.functions:
         things += [("function", function.name), ("function", function.overload)]
-        things += [("domain", function.domain)] * (function.domain not in _PUBLIC_DOMAINS)
+        things += [("domain", function.domain)] * (function.domain not in PUBLIC_DOMAINS)
         things += (("tensor", name) for name in (*function.input, *function.output))
         things += (("parameter", name) for name in (*function.attribute, *(a.name for a in function.attribute_proto)))
     return [thing for thing in dict.fromkeys(things) if thing[1]]

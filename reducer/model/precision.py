@@ -12,7 +12,7 @@ from reducer.model.scopes import all_nodes, declarations
 from reducer.model.store import Store
 from reducer.model.tensor import Tensor
 
-ULP = {
+ULP: dict[int, float] = {
     TensorProto.BFLOAT16: 2.0**-7,
     TensorProto.FLOAT16: 2.0**-10,
     TensorProto.FLOAT: 2.0**-23,

@@ -59,17 +59,31 @@ def guessed_profiles(case: Case, from_one: bool) -> dict[str, Profile]:
     return profiles
 
 
-def shape_flags(case: Case) -> list[str]:
-    """The profile as trtexec's flags, which are ours too."""
-    ranges = {} if "static" in case.options else case.profiles
-    profiles = {
+def full_profiles(case: Case, static: bool) -> dict[str, Profile]:
+    """A profile for every dynamic input."""
+    ranges = {} if static else case.profiles
+    return {
         name: ranges.get(name, Profile(feed.shape, feed.shape, feed.shape))
         for name, feed in case.feeds.items()
         if static_shape(case.inputs[name].type) is None
     }
+
+
+def shape_flags(case: Case, with_run: bool = False) -> list[str]:
+    """The profile as trtexec's flags, which are ours too. `with_run` adds the inputs' shapes where they differ."""
+    profiles = full_profiles(case, "static" in case.options)
+    flags = {
+        f"--{bound}Shapes": {name: p[at] for name, p in profiles.items()} for at, bound in enumerate(Profile._fields)
+    }
+    if with_run and any(case.feeds[name].shape != p.opt for name, p in profiles.items()):
+        flags["--shapes"] = {name: case.feeds[name].shape for name in profiles}
     return [
-        f"--{bound}Shapes="
-        + ",".join(f"{name}:{'x'.join(map(str, p[at])) or 'scalar'}" for name, p in profiles.items())
-        for at, bound in enumerate(Profile._fields)
-        if profiles
+        f"{flag}="
+        + ",".join(f"{quoted(name)}:{'x'.join(map(str, shape)) or 'scalar'}" for name, shape in shapes.items())
+        for flag, shapes in flags.items()
+        if shapes
     ]
+
+
+def quoted(name: str) -> str:
+    return f"'{name}'" if ":" in name else name

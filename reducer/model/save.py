@@ -18,6 +18,7 @@ from reducer.runtimes.tensors import NUMPY_TYPES
 from reducer.runtimes.weights import inline_weights, model_tensors
 
 _ALIGNMENT = 64
+_COMPRESSED_BYTES = 1 << 20
 
 
 def self_contained(case: Case) -> ModelProto:
@@ -72,7 +73,9 @@ def write_arrays(tensors: Mapping[str, Tensor], path: str | os.PathLike[str]) ->
     """Write an .npz file, piece by piece. Unlike `np.savez`, it takes any name and has no timestamps."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, tensor in tensors.items():
-            with archive.open(zipfile.ZipInfo(name + ".npy"), "w", force_zip64=tensor.nbytes >= 1 << 29) as file:
+            entry = zipfile.ZipInfo(name + ".npy")
+            entry.compress_type = zipfile.ZIP_DEFLATED if tensor.nbytes <= _COMPRESSED_BYTES else zipfile.ZIP_STORED
+            with archive.open(entry, "w", force_zip64=tensor.nbytes >= 1 << 29) as file:
                 if not tensor.span:
                     np.save(file, plain(tensor.array(), tensor.dtype))
                     continue

@@ -20,7 +20,7 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder = folder.resolve()
+        self.folder = folder.resolve()
 
     def put(self, array: Array) -> Tensor:
         proto = numpy_helper.from_array(np.asarray(array))
@@ -30,7 +30,7 @@ class Store:
 
     def adopt(self, file: Path, digest: str) -> Path:
         """Take over a file that a worker wrote."""
-        return file.replace(self._folder / digest)
+        return file.replace(self.folder / digest)
 
     def spill(self, model: ModelProto) -> None:
         """Move the model's large inline tensors here."""
@@ -48,7 +48,7 @@ class Store:
                 refer(proto, self._write(data))
 
     def _write(self, data: bytes) -> Span:
-        path = self._folder / hashlib.sha1(data).hexdigest()
+        path = self.folder / hashlib.sha1(data).hexdigest()
         if not path.exists():
             path.write_bytes(data)
         return Span(str(path), 0, len(data))

@@ -66,7 +66,7 @@ def _compare(case: Case, name: str, got: Tensor | None, want: Tensor | None, tol
     wrong, error, severity, example = 0, 0.0, 0.0, ""
     nan_counts = not got.finite and _finite_inputs(case)
     for a, b in zip(got.pieces(), want.pieces(), strict=True):
-        gap, allowed = _errors(a, b, want.dtype, atol, rtol)
+        gap, allowed = errors(a, b, want.dtype, atol, rtol)
         if nan_counts:
             bad = ~np.isfinite(a.astype(np.float64)) & np.isfinite(b.astype(np.float64))
             spoilt += int(bad.sum())
@@ -97,13 +97,13 @@ def worst_error(got: Tensor, want: Tensor, like: Difference) -> float:
         return _HUGE
     worst = 0.0
     for a, b in zip(got.pieces(), want.pieces(), strict=True):
-        gap, allowed = _errors(a, b, want.dtype, like.atol, like.rtol)
+        gap, allowed = errors(a, b, want.dtype, like.atol, like.rtol)
         with np.errstate(all="ignore"):
             worst = max(worst, float(np.minimum(gap / np.where(allowed > 0, allowed, 1), _HUGE).max()))
     return worst
 
 
-def _errors(a: Array, b: Array, dtype: int, atol: float, rtol: float) -> tuple[Array, Array]:
+def errors(a: Array, b: Array, dtype: int, atol: float, rtol: float) -> tuple[Array, Array]:
     """Each element's error, and how much of it is allowed."""
     if dtype == TensorProto.STRING:
         return (a != b).astype(np.float64), np.zeros(a.shape)

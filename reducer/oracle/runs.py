@@ -10,8 +10,10 @@ from typing import Any
 from onnx import TensorProto
 
 from reducer.model.case import Case
+from reducer.model.profile import full_profiles
 from reducer.model.store import Store
 from reducer.model.tensor import Span, Tensor
+from reducer.model.types import element_type
 from reducer.oracle.verdict import Question
 from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.spec import Spec
@@ -34,7 +36,8 @@ def run_case(executor: Executor, spec: Spec, case: Case, question: Question, sto
     request = {
         "until": question.until,
         "feeds": {name: feed.message() for name, feed in case.feeds.items()},
-        "profile": {} if "static" in spec.settings else dict(case.profiles),
+        "profile": profile_request(case, spec),
+        "types": {name: element_type(value.type) for name, value in case.outputs.items()},
     }
     weight = case.weight + case.feed_bytes
     job = Job(spec, request, case.wire, weight, question.timeout, question.fresh, question.cancel)
@@ -48,6 +51,12 @@ def run_case(executor: Executor, spec: Spec, case: Case, question: Question, sto
                 weakref.finalize(run, path.unlink, missing_ok=True)
             run.outputs = {name: _tensor(value, path) for name, value in reply.result["outputs"].items()}
     return run
+
+
+def profile_request(case: Case, spec: Spec) -> dict[str, Any]:
+    """Without a profile ONNX Runtime builds for the shapes that it meets, which is how its users run it."""
+    static = "static" in spec.settings
+    return dict(full_profiles(case, static)) if spec.backend == "trt" or case.profiles or static else {}
 
 
 def _tensor(value: dict[str, Any], path: Path) -> Tensor:

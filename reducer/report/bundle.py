@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import threading
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from reducer.files import replacing, write_text
 from reducer.model.case import Case
@@ -28,6 +29,12 @@ class Bundle:
         self.write_report(report)  # First, so that no report calls another model verified.
         self._write_case(case, self._shared_pack, _INLINE_UNFINISHED)
         self._workspace.remove_results(keep=["model.onnx", "model.weights", "inputs.npz", "report.json"])
+
+    def write_min_good(self, case: Case, path: Path | None) -> Path:
+        path = path or self.folder / "min-good.onnx"
+        write_model(case, path, Pack(path.with_name(path.name + ".data")), _INLINE_FINISHED)
+        write_arrays(case.feeds, path.with_suffix(".npz"))
+        return path
 
     def write_finished(self, case: Case) -> None:
         """The weights get a file of their own, so that none from a larger candidate comes along."""

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
+import platform
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -11,14 +14,24 @@ from reducer.errors import ReducerError
 from reducer.model.case import Case
 from reducer.model.node import walk
 from reducer.oracle.signature import Signature
+from reducer.report.files import Report as Report
 from reducer.workspace import TOOL
 
 FORMAT = 1
-Report = dict[str, Any]
 
 
 def describe_size(case: Case) -> Report:
     return {"nodes": case.size.nodes, "model_bytes": case.model_bytes, "input_bytes": case.feed_bytes}
+
+
+def describe_machine() -> dict[str, str]:
+    system = platform.system()
+    with contextlib.suppress(OSError, KeyError):
+        system = platform.freedesktop_os_release()["PRETTY_NAME"]
+    contained = any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv")))
+    image = os.environ.get("NVIDIA_TENSORRT_VERSION") or os.environ.get("NVIDIA_PYTORCH_VERSION")
+    container = f"NVIDIA {image}" if image else "yes" if contained else "none detected"
+    return {"system": platform.system(), "machine": platform.machine(), "os": system, "container": container}
 
 
 def describe_ops(case: Case) -> list[str]:

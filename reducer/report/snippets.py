@@ -1,5 +1,12 @@
 """The pieces of `repro.py`. They must run on Python 3.8."""
 
+from string import Template
+
+
+def fill(template: str, **values: str) -> str:
+    return Template(template).substitute(values)
+
+
 FRAME = '''\
 #!/usr/bin/env python3
 """Reproduce a failure of model.onnx. Needs $needs.
@@ -34,16 +41,44 @@ except ImportError as error:
 """
 
 ORT_RUN = """
-def run(provider, level, **provider_options):
-$preload    options = ort.SessionOptions()
+def run(provider, level$parameters):
+    options = ort.SessionOptions()
     options.graph_optimization_level = level
-    session = ort.InferenceSession(
-        str(HERE / "model.onnx"), options, providers=[(provider, provider_options)], enable_fallback=False
-    )
+$setup    session = ort.InferenceSession(str(HERE / "model.onnx"), options, providers, enable_fallback=False$disabled)
     if session.get_providers()[0] != provider:
         raise RuntimeError(provider + " is not available")
     inputs = dict(np.load(HERE / "inputs.npz"))
     $execute
+"""
+
+ORT_PRELOAD = """\
+    if hasattr(ort, "preload_dlls"):
+        ort.preload_dlls()
+"""
+
+ORT_CONFIG = """\
+    for key, value in config.items():
+        options.add_session_config_entry(key, value)
+"""
+
+ORT_LIBRARIES = """\
+    for library in os.environ["CUSTOM_OPS"].split(os.pathsep):
+        options.register_custom_ops_library(library)
+"""
+
+ORT_CHOICE = "    providers = [(provider, provider_options)]\n"
+ORT_CUDA_NEXT = '    providers += ["CUDAExecutionProvider"] * (provider == "TensorrtExecutionProvider")\n'
+
+ORT_PLUGIN = """
+BUILT_IN = {device.ep_name for device in ort.get_ep_devices()}
+ort.register_execution_provider_library("plugin", $library)
+PLUGIN = [device for device in ort.get_ep_devices() if device.ep_name not in BUILT_IN][:1]
+"""
+
+ORT_PLUGIN_CHOICE = """\
+    providers = None if provider == PLUGIN[0].ep_name else [provider]
+    if providers is None:
+        options.add_provider_for_devices(PLUGIN, provider_options)
 """
 
 ORT_EXECUTE = "return dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs)))"
@@ -83,18 +118,46 @@ def run():
 
 TRT_RUN = """
 def run():
-    logger = trt.Logger(trt.Logger.WARNING)
+$plugins    logger = trt.Logger(trt.Logger.WARNING)
     builder = trt.Builder(logger)
     if hasattr(trt, "init_libnvinfer_plugins"):
         trt.init_libnvinfer_plugins(logger, "")
     explicit_batch = getattr(trt.NetworkDefinitionCreationFlag, "EXPLICIT_BATCH", None)
-    network = builder.create_network(0 if explicit_batch is None else 1 << int(explicit_batch))
+    network = builder.create_network((0 if explicit_batch is None else 1 << int(explicit_batch))$typed)
     parser = trt.OnnxParser(network, logger)
     if not parser.parse_from_file(str(HERE / "model.onnx")):
         raise RuntimeError("\\n".join(str(parser.get_error(i)) for i in range(parser.num_errors)))
     config = builder.create_builder_config()
-$configure    if builder.build_serialized_network(network, config) is None:
+$configure    plan = builder.build_serialized_network(network, config)
+    if plan is None:
         raise RuntimeError("the build failed")
+"""
+
+TRT_PLUGINS = """\
+    for library in os.environ["PLUGINS"].split(os.pathsep):
+        ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+"""
+
+TRT_EXECUTE = """\
+    runtime = trt.Runtime(logger)
+    engine = runtime.deserialize_cuda_engine(plan)
+
+    def stored_as(name):  # numpy has no bf16, so the .npz files hold it as float32.
+        dtype = engine.get_tensor_dtype(name)
+        return {"BF16": np.uint16, "FP8": np.uint8}.get(dtype.name) or trt.nptype(dtype)
+
+    feeds, outputs, declared = {}, {}, $declared
+    for name, array in np.load(HERE / "inputs.npz").items():
+        if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT:
+            bits = array.view(np.uint32) >> 16 if stored_as(name) is np.uint16 else array
+            feeds[name] = FormattedArray(np.ravel(bits).astype(stored_as(name)).view(np.uint8), array.shape)
+    with TrtRunner(engine) as runner:
+        for name, raw in runner.infer(feeds, check_inputs=False, return_raw_buffers=True).items():
+            array = np.array(raw.array).view(stored_as(name))
+            if stored_as(name) is np.uint16:
+                array = (array.astype(np.uint32) << 16).view(np.float32)
+            outputs[name] = array.astype(declared.get(name) or array.dtype).reshape(tuple(raw.shape))
+    return outputs
 """
 
 TRT_PROFILE = """
@@ -153,7 +216,8 @@ NAN_ALONE = """
 def main():
     actual = $actual
     print(actual)
-    return 0 if np.isfinite(actual.astype(float)).all() else 1
+    failed = not np.isfinite(actual.astype(float)).all()
+    return int(failed)
 """
 
 COMPARE = """
@@ -178,7 +242,12 @@ CLOSE_TEST = """
 COMMAND = """
 def main():
     model, inputs = str(HERE / "model.onnx"), str(HERE / "inputs.npz")
-    command = [word.replace("{inputs}", inputs).replace("{}", model) for word in $command]
+    private = HERE / "private.json"  # The command names its author's files, so it is not in the zip.
+    command = sys.argv[1:] or (json.loads(private.read_text())["check"] if private.exists() else None)
+    if not command:
+        print("usage: repro.py COMMAND...   where {} stands for the model and {inputs} for its inputs")
+        return 2
+    command = [word.replace("{inputs}", inputs).replace("{}", model) for word in command]
     try:
         status = $call.returncode
     except subprocess.TimeoutExpired:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 
 from .protocol import Channel, Message
@@ -15,6 +16,6 @@ class Runtime:
         return {}
 
     def handle(self, request: Message, channel: Channel) -> Message:
-        process = subprocess.Popen(request["argv"], cwd=request["cwd"])
+        process = subprocess.Popen(request["argv"], cwd=request["cwd"], env={**os.environ, **request.get("env", {})})
         channel.stage("run")
         return {"status": process.wait()}

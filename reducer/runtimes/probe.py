@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import os
 from typing import Any
 
 import numpy as np
@@ -35,7 +37,17 @@ def gpu(device: int) -> dict[str, str]:
         "gpu": name.value.decode(),
         "driver": _driver_version(),
         "cuda": f"{version.value // 1000}.{version.value % 1000 // 10}",
+        "cudnn": _cudnn_version(),
     }
+
+
+def _cudnn_version() -> str:
+    """Of the library that the runtime has loaded."""
+    for major in (9, 8):
+        with contextlib.suppress(OSError, AttributeError):
+            number = ctypes.CDLL(f"libcudnn.so.{major}", os.RTLD_NOLOAD).cudnnGetVersion()
+            return f"{major}.{number % (10000 if major > 8 else 1000) // 100}.{number % 100}"
+    return "not used"
 
 
 def _driver_version() -> str:

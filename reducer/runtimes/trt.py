@@ -1,17 +1,20 @@
-"""The parser and builder of TensorRT and TensorRT-RTX. Features are detected, never inferred from versions."""
+"""TensorRT and TensorRT-RTX. Features are detected, never inferred from versions."""
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import os
 import sys
 from typing import Any
 
 from . import probe, tensors
+from .engines import Engines
 from .protocol import DATA_ROOT, Channel, Message, Rejected, read_model
 
 # The parser looks for weights beside the path that it is given, and does not open the path itself.
 _MODEL_PATH = DATA_ROOT + "./model.onnx"
+PRECISIONS = {"fp16": "FP16", "bf16": "BF16", "int8": "INT8"}
 _WARNING = "[TensorRT warning] "
 _ERROR = "[TensorRT error] "
 
@@ -26,28 +29,67 @@ class Runtime:
         self._trt: Any = importlib.import_module(self._module)
         self._errors: list[str] = []
         self._logger = self._make_logger()
+        self._config = config
 
     def start(self) -> dict[str, str]:
+        self._plugins = [ctypes.CDLL(library, ctypes.RTLD_GLOBAL) for library in self._config["plugins"]]
         self._builder = self._trt.Builder(self._logger)
         if hasattr(self._trt, "init_libnvinfer_plugins"):
             self._trt.init_libnvinfer_plugins(self._logger, "")
         network, _parser = self._parse(probe.MODEL, {})
-        self._build(network, self._configure(network, {"options": {}, "feeds": {}, "profile": {}}))
-        return {self._module: self._trt.__version__, **probe.gpu(0)}
+        plan = self._build(network, self._configure(network, {"options": {}, "feeds": {}, "profile": {}}))
+        gpu = probe.gpu(0)
+        self._cannot_run = self._try_engine(plan) if gpu else "there is no GPU"
+        return {
+            self._module: self._trt.__version__,
+            **gpu,
+            **({"cannot run": self._cannot_run} if self._cannot_run else {}),
+        }
+
+    def _try_engine(self, plan: Any) -> str:
+        """No number from TensorRT is trusted until a known-good model is right, so that no fault of ours is theirs."""
+        try:
+            self._engines = Engines(self._trt, self._logger, self._config.get("polygraphy"))
+            probe.verify(self._engines.run(plan, probe.FEEDS, {})["y"])
+        except Exception as error:
+            return self._errors[0] if self._errors else f"{type(error).__name__}: {error}"
+        return ""
 
     def handle(self, request: Message, channel: Channel) -> Message:
         model = read_model(request)
         self._errors.clear()
+        self._check_options(request["options"])
         channel.stage("parse")
         network, _parser = self._parse(model, request["options"])  # The parser owns the weights until the build ends.
         if request["until"] == "parse":
             return {}
         channel.stage("build")
-        self._build(network, self._configure(network, request))
+        plan = self._build(network, self._configure(network, request))
         if request["until"] == "build":
             return {}
-        reason = "onnx-reduce runs only TensorRT's parser and builder" if probe.gpu(0) else "there is no GPU"
-        return {"not_run": reason}
+        if self._cannot_run:
+            return {"not_run": self._cannot_run}
+        channel.stage("worker")
+        feeds = {name: tensors.decode(value) for name, value in request["feeds"].items()}
+        channel.stage("run")
+        try:
+            outputs = self._engines.run(plan, feeds, request["types"])
+        except Exception:
+            if self._errors:
+                raise Rejected(self._errors[0]) from None
+            channel.stage("worker")  # TensorRT has said nothing, so the fault may be ours.
+            raise
+        channel.stage("worker")
+        return tensors.store(outputs.items(), request["output"])
+
+    def _check_options(self, options: dict[str, str]) -> None:
+        homes = {key: (self._trt.BuilderFlag, flag) for key, flag in PRECISIONS.items()}
+        homes["typed"] = self._trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED"
+        homes["level"] = self._trt.IBuilderConfig, "builder_optimization_level"
+        for key, (home, name) in homes.items():
+            if key in options and not hasattr(home, name):
+                advice = "; it takes every type from the model, so convert the model instead" * (key in PRECISIONS)
+                raise ValueError(f"{self._module} {self._trt.__version__} has no setting {key}{advice}")
 
     def _make_logger(self) -> Any:
         trt, errors = self._trt, self._errors
@@ -67,7 +109,10 @@ class Runtime:
 
     def _parse(self, model: bytes, options: dict[str, str]) -> tuple[Any, Any]:
         explicit_batch = getattr(self._trt.NetworkDefinitionCreationFlag, "EXPLICIT_BATCH", None)
-        network = self._builder.create_network(0 if explicit_batch is None else 1 << int(explicit_batch))
+        flags = 0 if explicit_batch is None else 1 << int(explicit_batch)
+        if "typed" in options:
+            flags |= 1 << int(self._trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+        network = self._builder.create_network(flags)
         parser = self._trt.OnnxParser(network, self._logger)
         if not parser.parse(model, _MODEL_PATH):
             raise Rejected(str(parser.get_error(0)) if parser.num_errors else self._first_error())
@@ -79,6 +124,10 @@ class Runtime:
             config.set_memory_pool_limit(self._trt.MemoryPoolType.WORKSPACE, int(options["workspace"]) << 20)
         if options.get("tf32") == "0":
             config.clear_flag(self._trt.BuilderFlag.TF32)
+        for flag in (flag for key, flag in PRECISIONS.items() if key in options):
+            config.set_flag(getattr(self._trt.BuilderFlag, flag))
+        if "level" in options:
+            config.builder_optimization_level = int(options["level"])
         inputs = [network.get_input(position) for position in range(network.num_inputs)]
         open_inputs = [x for x in inputs if x.is_shape_tensor or -1 in tuple(x.shape)]
         if open_inputs:

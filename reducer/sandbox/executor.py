@@ -141,7 +141,7 @@ class Executor:
         if reply.status == "cancelled":
             raise Cancelled
         if reply.status == "error" and reply.stage == "worker" and not ran_out_of_memory(reply):
-            raise ReducerError(f"the {job.spec.name} worker could not do its job: {reply.message}")
+            raise ReducerError(f"{job.spec.name} cannot do what was asked: {reply.message}")
         return reply, crowded
 
     @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import importlib.util
 import os
 import re
 import shutil
@@ -21,26 +22,43 @@ class _Kind:
     extra: str = ""
 
 
-_TRT_KEYS = ("python", "device", "static", "workspace", "tf32")
+_ORT_KEYS = ("python", "opt", "disable", "custom-ops", "session.KEY")
+_BUILDER_KEYS = ("device", "static", "workspace", "level", "fp16", "bf16", "int8", "plugins")
+_TRT_KEYS = ("python", *_BUILDER_KEYS, "tf32", "typed")
 RUNTIMES = {
-    "ort-cpu": _Kind({"backend": "ort", "provider": "CPUExecutionProvider"}, ("python", "opt"), "cpu"),
+    "ort-cpu": _Kind({"backend": "ort", "provider": "CPUExecutionProvider"}, _ORT_KEYS, "cpu"),
     "ort-cuda": _Kind(
-        {"backend": "ort", "provider": "CUDAExecutionProvider"}, ("python", "opt", "device", "tf32"), "gpu"
+        {"backend": "ort", "provider": "CUDAExecutionProvider"}, (*_ORT_KEYS, "ep.KEY", "device", "tf32"), "gpu"
     ),
+    "ort-trt": _Kind(
+        {"backend": "ort", "provider": "TensorrtExecutionProvider"}, (*_ORT_KEYS, "ep.KEY", *_BUILDER_KEYS), "gpu"
+    ),
+    "ort-webgpu": _Kind({"backend": "ort", "module": "onnxruntime_ep_webgpu"}, (*_ORT_KEYS, "ep.KEY"), "webgpu"),
+    "ort-plugin": _Kind({"backend": "ort"}, (*_ORT_KEYS, "ep.KEY", "library")),
     "trt": _Kind({"backend": "trt", "module": "tensorrt"}, _TRT_KEYS, "trt"),
     "trt-rtx": _Kind({"backend": "trt", "module": "tensorrt_rtx"}, _TRT_KEYS, "rtx"),
     "reference": _Kind({"backend": "reference"}, ("python",)),
 }
 _VALUES = {
     "opt": ("none|basic|extended|all", "none, basic, extended or all"),
+    "disable": (r"\w+(\+\w+)*", "optimisers' names, like MatmulTransposeFusion+GeluFusionL2"),
     "python": (".+", "the path of an interpreter"),
     "device": (r"\d+(\+\d+)*", "a GPU's number, or several like 0+1"),
-    "static": ("", "no value"),
     "workspace": (r"[1-9]\d*", "a number of MiB"),
+    "level": ("[0-5]", "a number from 0 to 5"),
     "tf32": ("0|1", "0 or 1"),
+    **dict.fromkeys(("static", "fp16", "bf16", "int8", "typed"), ("", "no value")),
+    **dict.fromkeys(("custom-ops", "plugins", "library"), (".+", "a library's path, or several joined by +")),
+    **dict.fromkeys(("ep.KEY", "session.KEY"), (".+", "a value")),
 }
+# For each key that names libraries, the variable from which repro.py reads their paths.
+_LIBRARY_KEYS = {"custom-ops": "CUSTOM_OPS", "plugins": "PLUGINS", "library": "PROVIDER_LIBRARY"}
 # These choose the process. Every other key travels with each request.
-_PROCESS_KEYS = ("python", "device")
+_PROCESS_KEYS = ("python", "device", *_LIBRARY_KEYS)
+# A provider's own options can make it load or write files.
+_LOCAL_OPTION = re.compile(
+    r"^(ep|session)\.[^=]*(path|lib|file|dir|folder|cache|dump|prefix|stream|alloc)|=.*[/\\]", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +67,7 @@ class Spec:
     settings: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def parse(cls, text: str) -> Spec:
+    def parse(cls, text: str, portable: bool = False) -> Spec:
         name, _, rest = text.strip().partition(":")
         if name not in RUNTIMES:
             close = difflib.get_close_matches(name.lower(), RUNTIMES, n=1)
@@ -58,11 +76,14 @@ class Spec:
         settings = {}
         for item in filter(None, rest.split(",")):
             key, _, value = (part.strip() for part in item.partition("="))
-            if key not in RUNTIMES[name].keys:
+            kind = re.sub(r"^(ep|session)\.[\w.]+$", r"\1.KEY", key)
+            if kind not in RUNTIMES[name].keys:
                 raise ReducerError(f"{name} has no setting '{key}'; it has {', '.join(RUNTIMES[name].keys)}")
-            if not re.fullmatch(_VALUES[key][0], value):
-                raise ReducerError(f"in '{text}', {key} takes {_VALUES[key][1]}")
+            if not re.fullmatch(_VALUES[kind][0], value):
+                raise ReducerError(f"in '{text}', {key} takes {_VALUES[kind][1]}")
             settings[key] = value
+        if name == "ort-plugin" and "library" not in settings and not portable:
+            raise ReducerError("ort-plugin needs its provider's library, like ort-plugin:library=PATH")
         return cls(name, settings)
 
     def __str__(self) -> str:
@@ -75,7 +96,24 @@ class Spec:
 
     @property
     def on_gpu(self) -> bool:
-        return self.name in RUNTIMES and "device" in RUNTIMES[self.name].keys
+        return self.plugin or (self.name in RUNTIMES and "device" in RUNTIMES[self.name].keys)
+
+    @property
+    def plugin(self) -> bool:
+        return self.backend == "ort" and "provider" not in RUNTIMES[self.name].config
+
+    @property
+    def uses_tf32(self) -> bool:
+        return self.on_gpu and not self.plugin and self.options.get("tf32") != "0"
+
+    @property
+    def libraries(self) -> dict[str, str]:
+        """The user's libraries, as the environment variables that `repro.py` reads."""
+        return {
+            variable: os.pathsep.join(self._paths(key))
+            for key, variable in _LIBRARY_KEYS.items()
+            if key in self.settings
+        }
 
     @property
     def options(self) -> dict[str, str]:
@@ -89,7 +127,7 @@ class Spec:
     @property
     def portable(self) -> Spec:
         """The part that means the same on another machine."""
-        return Spec(self.name, self.options)
+        return Spec(self.name, {k: v for k, v in self.options.items() if not _LOCAL_OPTION.search(f"{k}={v}")})
 
     @property
     def devices(self) -> list[int]:
@@ -112,8 +150,22 @@ class Spec:
     def with_options(self, options: Mapping[str, str]) -> Spec:
         return Spec(self.name, {**self.process.settings, **options})
 
+    def translated(self, name: str) -> Spec:
+        """Another runtime, with those of these settings that it knows."""
+        return Spec(name, {key: value for key, value in self.settings.items() if key in RUNTIMES[name].keys})
+
     def worker_config(self) -> dict[str, Any]:
-        return dict(RUNTIMES[self.name].config) if self.name in RUNTIMES else {"backend": self.name}
+        config: dict[str, Any] = dict(RUNTIMES[self.name].config) if self.name in RUNTIMES else {"backend": self.name}
+        if self.backend == "trt" and (found := importlib.util.find_spec("polygraphy")):
+            config["polygraphy"] = found.origin
+        return config | {key: self._paths(key) for key in _LIBRARY_KEYS}
+
+    def _paths(self, key: str) -> list[str]:
+        text = os.path.expanduser(self.settings.get(key, ""))
+        paths = [text] if os.path.isfile(text) else [os.path.expanduser(path) for path in text.split("+") if path]
+        if missing := [path for path in paths if not os.path.isfile(path)]:
+            raise ReducerError(f"{self.name} cannot start: the library {missing[0]} does not exist")
+        return list(map(os.path.abspath, paths))
 
 
 TOOLS = Spec("tools")

@@ -69,15 +69,15 @@ class Worker:
         self._versions: dict[str, str] = {}
         self._child: int | None = None
         self._buffer = b""
-        python = spec.python
+        python, config = spec.python, spec.worker_config()
         folder.mkdir(parents=True, exist_ok=True)
         self._log = (folder / "log").open("a+b", buffering=0)
         self._events, events = os.pipe()
         doorbell, self._doorbell = os.pipe()
-        config = {"device": device, "events": events, "doorbell": doorbell, "request": str(folder / "request.json")}
+        config |= {"device": device, "events": events, "doorbell": doorbell, "request": str(folder / "request.json")}
         try:
             self._process = subprocess.Popen(
-                [python, "-c", _BOOTSTRAP, json.dumps({**spec.worker_config(), **config})],
+                [python, "-c", _BOOTSTRAP, json.dumps(config)],
                 stdin=subprocess.PIPE,
                 stdout=self._log,
                 stderr=self._log,
@@ -188,6 +188,7 @@ class Worker:
 
     def _unavailable(self, reason: str) -> Unavailable:
         if reason.startswith("ModuleNotFoundError") or " has no " in reason:
+            reason = reason.removeprefix("RuntimeError: ")
             return Unavailable(f"{self.spec.name} cannot start: {reason}. {self.spec.install_hint}".strip())
         log = "".join(f"\n  {line[:400]}" for line in self._read_log().strip().splitlines()[-3:])
         return Unavailable(f"{self.spec.name} cannot start: {reason.strip()}{log}")

@@ -1,0 +1,40 @@
+"""The documents of a finished bundle, and its zip."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+from reducer.files import replacing, write_text
+from reducer.model.case import Case
+from reducer.report.issue import issue_text
+from reducer.report.page import page_text
+from reducer.report.record import Report
+from reducer.report.trtexec import raw_inputs
+
+_SHARED = (
+    "ISSUE.md", "model.onnx", "model.onnx.data", "inputs.npz", "expected.npz", "repro.py", "report.json", "report.html",
+)  # fmt: skip
+
+
+def write_documents(folder: Path, report: Report, case: Case) -> None:
+    """Write all that is made from the report. Only the files named here enter the zip."""
+    write_text(folder / "ISSUE.md", issue_text(report))
+    write_text(folder / "report.html", page_text(report, case))
+    raw = raw_inputs(case) if (report["runtime"] or "").startswith(("trt", "ort-trt")) else {}
+    for name, (_, data) in raw.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(data)
+    write_text(folder / "report.json", json.dumps(report, indent=2) + "\n")
+    (folder / "repro.zip").unlink(missing_ok=True)
+    if report["withheld"]:
+        return
+    with replacing(folder / "repro.zip") as partial, zipfile.ZipFile(partial, "w") as archive:
+        for name in (name for name in (*_SHARED, *raw) if (folder / name).is_file()):
+            entry = zipfile.ZipInfo(name)  # No time and no owner.
+            entry.compress_type, entry.external_attr = zipfile.ZIP_DEFLATED, 0o644 << 16
+            entry.file_size = (folder / name).stat().st_size
+            with (folder / name).open("rb") as source, archive.open(entry, "w") as target:
+                shutil.copyfileobj(source, target)

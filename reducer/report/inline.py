@@ -1,0 +1,69 @@
+"""Python statements that rebuild a small repro's files, so that it needs no attachment."""
+
+from __future__ import annotations
+
+import base64
+import textwrap
+from collections.abc import Mapping
+
+import numpy as np
+import onnx.parser
+import onnx.printer
+from onnx import ModelProto
+
+from reducer.model.case import Case
+from reducer.model.save import plain, self_contained
+from reducer.model.scopes import all_nodes
+from reducer.model.tensor import Array, Tensor
+from reducer.runtimes.weights import model_tensors
+
+_MOST_MODEL_BYTES = 6000
+_MOST_ARRAY_BYTES = 1 << 20
+_MOST_CHARACTERS = 12_000
+
+
+def rebuilding(case: Case, expected: Mapping[str, Tensor]) -> str | None:
+    """None if the repro is too large for that."""
+    if (
+        case.model_bytes > _MOST_MODEL_BYTES
+        or case.feed_bytes + sum(t.nbytes for t in expected.values()) > _MOST_ARRAY_BYTES
+    ):
+        return None
+    lines = [_model(self_contained(case))]
+    for file, tensors in (("inputs.npz", case.feeds), *([("expected.npz", expected)] if expected else [])):
+        items = "".join(f"    {name!r}: {_array(plain(t.array(), t.dtype))},\n" for name, t in tensors.items())
+        lines.append(f'np.savez(HERE / "{file}", **{{\n{items}}})')
+    text = "\n".join(lines)
+    return text if len(text) <= _MOST_CHARACTERS else None
+
+
+def _model(model: ModelProto) -> str:
+    """As text, if that loses nothing."""
+    try:
+        text = onnx.printer.to_text(model).strip()
+        again = onnx.parser.parse_model(text)
+        pairs = zip(model_tensors(model), model_tensors(again), strict=True)
+        same = all(Tensor(a).raw() == Tensor(b).raw() for a, b in pairs) and _floats(model) == _floats(again)
+    except (ValueError, RuntimeError, onnx.parser.ParseError):
+        same = False
+    if same and "\\" not in text and '"""' not in text and text.replace("\n", "").isprintable():
+        return f'import onnx.parser\n\nonnx.save(onnx.parser.parse_model("""\n{text}\n"""), str(HERE / "model.onnx"))'
+    encoded = "\n".join(textwrap.wrap(base64.b64encode(model.SerializeToString()).decode(), 100))
+    return f'import base64\n\n(HERE / "model.onnx").write_bytes(base64.b64decode("""\n{encoded}\n"""))'
+
+
+def _floats(model: ModelProto) -> list[float]:
+    return [value for node in all_nodes(model) for entry in node.attribute for value in (entry.f, *entry.floats)]
+
+
+def _array(array: Array) -> str:
+    def literal(value: np.generic) -> str:
+        if array.dtype.kind not in "fc":
+            return repr(value.item())
+        return str(value) if np.isfinite(value) else f"{'complex' if array.dtype.kind == 'c' else 'float'}('{value}')"
+
+    flat, dtype = array.ravel(), "str" if array.dtype.kind == "U" else f"np.{array.dtype.name.replace('bool', 'bool_')}"
+    if flat.size and array.dtype.kind != "U" and (flat == flat[0]).all():
+        return f"np.full({array.shape}, {literal(flat[0])}, {dtype})"
+    reshape = "" if array.ndim == 1 else f".reshape({array.shape})"
+    return f"np.array([{', '.join(map(literal, flat[: _MOST_CHARACTERS // 2]))}], {dtype}){reshape}"
