@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import shlex
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reducer.jobs import reduce_into
 from reducer.progress import Progress
-from reducer.settings import Settings
+from reducer.settings import Settings, Source
 from reducer.units import parse_bytes
 
 if TYPE_CHECKING:
@@ -35,7 +35,9 @@ def reduce(
     output: str | os.PathLike[str] | None = None,
     runtime: str | None = None,
     against: str | None = None,
-    inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    control: str | None = None,
+    inputs: Source | Sequence[Source] | None = None,
+    expected: Source | None = None,
     fail: str | None = None,
     fail_regex: str | Sequence[str] = (),
     fail_code: int | Sequence[int] = (),
@@ -68,7 +70,9 @@ def reduce(
     settings = Settings(
         runtime=runtime,
         against=against,
+        control=control,
         inputs=inputs,
+        expected=expected,
         fail=fail,
         fail_regex=[fail_regex] if isinstance(fail_regex, str) else list(fail_regex),
         fail_code=[fail_code] if isinstance(fail_code, int) else list(fail_code),
@@ -95,8 +99,8 @@ def reduce(
         report = reduce_into(folder, model, settings, Progress())
         import onnx
 
+        from reducer.inputs.fit import read_inputs
         from reducer.model.case import Case
-        from reducer.model.inputs import read_inputs
 
         reduced = onnx.load(folder / "model.onnx")
         arrays = read_inputs(folder / "inputs.npz", Case.of(reduced))

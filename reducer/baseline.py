@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnx import TensorProto
 
 from reducer.errors import DoesNotFail, ReducerError
+from reducer.inputs.generate import recipes
 from reducer.lineup import Lineup
 from reducer.model.case import Case
-from reducer.model.generate import recipes
 from reducer.model.profile import guessed_profiles, shape_flags
 from reducer.model.store import Store
 from reducer.model.tensor import FLOATS
 from reducer.oracle.guard import Cache
+from reducer.oracle.recorded import confirm, read_recorded
 from reducer.oracle.runs import run_case
 from reducer.oracle.runtime_probe import BOTH_NON_FINITE, NOT_EXECUTED, RuntimeProbe
 from reducer.oracle.signature import Filter, Signature
@@ -28,7 +30,7 @@ from reducer.sandbox.executor import Executor
 from reducer.sandbox.spec import Spec
 from reducer.search.rate import STEADY_RUNS
 from reducer.settings import Settings
-from reducer.subject import with_inputs
+from reducer.subject import with_generated_inputs
 
 _RETRY_SECONDS = 20.0
 _PROFILE_AT_FAULT = re.compile(r"profile|API Usage Error|kMAX|kMIN", re.IGNORECASE)
@@ -86,16 +88,48 @@ class Examination:
         self._cache = cache
         self._progress = progress
         patterns = [re.compile(pattern) for pattern in settings.fail_regex]
-        self._demands = Filter(settings.fail, patterns, settings.fail_code)
+        self._demands = Filter(settings.fail, patterns, settings.fail_code, settings.ignore_fail_code)
 
-    def run(self, case: Case) -> Baseline:
+    def run(self, samples: Sequence[Case]) -> Baseline:
         """Raise `DoesNotFail` if the model passes, and `ReducerError` if that cannot be told."""
         settings = self._settings
-        self._timeout = settings.timeout or default_timeout(case, self._lineup.runtime)
+        self._timeout = settings.timeout or default_timeout(samples[0], self._lineup.runtime)
         self._progress.begin("run the original")
+        records = read_recorded(settings.expected, samples[0], len(samples)) if settings.expected is not None else []
+        failing = (at for at, sample in enumerate(samples) if self._demands.select(self._observe(sample)))
+        chosen = next(failing, 0) if len(samples) > 1 else 0
+        if records and isinstance(self._probe, RuntimeProbe):
+            confirm(records[chosen], samples[chosen], self._probe, self._executor, self._store, self._timeout)
+        baseline = self._examine(samples[chosen])
+        if len(samples) > 1:
+            self._progress.note(f"sample {chosen + 1} of {len(samples)} fails, and is the one used")
+        if isinstance(self._probe, RuntimeProbe):
+            self._set_control(self._probe, baseline)
+        return baseline
+
+    def _set_control(self, probe: RuntimeProbe, baseline: Baseline) -> None:
+        """A reference that the user named serves as the control for a failure that it does not share."""
+        settings, failure = self._settings, baseline.signature.failure
+        named = probe.reference if settings.against and not failure.difference else None
+        control = Spec.parse(settings.control) if settings.control else named
+        if control:
+            self._executor.versions(control)
+            key = f"control {baseline.case.key}"
+            if self._cache.get(key) is None:
+                question = Question(self._timeout, compare=failure.difference is not None)
+                self._cache.put(key, [probe.objection(control, baseline.case, question)])
+            if not (objection := self._cache.get(key)[0]):
+                probe.control = control
+            elif settings.control:
+                raise ReducerError(f"the model must pass on the control, but {objection}")
+            else:
+                self._progress.note(f"{objection}, so smaller models need not pass there")
+
+    def _examine(self, case: Case) -> Baseline:
+        settings = self._settings
         seen = self._observe(case)
         if isinstance(self._probe, RuntimeProbe):
-            if settings.inputs is None and self._inputs_in_doubt(case, seen):
+            if settings.generates_inputs and not settings.val_range and self._inputs_in_doubt(case, seen):
                 case, seen = self._with_better_inputs(case, seen)
             if seen.doubt.startswith(NOT_EXECUTED):
                 case, seen = self._with_ranged_profile(case, seen)
@@ -146,7 +180,7 @@ class Examination:
         if self._reference_accepts(case) is not False:
             return case, seen
         for recipe in recipes(case):
-            other = with_inputs(case, self._settings, self._store, recipe)
+            other = with_generated_inputs(case, self._settings, self._store, recipe)
             if other.key != case.key and self._reference_accepts(other):
                 reason = BOTH_NON_FINITE if BOTH_NON_FINITE in seen.notes else "the reference rejects them"
                 self._progress.note(f"generated the inputs anew, because with the first ones {reason}")
@@ -220,7 +254,7 @@ class Examination:
         compared = self._probe.reference and self._settings.fail in (None, "nan", "mismatch")
         agrees = f", and agrees with {self._probe.reference}" if compared else ""
         hint = " Its inputs were generated; if values matter, give real ones with --inputs." * (
-            self._settings.inputs is None and bool(case.feeds)
+            self._settings.generates_inputs and bool(case.feeds)
         )
         return DoesNotFail(f"the model does not fail on {self._lineup.runtime}{runs}{agrees}.{hint}")
 

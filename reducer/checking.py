@@ -22,7 +22,7 @@ from reducer.sandbox.executor import Executor
 from reducer.sandbox.spec import Spec
 from reducer.search.journal import Journal
 from reducer.settings import NO_REFERENCE, Settings
-from reducer.subject import load_case
+from reducer.subject import load_cases
 
 _REPLAYED_FILES = ("report.json", "model.onnx", "model.onnx.data", "inputs.npz")
 
@@ -38,8 +38,9 @@ def check_model(
     source: Any, settings: Settings, lineup: Lineup, executor: Executor, scratch: Path, progress: Progress
 ) -> Outcome:
     store = Store(scratch / "store")
-    case = load_case(source, settings, lineup.runtime, store)
-    found = _examine(case, settings, lineup, executor, store, scratch, progress)
+    found = _examine(
+        load_cases(source, settings, lineup.runtime, store), settings, lineup, executor, store, scratch, progress
+    )
     return found if isinstance(found, Outcome) else Outcome(True, str(found), record.describe_failure(found))
 
 
@@ -55,14 +56,14 @@ def check_bundle(path: Path, settings: Settings, executor: Executor, scratch: Pa
             name: Profile(*(tuple(map(int, p[k])) for k in Profile._fields)) for name, p in report["profile"].items()
         }
         settings = _replay_settings(report, recorded, settings, folder)
-        runtime = report["runtime"] and Spec.parse(report["runtime"]).name
+        runtime = report["runtime"] and Spec.parse(report["runtime"], portable=True).name
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ReducerError(f"report.json in {path} is damaged: {error!r}") from None
     lineup = line_up(settings, executor, reducing=False)
     store = Store(scratch / "store")
-    case = load_case(folder / "model.onnx", settings, lineup.runtime, store)
+    case = load_cases(folder / "model.onnx", settings, lineup.runtime, store)[0]
     case = case.but(profiles=case.profiles or profiles)
-    found = _examine(case, settings, lineup, executor, store, scratch, progress)
+    found = _examine([case], settings, lineup, executor, store, scratch, progress)
     if isinstance(found, Outcome):
         return found
     # On another runtime, or with another check, a failure cannot be expected to read the same.
@@ -75,13 +76,19 @@ def check_bundle(path: Path, settings: Settings, executor: Executor, scratch: Pa
 
 
 def _examine(
-    case: Case, settings: Settings, lineup: Lineup, executor: Executor, store: Store, scratch: Path, progress: Progress
+    cases: list[Case],
+    settings: Settings,
+    lineup: Lineup,
+    executor: Executor,
+    store: Store,
+    scratch: Path,
+    progress: Progress,
 ) -> Signature | Outcome:
     versions = executor.versions(lineup.runtime) if lineup.runtime else {}
     probe = make_probe(settings, lineup, executor, scratch)
     progress.started(lineup.describe(versions))
     try:
-        return Examination(settings, lineup, probe, executor, store, Journal(), progress).run(case).signature
+        return Examination(settings, lineup, probe, executor, store, Journal(), progress).run(cases).signature
     except DoesNotFail as passed:
         return Outcome(False, str(passed))
 
@@ -93,10 +100,10 @@ def _replay_settings(report: record.Report, recorded: Failure, given: Settings, 
         return given
     if not (report["runtime"] or given.runtime):
         raise ReducerError("this bundle was made with its author's own check; give that check again with --check")
-    against = report["against"] and str(Spec.parse(report["against"]).portable)
+    against = report["against"] and str(Spec.parse(report["against"], portable=True).portable)
     return replace(
         given,
-        runtime=given.runtime or str(Spec.parse(report["runtime"]).portable),
+        runtime=given.runtime or str(Spec.parse(report["runtime"], portable=True).portable),
         against=given.against or against or (NO_REFERENCE if recorded.kind == "nan" else None),
         fail=given.fail or (recorded.kind if recorded.difference and not given.runtime else None),
         atol=report["atol"] if given.atol is None else given.atol,

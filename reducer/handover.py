@@ -10,9 +10,9 @@ from pathlib import Path
 
 from reducer.baseline import Baseline
 from reducer.errors import ReducerError
+from reducer.inputs.fit import read_inputs
 from reducer.model.case import Case
 from reducer.model.facts import Candidate
-from reducer.model.inputs import read_inputs
 from reducer.model.load import load_model
 from reducer.oracle import findings
 from reducer.oracle.oracle import Oracle, SideFinding

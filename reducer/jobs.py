@@ -30,7 +30,7 @@ def reduce_into(folder: Path, model: Any, settings: Settings, progress: Progress
     started = time.monotonic()
     with (
         _os_errors(),
-        Workspace(folder, [model, settings.inputs]) as workspace,
+        Workspace(folder, [model, *settings.input_sources]) as workspace,
         Executor(workspace.scratch, settings.memory) as executor,
     ):
         lineup = line_up(settings, executor)

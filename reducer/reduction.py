@@ -30,7 +30,7 @@ from reducer.search.driver import Search
 from reducer.search.journal import Journal, identity_of
 from reducer.search.rate import STEADY_RUNS
 from reducer.settings import Settings
-from reducer.subject import identity, load_case
+from reducer.subject import identity, load_cases
 from reducer.workspace import TOOL, Workspace
 
 # A build's time is not monotone in the model's size, so a candidate gets well more than the original took.
@@ -81,20 +81,21 @@ class Reduction:
 
     def _prepare(self, source: Any) -> None:
         settings, lineup, executor, workspace = self._settings, self._lineup, self._executor, self._workspace
-        self._scrubber = Scrubber([source, settings.inputs, workspace.folder])
+        self._scrubber = Scrubber([source, *settings.input_sources, workspace.folder])
         check_min_good(settings, workspace.folder)
-        case = load_case(source, settings, lineup.runtime, self._store)
+        samples = load_cases(source, settings, lineup.runtime, self._store)
+        case = samples[0]
         self._versions = executor.versions(lineup.runtime) if lineup.runtime else {}
         probe = make_probe(settings, lineup, executor, workspace.scratch)
         self._progress.started(lineup.describe(self._versions))
         executor.share_memory(case.weight + case.feed_bytes)
-        self._identity = identity(case, settings, self._versions)
+        self._identity = identity(samples, settings, self._versions)
         self._journal = Journal(None if settings.predicate else workspace.journal, self._identity)
         if self._journal.resumed:
             self._progress.note(f"resuming, with the answers of {self._journal.resumed} finished checks")
         self._progress.best(case.size.nodes, case.size.bytes)
         examination = Examination(settings, lineup, probe, executor, self._store, self._journal, self._progress)
-        self._baseline = baseline = examination.run(case)
+        self._baseline = baseline = examination.run(samples)
         self._progress.failing(str(baseline.signature))
         if {identity_of(workspace.journal), workspace.previous_identity()} - {None, self._identity}:
             self._progress.note(
@@ -126,6 +127,8 @@ class Reduction:
             failure.stage == "run",
         )
         self._oracle = Oracle(baseline.probe, baseline.signature, question, tracer, self._journal)
+        if runtime and "trt" not in runtime.name and not settings.timeout and failure.kind != "hang":
+            self._oracle.least_timeout = _LEAST_HANG * (3 if runtime.on_gpu else 1)
         self._oracle.repeats = settings.repeat or (STEADY_RUNS if baseline.attempts > 1 else 1)
         if runtime:
             self._executor.warm(runtime, settings.workers)

@@ -14,13 +14,20 @@ from reducer.sandbox.spec import Spec
 
 KINDS = ("crash", "error", "nan", "mismatch", "hang")
 NO_REFERENCE = "none"
+Source = str | os.PathLike[str] | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Settings:
     runtime: str | None = None
     against: str | None = None
-    inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None
+    control: str | None = None
+    inputs: Source | Sequence[Source] | None = None
+    expected: Source | None = None
+    data_loader_script: str | os.PathLike[str] | None = None
+    val_range: Sequence[str] = ()
+    fix_shapes: bool = False  # Write `shapes` into the model.
+    ignore_fail_code: Sequence[int] = ()
     fail: str | None = None
     fail_regex: Sequence[str] = ()
     fail_code: Sequence[int] = ()
@@ -54,8 +61,14 @@ class Settings:
                 re.compile(pattern)
             except re.error as error:
                 raise ReducerError(f"--fail-regex '{pattern}' is not a regular expression: {error}") from None
-        if self.runtime:
-            Spec.parse(self.runtime)
+        for spec in filter(None, (self.runtime, self.control)):
+            Spec.parse(spec)
+        if self.val_range and not self.generates_inputs:
+            raise ReducerError("--val-range is for generated inputs, and you have given your own; drop one")
+        if self.expected is not None and (self.generates_inputs or self.against == NO_REFERENCE):
+            raise ReducerError(
+                "--expected needs the inputs that gave those outputs, and a reference for smaller models"
+            )
         if self.against not in (None, NO_REFERENCE):
             Spec.parse(str(self.against))
         if self.check is not None and not self.check:
@@ -63,11 +76,20 @@ class Settings:
         if self.check and self.predicate:
             raise ReducerError("give a check command or a predicate, not both")
         if self.external:
-            for name in ("runtime", "atol", "rtol"):
+            for name in ("runtime", "control", "expected", "atol", "rtol"):
                 if getattr(self, name) is not None:
                     raise ReducerError(f"--{name} has no effect when your own check decides what fails; drop one")
             if self.fail in ("nan", "mismatch"):
                 raise ReducerError(f"--fail {self.fail} needs a runtime; narrow a check by --fail-regex or --fail-code")
+
+    @property
+    def input_sources(self) -> list[Source]:
+        single = isinstance(self.inputs, (str, os.PathLike, Mapping))
+        return [self.inputs] if single else list(self.inputs or ())  # type: ignore[list-item,arg-type]
+
+    @property
+    def generates_inputs(self) -> bool:
+        return not self.input_sources and self.data_loader_script is None
 
     @property
     def external(self) -> bool:

@@ -1,65 +1,98 @@
-"""Load the user's model and inputs into the first case."""
+"""Load the user's model and inputs into the first cases."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
 from reducer.errors import ReducerError
+from reducer.inputs.files import Reader, Sample
+from reducer.inputs.fit import fit_inputs
+from reducer.inputs.generate import Recipe, generate_inputs, parse_ranges
+from reducer.inputs.loader import run_loader
 from reducer.model.case import Case, Origin
-from reducer.model.generate import Recipe, generate_inputs
-from reducer.model.inputs import read_inputs
 from reducer.model.load import load_model
-from reducer.model.profile import given_profiles, parse_shapes
+from reducer.model.profile import given_profiles, holds_shape, parse_shapes
+from reducer.model.sizes.shrink import made_static
 from reducer.model.store import Store
 from reducer.model.tensor import span_of
-from reducer.model.types import is_container
+from reducer.model.types import dims_of, is_container
 from reducer.model.values import GENERATED
 from reducer.runtimes.weights import model_tensors
 from reducer.sandbox.spec import Spec
 from reducer.settings import Settings
 
-# These change how fast the answer comes, not what a check finds, so a run may resume with others.
-_PACE_SETTINGS = {"jobs", "memory", "time_budget", "repeat", "keep_names", "scrub", "min_good"}
+# These change how fast the answer comes or what is written, not what a check finds, so a run may resume with others.
+_PACE_SETTINGS = {"jobs", "memory", "time_budget", "repeat", "keep_names", "scrub", "min_good", "ray"}
 _HASHED_BYTES = 32 << 20
 
 
-def load_case(source: Any, settings: Settings, runtime: Spec | None, store: Store) -> Case:
+def load_cases(source: Any, settings: Settings, runtime: Spec | None, store: Store) -> list[Case]:
+    """One case for each sample of inputs."""
     case = Case.of(load_model(source, store)).but(options=runtime.options if runtime else {})
     containers = [name for name, value in case.free_inputs.items() if is_container(value.type)]
     if containers and runtime and runtime.backend != "trt":
         raise ReducerError(f"the input '{containers[0]}' is a sequence, map or optional; only tensors can be fed")
-    return with_inputs(case, settings, store, Recipe())
+    if settings.generates_inputs:
+        return [with_generated_inputs(case, settings, store, Recipe())]
+    fixed, _, best, _ = _shapes(case, settings)
+    reader = Reader(case.free_inputs, {k: v for k, v in {**best, **fixed}.items() if not holds_shape(case, k, v)})
+    samples: list[tuple[str, Mapping[str, Any]]] = []
+    for given in settings.input_sources:
+        samples += (
+            [("the inputs", given)]
+            if isinstance(given, Mapping)
+            else [(os.fspath(given), s) for s in reader.samples(given)]
+        )
+    if script := settings.data_loader_script:
+        samples += [(f"the data loader {script}", sample) for sample in run_loader(os.fspath(script))]
+    return [_with_inputs(case, settings, store, fit_inputs(sample, case, where)) for where, sample in samples]
 
 
-def with_inputs(case: Case, settings: Settings, store: Store, recipe: Recipe) -> Case:
+def with_generated_inputs(case: Case, settings: Settings, store: Store, recipe: Recipe) -> Case:
+    fixed, low, best, high = _shapes(case, settings)
+    shapes = {**high, **low, **best, **fixed}
+    values = {name: shape for name, shape in shapes.items() if holds_shape(case, name, shape)}
+    shapes = {name: shape for name, shape in shapes.items() if name not in values}
+    arrays = generate_inputs(case, settings.seed, shapes, recipe, parse_ranges(settings.val_range, case))
+    for name, value in values.items():
+        arrays[name].flat[:] = value
+    return _with_inputs(case.but(origins=dict.fromkeys(arrays, Origin(GENERATED))), settings, store, arrays)
+
+
+def _shapes(case: Case, settings: Settings) -> list[dict[str, tuple[int, ...]]]:
     texts = (settings.shapes, settings.min_shapes, settings.opt_shapes, settings.max_shapes)
-    fixed, low, best, high = (parse_shapes(text, case) for text in texts)
-    if settings.inputs is None:
-        arrays = generate_inputs(case, settings.seed, {**high, **low, **best, **fixed}, recipe)
-    else:
-        arrays = read_inputs(settings.inputs, case)
+    return [parse_shapes(text, case) for text in texts]
+
+
+def _with_inputs(case: Case, settings: Settings, store: Store, arrays: Sample) -> Case:
+    fixed, low, best, high = _shapes(case, settings)
     for name, shape in fixed.items():
-        if arrays[name].shape != shape:
+        if arrays[name].shape != shape and not holds_shape(case, name, shape):
             raise ReducerError(
                 f"--shapes gives '{name}' the shape {list(shape)}, but its value has {list(arrays[name].shape)}"
             )
-    origins = dict.fromkeys(arrays if settings.inputs is None else (), Origin(GENERATED))
-    case = case.but(feeds={name: store.put(array) for name, array in arrays.items()}, origins=origins)
+    case = case.but(feeds={name: store.put(array) for name, array in arrays.items()})
+    if settings.fix_shapes:
+        case = made_static(case, [(n, at) for n in fixed for at in range(len(dims_of(case.inputs[n].type) or ()))])
     return case.but(profiles=given_profiles(case, low, best, high))
 
 
-def identity(case: Case, settings: Settings, versions: dict[str, str]) -> str:
+def identity(cases: Sequence[Case], settings: Settings, versions: dict[str, str]) -> str:
     """Changes when the model, its weights, the inputs, the options, the check's files or the runtime change."""
-    files = {span.path for tensor in model_tensors(case.model()) if (span := span_of(tensor))}
+    files = {span.path for tensor in model_tensors(cases[0].model()) if (span := span_of(tensor))}
     files.update(filter(os.path.isfile, settings.check or ()))
     chosen = {f.name: getattr(settings, f.name) for f in fields(settings) if f.name not in _PACE_SETTINGS}
     chosen["inputs"] = settings.inputs is None
+    # Only what was set counts, so that a release with a new option still resumes an older one's run.
+    chosen = {name: value for name, value in chosen.items() if value is not False and value not in (None, (), [])}
     stamps = [_stamp(path) for path in sorted(files)]
-    return hashlib.sha1(json.dumps([case.key, chosen, versions, stamps], default=repr).encode()).hexdigest()
+    keys = [case.key for case in cases]
+    return hashlib.sha1(json.dumps([keys, chosen, versions, stamps], default=repr).encode()).hexdigest()
 
 
 def _stamp(path: str) -> object:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
 
 from reducer import __version__
+from reducer.cli import polygraphy, trtexec
 from reducer.errors import ReducerError
 from reducer.sandbox.spec import RUNTIMES
 from reducer.settings import KINDS, Settings
@@ -26,6 +27,7 @@ exit status: 0 a verified repro was written, 2 bad input or a broken environment
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
+    argv = argv[2:] if list(argv[:2]) == ["debug", "reduce"] else argv
     command = argv[0] if argv and argv[0] in ("check", "demo", "doctor") else "reduce"
     parser = argparse.ArgumentParser(
         prog="onnx-reduce" if command == "reduce" else f"onnx-reduce {command}",
@@ -37,12 +39,16 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.usage = "onnx-reduce MODEL [-o DIR] [options] [--check CMD...]"
         parser.description = "Shrink a failing ONNX model to a small one that fails in the same way."
         parser.epilog = _OVERVIEW
-        parser.add_argument("model", type=Path, metavar="MODEL", help="an .onnx file, or ONNX text (.onnxtxt)")
+        parser.add_argument(
+            "model", type=Path, nargs="?", metavar="MODEL", help="an .onnx file, or ONNX text (.onnxtxt)"
+        )
         parser.add_argument("--version", action="version", version=f"onnx-reducer {__version__}")
     elif command == "check":
         parser.usage = "onnx-reduce check MODEL|DIR [options] [--check CMD...]"
         parser.description = "Say whether a model fails, or replay a bundle. Exit 1 fails, 0 passes, 2 cannot tell."
-        parser.add_argument("model", type=Path, metavar="MODEL|DIR", help="a model, or a bundle's folder or zip")
+        parser.add_argument(
+            "model", type=Path, nargs="?", metavar="MODEL|DIR", help="a model, or a bundle's folder or zip"
+        )
     elif command == "demo":
         parser.description = "Reduce a real failure in a generated network."
     else:
@@ -58,12 +64,19 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         _add_failure_options(parser)
         _add_input_options(parser)
         _add_limit_options(parser, command == "reduce")
+        trtexec.add_options(parser)
+        polygraphy.add_options(parser)
     if command == "reduce":
         _add_result_options(parser)
     return parser.parse_args(argv if command == "reduce" else argv[1:])
 
 
-def settings_of(arguments: argparse.Namespace) -> Settings:
+def settings_of(arguments: argparse.Namespace, note: Callable[[str], None]) -> Settings:
+    """Also completes `arguments`, since a pasted line may name the model."""
+    for text in [*polygraphy.translate(arguments), *trtexec.translate(arguments)]:
+        note(text)
+    if arguments.model is None:
+        raise ReducerError("name the model: onnx-reduce MODEL [options]; see onnx-reduce --help")
     given = {f.name: value for f in fields(Settings) if (value := getattr(arguments, f.name, None)) is not None}
     if "memory" in given:
         given["memory"] = parse_bytes(given["memory"])
@@ -83,9 +96,15 @@ def _add_failure_options(parser: argparse.ArgumentParser) -> None:
         help=f"NAME[:key=value,...] with NAME one of {', '.join(RUNTIMES)} (default: the best that works)",
     )
     add("--against", metavar="SPEC", help="the reference, or none (default: ort-cpu:opt=none, then reference)")
+    add("--control", metavar="SPEC", help="a runtime on which every candidate must pass")
+    add("--expected", metavar="FILE", help="recorded outputs, to judge the original by")
     add("--fail", choices=KINDS, metavar="KIND", help=f"one of {', '.join(KINDS)} (default: find out)")
     add("--fail-regex", action="extend", nargs="+", metavar="RE", help="the message or log must match one of these")
-    add("--fail-code", action="extend", nargs="+", type=int, metavar="N", help="exit status, signal or error code")
+    for name, purpose in (
+        ("fail", "the exit status, signal or error code"),
+        ("ignore-fail", "codes that do not count"),
+    ):
+        add(f"--{name}-code", f"--{name}-returncode", action="extend", nargs="+", type=int, metavar="N", help=purpose)
     add("--atol", type=float, help="absolute tolerance (default: by dtype and by the tensor's scale)")
     add("--rtol", type=float, help="relative tolerance (default: by dtype)")
     add(
@@ -97,10 +116,13 @@ def _add_failure_options(parser: argparse.ArgumentParser) -> None:
 
 def _add_input_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("inputs").add_argument
-    add("--inputs", type=Path, metavar="FILE", help="an .npz file with one array per input (default: generated)")
+    add(
+        "--inputs",
+        action="append",
+        metavar="FILE",
+        help=".npz, .npy, raw, Polygraphy JSON or test_data_set; repeat for more samples (default: generated)",
+    )
     add("--shapes", help="shapes of dynamic inputs, like x:1x3x224x224,mask:1x8")
-    for bound in ("min", "opt", "max"):
-        add(f"--{bound}-shapes", f"--{bound}Shapes", metavar="SHAPES", help=f"{bound} of TensorRT's profile")
     add("--seed", type=int, metavar="N", help="for generated values (default: 0)")
 
 

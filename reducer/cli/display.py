@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.live import Live
@@ -26,7 +27,9 @@ def say(console: Console, label: str, text: str, style: str = "bold") -> None:
 
 
 class Display(Progress):
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: Console, notes: Sequence[str] = ()) -> None:
+        """The notes wait, because the first line names the runtime."""
+        self._notes = notes
         self._console = console
         self._start = time.monotonic()
         self._step = "start the runtime"
@@ -47,6 +50,8 @@ class Display(Progress):
 
     def started(self, runtime: str) -> None:
         say(self._console, "Runtime", runtime)
+        for text in self._notes:
+            self.note(text)
 
     def failing(self, signature: str) -> None:
         self.has_result = True

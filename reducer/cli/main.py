@@ -16,6 +16,7 @@ from rich.console import Console
 
 from reducer import jobs
 from reducer.cli import arguments as grammar
+from reducer.cli import polygraphy
 from reducer.cli.display import Display, make_console, say
 from reducer.cli.summary import show_diagnosis, show_reduction
 from reducer.doctor import diagnose
@@ -61,12 +62,17 @@ def _interrupt(number: int, _frame: object) -> NoReturn:
 
 
 def _reduce(arguments: argparse.Namespace, console: Console) -> Ending:
-    folder = arguments.output or Path(f"{arguments.model.stem}-repro")
-    return _run(arguments.model, folder, grammar.settings_of(arguments), console)
+    notes: list[str] = []
+    settings = grammar.settings_of(arguments, notes.append)
+    output = arguments.output or Path(f"{arguments.model.stem}-repro")
+    folder = polygraphy.folder_for(output)
+    ending = _run(arguments.model, folder, settings, console, notes)
+    polygraphy.copy_result(folder, output)
+    return ending
 
 
-def _run(model: Path, folder: Path, settings: Settings, console: Console) -> Ending:
-    with Display(console) as display:
+def _run(model: Path, folder: Path, settings: Settings, console: Console, notes: Sequence[str] = ()) -> Ending:
+    with Display(console, notes) as display:
         try:
             report = jobs.reduce_into(folder, model, settings, display)
         except KeyboardInterrupt:
@@ -85,8 +91,10 @@ def _run(model: Path, folder: Path, settings: Settings, console: Console) -> End
 
 
 def _check(arguments: argparse.Namespace, console: Console) -> Ending:
-    with Display(console) as display:
-        outcome = jobs.check(arguments.model, grammar.settings_of(arguments), display)
+    notes: list[str] = []
+    settings = grammar.settings_of(arguments, notes.append)
+    with Display(console, notes) as display:
+        outcome = jobs.check(arguments.model, settings, display)
     say(console, "Fails" if outcome.fails else "Passes", outcome.summary, "bold red" if outcome.fails else "bold green")
     if outcome.failure and outcome.failure["difference"]:
         say(console, "", f"  {outcome.failure['message']}")

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from onnx import TensorProto, ValueInfoProto
 
-from reducer.model.case import Case
+from reducer.model.case import Case, Profile
 from reducer.model.edits import declare_outputs, tidy
 from reducer.model.facts import Candidate, Facts
 from reducer.model.node import Node
@@ -54,7 +54,8 @@ class Cut:
         feed = edits[0].feed
         feeds = {name: value for name, value in values.items() if not _is_constant(value, name in fixed, feed)}
         dynamic = feed is Feed.INPUT or (feed is Feed.AS_BEFORE and case.dynamic)
-        profiles = facts.profiles(feeds) if dynamic else {}
+        profiles = facts.profiles(feeds) if dynamic or (case.profiles and feed is Feed.AS_BEFORE) else {}
+        dynamic = dynamic or bool(profiles)
         inputs = {name: _declare_input(name, value, facts, dynamic) for name, value in feeds.items()}
         constants = {name: value.named(name) for name, value in values.items() if name not in feeds}
         after = case.but(
@@ -63,7 +64,7 @@ class Cut:
             outputs={**outputs, **declare_outputs(exposed, facts)},
             constants={**case.constants, **constants},
             feeds={**case.feeds, **feeds},
-            profiles={**case.profiles, **{k: v for k, v in profiles.items() if static_shape(inputs[k].type) is None}},
+            profiles={**case.profiles, **_fitting(profiles, inputs)},
         )
         return Candidate(tidy(case, after), facts)
 
@@ -113,6 +114,15 @@ def _lost_readers(
             if any(lost) and (all(lost) or (shared and name not in fixed)):
                 names.append(name)
     return names
+
+
+def _fitting(profiles: Mapping[str, tuple[bool, Profile]], inputs: Mapping[str, ValueInfoProto]) -> dict[str, Profile]:
+    """A profile of shapes for each dynamic input, and one of values for each static one."""
+    return {
+        name: profile
+        for name, (of_values, profile) in profiles.items()
+        if of_values == (static_shape(inputs[name].type) is not None)
+    }
 
 
 def _is_constant(value: Tensor, was_constant: bool, feed: Feed) -> bool:

@@ -25,8 +25,8 @@ class Facts(Protocol):
     def values(self, names: Iterable[str]) -> dict[str, Tensor]:
         """Real values where a reference can compute them, generated ones otherwise. Non-tensors are absent."""
 
-    def profiles(self, names: Iterable[str]) -> dict[str, Profile]:
-        """The shapes that these tensors take over the inputs' profile. Those that do not vary are absent."""
+    def profiles(self, names: Iterable[str]) -> dict[str, tuple[bool, Profile]]:
+        """How these tensors vary over the inputs' profile: in shape or, if true, in the sizes that they hold."""
 
     def folded(self, case: Case) -> Case | None:
         """The case after graphsurgeon's constant folding, if that worked."""

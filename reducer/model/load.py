@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,12 +15,22 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, NodeProto, TensorProto
 
 from reducer.errors import ReducerError
-from reducer.model import wire
+from reducer.model import limits, wire
 from reducer.model.store import Store
 from reducer.model.tensor import Span, byte_length, inline_limit, refer, span_of
 from reducer.runtimes.weights import model_tensors, subgraphs
 
 _TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
+_OTHER_FILES = (
+    (rb"\Z", "empty; copy or export it again"),
+    (rb"version https://git-lfs", "a Git LFS pointer, not the model; run `git lfs pull`"),
+    (rb"[fp]trt", "a TensorRT engine; give the ONNX model that it was built from"),
+    (rb"PK.*?\.npy", "an .npz file of arrays; give it as --inputs, and the ONNX model first"),
+    (rb"PK|\x80[\x02-\x05]", "a PyTorch, pickle or zip file, which is never loaded; export it with torch.onnx.export"),
+    (rb"....ORTM", "in ONNX Runtime's own format; give the ONNX model that it was converted from"),
+    (rb'GGUF|.{4}\0{4}\{"', "a file of weights with no graph; export the model to ONNX"),
+    (rb"(?i)\s*<(!doctype|html)", "a web page, not the model; download the raw file"),
+)
 
 
 def load_model(source: Any, store: Store) -> ModelProto:
@@ -26,12 +38,12 @@ def load_model(source: Any, store: Store) -> ModelProto:
     scanned = None
     if isinstance(source, (str, os.PathLike)):
         model, scanned = _read(Path(source))
-        # A hub cache links the model and its data into one folder; a link of the user's may lead to such a folder.
         folders = [Path(source).absolute().parent, Path(source).resolve().parent]
     else:
         model, folders = _copy(source), [Path.cwd()]
     if not model.graph.node:
         raise ReducerError(f"{source if scanned else 'the model'} has no nodes: it is empty, or not an ONNX model")
+    limits.check_model(model)
     for tensor in model_tensors(model):
         if tensor.data_location == TensorProto.EXTERNAL:
             _resolve(tensor, folders, scanned)
@@ -44,19 +56,27 @@ def load_model(source: Any, store: Store) -> ModelProto:
 
 def _read(path: Path) -> tuple[ModelProto, str]:
     try:
-        if path.suffix.lower() in _TEXT_SUFFIXES:
-            return onnx.parser.parse_model(path.read_text(encoding="utf-8-sig")), str(path.resolve())
+        with path.open("rb") as file:
+            head = file.read(512)
+        if kind := next((kind for pattern, kind in _OTHER_FILES if re.match(pattern, head, re.DOTALL)), None):
+            raise ReducerError(f"{path} is {kind}")
+        if path.suffix.lower() in _TEXT_SUFFIXES or re.match(rb"(\xef\xbb\xbf)?\s*<\s*(ir_version|opset_import)", head):
+            text = path.read_text(encoding="utf-8-sig")
+            limits.check_nesting(
+                max(itertools.accumulate(1 if c == "{" else -1 for c in re.findall("[{}]", text)), default=0) - 2
+            )
+            return onnx.parser.parse_model(text), str(path.resolve())
         return wire.scan(str(path))
     except OSError as error:
         raise ReducerError(f"cannot read the model {path}: {error.strerror}") from None
-    except (onnx.parser.ParseError, UnicodeDecodeError) as error:
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
         raise ReducerError(f"{path} is not a model in ONNX text syntax: {reason}") from None
     except DecodeError as error:
-        with path.open("rb") as file:
-            if file.read(24) == b"version https://git-lfs.":
-                raise ReducerError(f"{path} is a Git LFS pointer, not the model; run `git lfs pull`") from None
-        raise ReducerError(f"{path} is not an ONNX model, or is truncated or damaged: {error}") from None
+        raise ReducerError(
+            f"{path} is not an ONNX model, or is truncated, damaged or nested too deeply: {error}. "
+            "Copy or export it again"
+        ) from None
 
 
 def _copy(source: Any) -> ModelProto:
@@ -81,6 +101,12 @@ def _resolve(tensor: TensorProto, folders: list[Path], scanned: str | None) -> N
     else:
         paths = [folder / location for folder in folders]
         path = next((path for path in paths if path.is_file()), paths[0])
+        # In a hub cache the model and its data are both links, and lead into one folder.
+        if not any(folder.resolve() in path.resolve().parents for folder in folders):
+            raise ReducerError(
+                f"{path}, which holds the weights of '{tensor.name}', is a link that leads outside the model's folder. "
+                "Its bytes could end up in a public zip; if it is the right file, copy it beside the model"
+            )
     try:
         offset, size = int(place.get("offset", 0)), path.stat().st_size
         length = int(place.get("length", 0)) or byte_length(tensor.data_type, tensor.dims) or 0

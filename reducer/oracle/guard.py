@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -14,6 +15,7 @@ from reducer.oracle.verdict import Failure, Probe, Question
 
 _PLAIN_SEVERITY = 25.0
 _NO_REFERENCE = 99
+_LEAST_SECONDS = 5.0
 
 
 class Cache(Protocol):
@@ -33,9 +35,9 @@ class Guard:
         """A candidate must pass those of onnx's checks that its parent passes."""
         return self._validity(case) >= self._validity(parent)
 
-    def runs_as_well(self, case: Case, parent: Case) -> bool:
+    def runs_as_well(self, case: Case, parent: Case, timeout: float = math.inf) -> bool:
         """Whether the reference that runs the parent runs this too."""
-        position = self._first_reference(case)
+        position = self._first_reference(case, timeout)
         return position == 0 or position <= self._first_reference(parent)
 
     def keeps_cause(self, case: Case, found: Failure, parent: Case, before: Failure, question: Question) -> bool:
@@ -46,7 +48,7 @@ class Guard:
         if found.kind == "nan":
             return True
         if found.kind != "mismatch":
-            return self.runs_as_well(case, parent)
+            return self.runs_as_well(case, parent, max(question.timeout / 6, _LEAST_SECONDS))
         if found.code != before.code:
             return False
         if found.code != "values" or not (found.difference and before.difference):
@@ -68,9 +70,9 @@ class Guard:
     def _validity(self, case: Case) -> int:
         return int(self._remember(f"valid {case.key}", lambda: tools.checks_passed(self._tracer.executor, case)))
 
-    def _first_reference(self, case: Case) -> int:
+    def _first_reference(self, case: Case, timeout: float = math.inf) -> int:
         def attempt() -> int:
-            executor, question = self._tracer.executor, Question(self._tracer.timeout)
+            executor, question = self._tracer.executor, Question(min(timeout, self._tracer.timeout))
             for position, spec in enumerate(filter(executor.works, list(self._tracer.references))):
                 run = run_case(executor, spec, case, question)
                 # Another reference is asked only if this one could not load the model.

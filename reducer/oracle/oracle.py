@@ -16,6 +16,7 @@ from reducer.oracle.verdict import Failure, Observation, Probe, Question, Verdic
 from reducer.sandbox.executor import mentions_memory
 
 _MOST_SIDE_FINDINGS = 10
+_TIMEOUT_FACTOR = 20
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Oracle:
         self.signature = signature
         self.question = question
         self.repeats = 1  # Runs that must all pass before a candidate is said to pass.
+        self.least_timeout = math.inf  # Below the question's, the timeout follows the time of the best case.
         self.checks = 0
         self.side_findings: list[SideFinding] = []
         self.guard = Guard(probe, tracer, cache)
@@ -52,12 +54,13 @@ class Oracle:
         case, guard = candidate.case, self.guard
         if not guard.is_valid(case, parent.case):
             return Verdict.INVALID
+        timeout = min(self.question.timeout, max(self.least_timeout, _TIMEOUT_FACTOR * self.seconds(parent.case)))
         altered = candidate.facts is not parent.facts and candidate.facts.altered
         # The user's own check may be slow, and may not expect a model that cannot run, so it is asked last.
-        if altered and self.signature.failure.kind == "check" and not guard.runs_as_well(case, parent.case):
+        if altered and self.signature.failure.kind == "check" and not guard.runs_as_well(case, parent.case, timeout):
             return Verdict.INVALID
         for number in range(self.repeats):
-            observation = self.observe(case, number, cancel)
+            observation = self.observe(case, number, cancel, timeout)
             verdict = self.verdict(observation, case)
             if verdict not in (Verdict.PASSES, Verdict.DIFFERENT):
                 break
@@ -66,12 +69,16 @@ class Oracle:
             before = self._shown.get(parent.case.key, self.signature.failure)
             if altered and not guard.keeps_cause(case, found, parent.case, before, self.question):
                 return Verdict.INVALID
+        elif verdict is Verdict.INCONCLUSIVE and altered and not guard.runs_as_well(case, parent.case, timeout):
+            return Verdict.INVALID  # Such as a Loop that now never ends.
         elif verdict is Verdict.DIFFERENT:
             self._note(observation, case, parent.case if altered else None)
         return verdict
 
-    def observe(self, case: Case, number: int, cancel: threading.Event | None = None) -> Observation:
-        question = replace(self.question, cancel=cancel or threading.Event())
+    def observe(
+        self, case: Case, number: int, cancel: threading.Event | None = None, timeout: float | None = None
+    ) -> Observation:
+        question = replace(self.question, cancel=cancel or threading.Event(), timeout=timeout or self.question.timeout)
         key = f"run {case.key} {number} {question.until} {question.compare} {question.fresh}"
         if known := self._cache.get(key):
             observation = Observation.from_json(known)

@@ -13,6 +13,7 @@ from reducer.oracle.tolerance import Tolerance
 from reducer.oracle.verdict import Observation, Question
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.spec import Spec
+from reducer.units import plural
 
 NOT_EXECUTED = "the model builds, but its engine was not executed"
 BOTH_NON_FINITE = (
@@ -30,6 +31,7 @@ class RuntimeProbe:
         self.runtime = runtime
         self.references = references
         self.tolerance = tolerance
+        self.control: Spec | None = None  # A failure counts only if the model passes here.
         self._executor = executor
         self._expected: dict[str, Run] = {}
         self._lock = threading.Lock()
@@ -39,10 +41,22 @@ class RuntimeProbe:
         return self.references[0] if self.references else None
 
     def observe(self, case: Case, question: Question) -> Observation:
-        run = run_case(self._executor, self.runtime.with_options(case.options), case, question)
+        seen = self._observe(self.runtime.with_options(case.options), case, question)
+        if seen.failures and self.control and (objection := self.objection(self.control, case, question)):
+            return Observation(invalid=objection, seconds=seen.seconds)
+        return seen
+
+    def objection(self, control: Spec, case: Case, question: Question) -> str:
+        """Why the case does not pass on the control, if it does not. Where no engine can run, to build is to pass."""
+        seen = self._observe(control, case, replace(question, until="run"))
+        problem = "".join(f.message or f.kind for f in seen.failures[:1]) or seen.invalid or seen.doubt
+        return f"it does not pass on {control}: {problem[:300]}" if problem and NOT_EXECUTED not in problem else ""
+
+    def _observe(self, runtime: Spec, case: Case, question: Question) -> Observation:
+        run = run_case(self._executor, runtime, case, question)
         reply = run.reply
         if reply.status == "memory" or (reply.status == "error" and reply.stage == "worker"):
-            return Observation(doubt=f"{self.runtime.name} ran out of memory (see --memory)")
+            return Observation(doubt=f"{runtime.name} ran out of memory (see --memory)")
         if reply.status != "ok":
             return Observation((failure_of(reply),), seconds=reply.seconds)
         if "not_run" in reply.result:
@@ -50,7 +64,10 @@ class RuntimeProbe:
         if not (run.executed and question.compare):
             return Observation(seconds=reply.seconds)
         observation = self._judge_outputs(case, run, question)
-        return replace(observation, seconds=observation.seconds + reply.seconds)
+        left = reply.result.get("on_cpu", [])
+        listed = ", ".join(left[:8]) + ", ..." * (len(left) > 8)
+        notes = [f"{runtime.name} left {plural(len(left), 'node')} to the CPU: {listed}"] * bool(left)
+        return replace(observation, notes=(*observation.notes, *notes), seconds=observation.seconds + reply.seconds)
 
     def expected(self, case: Case, question: Question) -> Run | None:
         """Run the case on the first reference that can. A case that is asked about again is not run again."""

@@ -24,6 +24,7 @@ class Filter:
     kind: str | None = None
     patterns: Sequence[re.Pattern[str]] = ()
     codes: Sequence[int] = ()
+    ignored_codes: Sequence[int] = ()
 
     def admits(self, failure: Failure) -> bool:
         kinds = {None, failure.kind, "mismatch" if failure.kind == "nan" and failure.code == "reference" else None}
@@ -35,6 +36,7 @@ class Filter:
         text = "\n".join([failure.code, failure.message, failure.log])
         return (
             self.kind in kinds
+            and numbers.isdisjoint(self.ignored_codes)
             and (not self.codes or not numbers.isdisjoint(self.codes))
             and (not self.patterns or any(pattern.search(text) for pattern in self.patterns))
         )

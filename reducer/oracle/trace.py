@@ -14,12 +14,14 @@ from functools import cached_property
 import numpy as np
 from onnx import TensorProto, TypeProto, ValueInfoProto
 
+from reducer.inputs.generate import Recipe, concrete_shape, generate
 from reducer.model.case import Case, Profile
-from reducer.model.generate import Recipe, concrete_shape, generate
 from reducer.model.node import Node
+from reducer.model.profile import extent
+from reducer.model.roles import describes
 from reducer.model.store import Store
-from reducer.model.tensor import FLOATS, Tensor, byte_length
-from reducer.model.types import Dim, dims_of, element_type, is_container
+from reducer.model.tensor import FLOATS, Array, Shape, Tensor, byte_length
+from reducer.model.types import Dim, dims_of, element_type, is_container, static_shape
 from reducer.oracle import tools
 from reducer.oracle.messages import names_in
 from reducer.oracle.runs import Run, run_case
@@ -88,17 +90,21 @@ class Trace:
             self._compute(stretch, set(wanted))
         return {name: self._known[name] for name in names if name in self._known}
 
-    def profiles(self, names: Iterable[str]) -> dict[str, Profile]:
+    def profiles(self, names: Iterable[str]) -> dict[str, tuple[bool, Profile]]:
         if not self._case.profiles:
             return {}
         actual = self.values(names)
         corners = [trace.values(actual) for trace in self._corners]
         profiles = {}
         for name, value in actual.items():
-            shapes = [corner.get(name, value).shape for corner in corners]
-            if all(len(shape) == len(value.shape) for shape in shapes) and set(shapes) != {value.shape}:
-                columns = list(zip(value.shape, *shapes, strict=True))
-                profiles[name] = Profile(tuple(map(min, columns)), shapes[1], tuple(map(max, columns)))
+            tensors = [value, *(corner.get(name, value) for corner in corners)]
+            sizes = [tensor.shape for tensor in tensors]
+            integer = value.dtype in (TensorProto.INT32, TensorProto.INT64) and len(value.shape) <= 1
+            if of_values := len(set(sizes)) == 1 and integer and describes(self._case, name, value):
+                sizes = [tuple(tensor.array().ravel().tolist()) for tensor in tensors]
+            if len(set(map(len, sizes))) == 1 and len(set(sizes)) > 1:
+                columns = list(zip(*sizes, strict=True))
+                profiles[name] = of_values, Profile(tuple(map(min, columns)), sizes[2], tuple(map(max, columns)))
         return profiles
 
     @cached_property
@@ -107,9 +113,9 @@ class Trace:
         case, traces = self._case, []
         for corner in range(3):
             resized = {
-                name: self.store.put(np.resize(case.feeds[name].array(), profile[corner]))
+                name: self.store.put(_at_extent(case, name, profile[corner]))
                 for name, profile in case.profiles.items()
-                if profile[corner] != case.feeds[name].shape
+                if profile[corner] != extent(case, name)
             }
             if resized:
                 traces.append(
@@ -235,6 +241,12 @@ class Trace:
             return
         recipe = Recipe(values="normal" if dtype in FLOATS else "ones")
         self._known[name] = self.store.put(generate(self._case, name, dtype, shape, self._tracer.seed, recipe))
+
+
+def _at_extent(case: Case, name: str, sizes: Shape) -> Array:
+    array = case.feeds[name].array()
+    dynamic = static_shape(case.inputs[name].type) is None
+    return np.resize(array, sizes) if dynamic else np.array(sizes, array.dtype).reshape(array.shape)
 
 
 def _split(nodes: list[Node], run: Run) -> list[list[Node]]:

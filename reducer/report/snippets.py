@@ -166,7 +166,7 @@ TRT_PROFILE = """
     dynamic = [x for x in map(network.get_input, range(network.num_inputs)) if x.is_shape_tensor or -1 in x.shape]
     for x in dynamic:
         if x.is_shape_tensor:
-            profile.set_shape_input(x.name, *[inputs[x.name].astype(int).ravel().tolist()] * 3)
+            profile.set_shape_input(x.name, *ranges.get(x.name, [inputs[x.name].astype(int).ravel().tolist()] * 3))
         else:
             profile.set_shape(x.name, *ranges.get(x.name, [inputs[x.name].shape] * 3))
     if dynamic:

@@ -136,7 +136,7 @@ class Runtime:
                 feed = request["feeds"][x.name]
                 if x.is_shape_tensor:
                     values = tensors.decode(feed).astype("int64").ravel().tolist()
-                    profile.set_shape_input(x.name, values, values, values)
+                    profile.set_shape_input(x.name, *request["profile"].get(x.name, [values] * 3))
                 else:
                     profile.set_shape(x.name, *request["profile"].get(x.name, [feed["shape"]] * 3))
             config.add_optimization_profile(profile)

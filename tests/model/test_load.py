@@ -5,9 +5,11 @@ import pytest
 from corpus import hosts
 from corpus.known import all_known
 from reducer.errors import ReducerError
+from reducer.model import limits
 from reducer.model.case import Case
 from reducer.model.load import load_model
 from reducer.model.save import Pack, self_contained, write_model
+from tests.helpers import chain, parse
 
 
 @pytest.fixture
@@ -56,9 +58,18 @@ def test_a_pack_copies_each_weight_once(model, store, tmp_path):
     ("damage", "message"),
     [
         (lambda path: path.unlink(), "No such file"),
-        (lambda path: path.write_bytes(b""), "no nodes"),
+        (lambda path: path.write_bytes(b""), "is empty"),
         (lambda path: path.write_bytes(path.read_bytes()[:-500]), "truncated"),
         (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n"), "LFS pointer"),
+        (lambda path: path.write_bytes(b"ftrt" + bytes(99)), "TensorRT engine"),
+        (lambda path: path.write_bytes(b"PK\3\4archive/data.pkl"), "PyTorch"),
+        (lambda path: path.write_bytes(b"\x80\x02cos\nsystem"), "never loaded"),
+        (
+            lambda path: path.with_suffix(".data").symlink_to(
+                path.with_suffix(".data").rename(path.parent.with_name("x"))
+            ),
+            "link",
+        ),
         (lambda path: path.with_suffix(".data").unlink(), "m.data, which holds the weights"),
         (lambda path: path.with_suffix(".data").write_bytes(b"1"), "m.data is truncated"),
         (lambda path: path.write_bytes(path.read_bytes().replace(b"m.data", b"../m.d")), "outside the model's folder"),
@@ -69,3 +80,19 @@ def test_a_bad_file_is_named(damage, message, model, store, tmp_path):
     damage(path)
     with pytest.raises(ReducerError, match=message):
         load_model(path, store)
+
+
+def test_limits(store, tmp_path, monkeypatch):
+    body = "y = Abs(x)"
+    for _ in range(3000):
+        body = f"y = If(c) <then_branch = t () => (float y) {{ {body} }}>"
+    (tmp_path / "deep.onnxtxt").write_text(f"<ir_version: 8> g (bool c, float x) => (float y) {{ {body} }}")
+    with pytest.raises(ReducerError, match="more than 24 deep"):
+        load_model(tmp_path / "deep.onnxtxt", store)
+    huge = parse(chain(3))
+    huge.graph.initializer.add(name="w", data_type=1, dims=[1 << 30, 1 << 30])
+    with pytest.raises(ReducerError, match=r"'w' is declared .* the limit is 64 GiB"):
+        load_model(huge, store)
+    monkeypatch.setattr(limits, "MOST_NODES", 2)
+    with pytest.raises(ReducerError, match="more than 2 nodes"):
+        load_model(parse(chain(3)), store)

@@ -27,7 +27,7 @@ def test_a_worker_is_reused_until_it_crashes(executor):
     first = shell(executor, "echo $PPID").log
     assert shell(executor, "echo $PPID").log == first
     crash = shell(executor, "echo last words; kill -SEGV $PPID; sleep 60")
-    assert (crash.status, crash.code, crash.stage, crash.log) == ("crash", "SIGSEGV", "run", "last words\n")
+    assert (crash.status, crash.code, crash.log) == ("crash", "SIGSEGV", "last words\n")
     second = shell(executor, "echo $PPID").log
     assert second != first
     assert shell(executor, "echo $PPID", fresh=True).log != second

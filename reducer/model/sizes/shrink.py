@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reducer.model.case import Profile
+from reducer.model.case import Case, Profile
 from reducer.model.draft import Draft, Slot
 from reducer.model.facts import Candidate
+from reducer.model.profile import extent
 from reducer.model.scopes import attribute, declarations, key_of
 from reducer.model.sizes.survey import ties_of
 from reducer.model.sizes.ties import AXIS, ELEMENT, Number, Sizes, Ties
 from reducer.model.tensor import Shape
-from reducer.model.types import dims_of
+from reducer.model.types import dims_of, static_shape
 
 _INDEXERS = ("Gather", "GatherElements", "ScatterElements", "Scatter")
 _MOST_TRIES = 24
@@ -62,10 +63,9 @@ def _resize(base: Candidate, ties: Ties, changed: Mapping[Number, int], from_end
         for at, dim in enumerate(value.type.tensor_type.shape.dim):
             if dim.dim_value > 0:
                 dim.dim_value = changed.get(Number(AXIS, value.name, at), dim.dim_value)
-    for name, profile in draft.profiles.items():
-        if draft.feeds[name].shape != base.case.feeds[name].shape:
-            draft.profiles[name] = narrowed(profile, draft.feeds[name].shape)
     case = draft.case()
+    moved = [name for name in case.profiles if extent(case, name) != extent(base.case, name)]
+    case = case.but(profiles={**case.profiles, **{n: narrowed(case.profiles[n], extent(case, n)) for n in moved}})
     return Candidate(case, base.facts.renewed(case))
 
 
@@ -96,7 +96,7 @@ class NarrowProfiles:
     @classmethod
     def apply(cls, edits: Sequence[NarrowProfiles], base: Candidate) -> Candidate | None:
         case = base.case
-        case = case.but(profiles={name: narrowed(p, case.feeds[name].shape) for name, p in case.profiles.items()})
+        case = case.but(profiles={name: narrowed(p, extent(case, name)) for name, p in case.profiles.items()})
         return Candidate(case, base.facts.renewed(case, altered=False))
 
 
@@ -109,22 +109,26 @@ class MakeStatic:
 
     @classmethod
     def apply(cls, edits: Sequence[MakeStatic], base: Candidate) -> Candidate | None:
-        draft, symbols = Draft(base.case), {}
-        inputs = {value.name: value.type.tensor_type.shape.dim for value in draft.model.graph.input}
-        for edit in (edit for edit in edits if edit.name in draft.feeds):
-            dim = inputs[edit.name][edit.axis]
-            symbols[dim.dim_param] = dim.dim_value = draft.feeds[edit.name].shape[edit.axis]
-        for value in declarations(draft.model):
-            for dim in value.type.tensor_type.shape.dim:
-                if dim.dim_param and dim.dim_param in symbols:
-                    dim.dim_value = symbols[dim.dim_param]
-        for name, profile in list(draft.profiles.items()):
-            fixed = [
-                dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in inputs[name]
-            ]
-            bounds = (tuple(n if f is None else f for f, n in zip(fixed, shape, strict=False)) for shape in profile)
-            draft.profiles[name] = Profile(*bounds) if fixed else profile
-            if fixed and None not in fixed:
-                del draft.profiles[name]
-        case = draft.case()
+        case = made_static(base.case, [(edit.name, edit.axis) for edit in edits if edit.name in base.case.feeds])
         return Candidate(case, base.facts.renewed(case, altered=False))
+
+
+def made_static(case: Case, axes: Sequence[tuple[str, int]]) -> Case:
+    draft, symbols = Draft(case), {}
+    inputs = {value.name: value.type for value in draft.model.graph.input}
+    for name, axis in axes:
+        dim = inputs[name].tensor_type.shape.dim[axis]
+        symbols[dim.dim_param] = dim.dim_value = draft.feeds[name].shape[axis]
+    for value in declarations(draft.model):
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param and dim.dim_param in symbols:
+                dim.dim_value = symbols[dim.dim_param]
+    for name, profile in case.profiles.items():
+        if static_shape(inputs[name]) is not None:
+            del draft.profiles[name]
+        elif dims := dims_of(inputs[name]):
+            bounds = (
+                tuple(d if isinstance(d, int) else n for d, n in zip(dims, shape, strict=True)) for shape in profile
+            )
+            draft.profiles[name] = Profile(*bounds)
+    return draft.case()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import zipfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,22 +10,27 @@ import numpy as np
 from onnx import TensorProto, ValueInfoProto
 
 from reducer.errors import ReducerError
+from reducer.inputs.files import Reader, match_name
 from reducer.model.case import Case
 from reducer.model.tensor import FLOATS, Array, numpy_type, type_name
-from reducer.model.types import dims_of, element_type, format_shape, is_container
+from reducer.model.types import dims_of, element_type, format_shape, is_container, static_shape
 from reducer.runtimes.tensors import NUMPY_TYPES
 
-InputSource = str | os.PathLike[str] | Mapping[str, Any]
 
-
-def read_inputs(source: InputSource, case: Case) -> dict[str, Array]:
+def fit_inputs(given: Mapping[str, Any], case: Case, where: str) -> dict[str, Array]:
     """Return arrays of the declared types and shapes, or say what does not fit."""
-    arrays = dict(source) if isinstance(source, Mapping) else _read_npz(source)
-    where = "the inputs" if isinstance(source, Mapping) else os.fspath(source)
+    arrays = {match_name(name, case.inputs): value for name, value in given.items() if name not in case.inputs}
+    arrays.update(given.items())
+    if list(given) == ["arr_0"] and len(case.free_inputs) == 1:  # From numpy.savez(path, array).
+        arrays.update(dict.fromkeys(case.free_inputs, given["arr_0"]))
     missing = [name for name, value in case.free_inputs.items() if name not in arrays and not is_container(value.type)]
     if missing:
-        raise ReducerError(f"{where}: no array for the input {_quoted(missing)}; found {_quoted(arrays) or 'none'}")
+        raise ReducerError(f"{where}: no array for the input {_quoted(missing)}; found {_quoted(given) or 'none'}")
     return {name: _fit(np.asarray(arrays[name]), value) for name, value in case.inputs.items() if name in arrays}
+
+
+def read_inputs(path: str | os.PathLike[str], case: Case) -> dict[str, Array]:
+    return fit_inputs(Reader(case.free_inputs, {}).samples(path)[0], case, os.fspath(path))
 
 
 def check_shape(shape: tuple[int, ...], value: ValueInfoProto) -> None:
@@ -41,20 +45,9 @@ def _quoted(names: Any) -> str:
     return ", ".join(f"'{name}'" for name in names)
 
 
-def _read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
-    try:
-        with open(path, "rb") as file:
-            if not zipfile.is_zipfile(file):
-                raise ReducerError(f"{path} is not an .npz file; write one with numpy.savez(path, name=array)")
-        with np.load(path, allow_pickle=False) as archive:
-            return dict(archive.items())
-    except OSError as error:
-        raise ReducerError(f"cannot read the inputs {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise ReducerError(f"cannot read the inputs {path}: {error}") from None
-
-
 def _fit(array: Array, value: ValueInfoProto) -> Array:
+    if array.size == 1 and (shape := static_shape(value.type)) in ((), (1,)):
+        array = array.reshape(shape or ())
     check_shape(array.shape, value)
     dtype = element_type(value.type)
     if not dtype:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from onnx import TensorProto
 
+from reducer.errors import ReducerError
+from reducer.model import limits
 from reducer.model.case import Case
-from reducer.model.tensor import FLOATS, Array, Shape, numpy_type
+from reducer.model.tensor import FLOATS, Array, Shape, byte_length, numpy_type
 from reducer.model.types import Dim, dims_of, element_type, is_container
 
 _MOVES_DATA = {
@@ -39,7 +42,30 @@ def recipes(case: Case) -> Iterator[Recipe]:
         yield Recipe(None, "positive", batch=2)
 
 
-def generate_inputs(case: Case, seed: int, shapes: Mapping[str, Shape], recipe: Recipe) -> dict[str, Array]:
+def parse_ranges(items: Sequence[str], case: Case) -> dict[str, tuple[float, float]]:
+    """Read Polygraphy's `name:[low,high]`. With no name, the range is that of all other inputs."""
+    ranges = {}
+    for item in items:
+        try:
+            name, _, bounds = item.rpartition(":")
+            low, high = map(float, bounds.strip("[]() ").split(","))
+        except ValueError:
+            low = high = math.nan
+        if not -math.inf < low <= high < math.inf:
+            raise ReducerError(f"--val-range '{item}' is not a range; write it like input:[0,1]")
+        if name and name not in case.free_inputs:
+            raise ReducerError(f"the model has no input '{name}'; it has {', '.join(case.free_inputs) or 'none'}")
+        ranges[name] = low, high
+    return {name: found for name in case.free_inputs if (found := ranges.get(name) or ranges.get(""))}
+
+
+def generate_inputs(
+    case: Case,
+    seed: int,
+    shapes: Mapping[str, Shape],
+    recipe: Recipe,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+) -> dict[str, Array]:
     """Make a value for each free tensor input. `shapes` fixes some shapes, and through them shared symbols."""
     declared = {name: value.type for name, value in case.free_inputs.items() if not is_container(value.type)}
     symbols: dict[Dim, int] = {}
@@ -50,10 +76,23 @@ def generate_inputs(case: Case, seed: int, shapes: Mapping[str, Shape], recipe: 
         for name, t in declared.items()
     }
     length = max((shape[1] for shape in chosen.values() if len(shape) > 1), default=1)
-    return {
-        name: generate(case, name, element_type(t) or TensorProto.FLOAT, chosen[name], seed, recipe, length)
-        for name, t in declared.items()
-    }
+    arrays = {}
+    for name, declaration in declared.items():
+        dtype = element_type(declaration) or TensorProto.FLOAT
+        if byte_length(dtype, ()) is None and dtype != TensorProto.STRING:
+            raise ReducerError(f"the input '{name}' has the element type {dtype}, which onnx does not know")
+        limits.check_size(f"the input '{name}'", dtype, chosen[name], limits.MOST_GENERATED_BYTES)
+        if ranges and name in ranges and dtype != TensorProto.STRING:
+            rng, (low, high) = np.random.default_rng([seed, zlib.crc32(name.encode())]), ranges[name]
+            values = (
+                rng.uniform(low, high, chosen[name])
+                if dtype in FLOATS
+                else rng.integers(int(low), int(high) + 1, chosen[name])
+            )
+            arrays[name] = np.asarray(values).astype(numpy_type(dtype))
+        else:
+            arrays[name] = generate(case, name, dtype, chosen[name], seed, recipe, length)
+    return arrays
 
 
 def concrete_shape(dims: list[Dim] | None, symbols: dict[Dim, int], recipe: Recipe) -> Shape:

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from reducer.errors import ReducerError
-from reducer.model.generate import Recipe, generate_inputs
-from reducer.model.inputs import read_inputs
+from reducer.inputs.fit import fit_inputs, read_inputs
+from reducer.inputs.generate import Recipe, generate_inputs
 from reducer.model.profile import parse_shapes
 from reducer.model.save import write_arrays
 from tests.helpers import case_of
@@ -28,7 +28,7 @@ def test_the_seed_decides_the_values():
 
 
 def test_harmless_types_are_converted():
-    inputs = read_inputs({"x": X.astype(np.float64), "k": [1], "spare": X}, case_of(PAIR))
+    inputs = fit_inputs({"x:0": X.astype(">f8"), "k": 1, "spare": X}, case_of(PAIR), "")
     assert {name: array.dtype for name, array in inputs.items()} == {"x": np.float32, "k": np.int32}
 
 
@@ -45,7 +45,7 @@ def test_harmless_types_are_converted():
 )
 def test_inputs_that_do_not_fit_are_named(arrays, message):
     with pytest.raises(ReducerError, match=message):
-        read_inputs(arrays, case_of(PAIR))
+        fit_inputs(arrays, case_of(PAIR), "")
 
 
 @pytest.mark.parametrize("size", [3, 400_000])

@@ -1,0 +1,1 @@
+"""Input values: read from the files that users have, or generated."""

@@ -1,0 +1,54 @@
+"""Outputs that the user recorded elsewhere, such as in PyTorch. They can judge only the original."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from reducer.errors import DoesNotFail, ReducerError
+from reducer.inputs.files import Reader, match_name
+from reducer.model.case import Case
+from reducer.model.store import Store
+from reducer.model.tensor import numpy_type
+from reducer.oracle import compare
+from reducer.oracle.runs import Run, run_case
+from reducer.oracle.runtime_probe import RuntimeProbe
+from reducer.oracle.verdict import Question
+from reducer.sandbox.executor import Executor
+
+
+def read_recorded(
+    source: str | os.PathLike[str] | Mapping[str, Any], case: Case, samples: int
+) -> list[Mapping[str, Any]]:
+    found = [source] if isinstance(source, Mapping) else Reader(case.outputs, {}, "output").samples(source)
+    if len(found) != samples:
+        raise ReducerError(f"--expected holds {len(found)} samples, and the inputs {samples}")
+    named = [{match_name(name, case.outputs): value for name, value in sample.items()} for sample in found]
+    if any(not sample.keys() - {None} for sample in named):
+        raise ReducerError(f"--expected names none of the model's outputs, which are {', '.join(case.outputs)}")
+    return [{name: value for name, value in sample.items() if name} for sample in named]
+
+
+def confirm(
+    recorded: Mapping[str, Any], case: Case, probe: RuntimeProbe, executor: Executor, store: Store, timeout: float
+) -> None:
+    """Raise unless the runtime departs from the record, and the reference can stand in for the record from here on."""
+
+    def departure(run: Run | None) -> str:
+        actual = {name: tensor for name, tensor in run.outputs.items() if name in recorded} if run else {}
+        wanted = {n: store.put(np.asarray(recorded[n]).astype(numpy_type(t.dtype))) for n, t in actual.items()}
+        return "".join(failure.message for failure in compare.differences(case, actual, wanted, probe.tolerance)[:1])
+
+    run = run_case(executor, probe.runtime.with_options(case.options), case, Question(timeout))
+    if not run.executed:
+        return
+    if not departure(run):
+        raise DoesNotFail(f"the model does not fail on {probe.runtime}: its outputs match the expected ones")
+    if problem := departure(probe.expected(case, Question(timeout))):
+        raise ReducerError(
+            f"the reference ({probe.reference}) misses the expected outputs too: {problem}. So the fault lies in the "
+            "export, the inputs or the record. Smaller models need a reference that is right; name one with --against"
+        )
