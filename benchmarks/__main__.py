@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import compileall
 import json
 import shutil
 import sys
@@ -12,6 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import reducer
 from benchmarks import contenders, internals, subjects, tables
 from reducer.units import format_bytes
 
@@ -28,6 +30,7 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, default=Path("build/bench"))
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)
+    compileall.compile_dir(Path(reducer.__file__).parent, quiet=1)  # As pip does for an installed package.
     results: dict[str, Any] = {}
     for suite in arguments.suites:
         with tempfile.TemporaryDirectory(dir=arguments.output) as scratch:

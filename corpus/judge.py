@@ -19,13 +19,13 @@ from pathlib import Path
 from typing import Any
 
 
-def shows(case: str | Path, model: Path, inputs: Path | None = None) -> bool:
-    return matches(_facts(case), outcome(case, model, inputs))
+def shows(case: str | Path, model: Path, inputs: Path | None = None, python: str | Path = sys.executable) -> bool:
+    return matches(_facts(case), outcome(case, model, inputs, python))
 
 
-def outcome(case: str | Path, model: Path, inputs: Path | None = None) -> str:
+def outcome(case: str | Path, model: Path, inputs: Path | None = None, python: str | Path = sys.executable) -> str:
     """All that a new process printed while it ran the model, after the name of the signal that ended it."""
-    command = [sys.executable, __file__, "--run", str(case), str(model), *([str(inputs)] if inputs else [])]
+    command = [str(python), __file__, "--run", str(case), str(model), *([str(inputs)] if inputs else [])]
     child = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=1800)
     death = f"RESULT crash {signal.Signals(-child.returncode).name}\n" if child.returncode < 0 else ""
     return death + child.stdout.decode(errors="replace")

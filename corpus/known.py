@@ -40,10 +40,6 @@ class Known:
         return PINNED[self.facts["runtime"]] in self.facts["versions_failing"]
 
     @property
-    def has_control_flow(self) -> bool:
-        return any(node.op_type in ("If", "Loop", "Scan") for node in self.model().graph.node)
-
-    @property
     def runtime(self) -> str:
         """The `--runtime` on which it fails."""
         if self.facts["runtime"] == "onnxruntime":

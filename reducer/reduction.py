@@ -26,6 +26,7 @@ from reducer.report import record
 from reducer.report.bundle import BackgroundWriter, Bundle
 from reducer.report.privacy import Scrubber
 from reducer.sandbox.executor import Executor
+from reducer.sandbox.spec import COMMAND
 from reducer.search.driver import Search
 from reducer.search.journal import Journal, identity_of
 from reducer.search.rate import STEADY_RUNS
@@ -132,6 +133,7 @@ class Reduction:
         self._oracle.repeats = settings.repeat or (STEADY_RUNS if baseline.attempts > 1 else 1)
         if runtime:
             self._executor.warm(runtime, settings.workers)
+            self._executor.warm(COMMAND)
         self._driver = Search(
             Candidate(baseline.case, Trace(tracer, baseline.case)),
             self._oracle,

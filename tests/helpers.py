@@ -74,6 +74,14 @@ def run_script(folder, python=sys.executable):
     return subprocess.run([python, "-I", folder / "repro.py"], capture_output=True, text=True, timeout=300)
 
 
+def environment_with(folder, *packages, python=sys.executable):
+    """Make an environment that has only these packages and numpy, and return its interpreter."""
+    uv = [sys.executable, "-m", "uv", "-q"]
+    subprocess.run([*uv, "venv", "--python", python, folder], check=True)
+    subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", folder, "numpy", *packages], check=True)
+    return folder / "bin/python"
+
+
 def evaluate(model, feeds):
     """Every output by name, from ONNX Runtime with no optimisation."""
     import onnxruntime as ort

@@ -52,18 +52,21 @@ class Oracle:
 
     def judge(self, candidate: Candidate, parent: Candidate, cancel: threading.Event) -> Verdict:
         case, guard = candidate.case, self.guard
-        if not guard.is_valid(case, parent.case):
-            return Verdict.INVALID
         timeout = min(self.question.timeout, max(self.least_timeout, _TIMEOUT_FACTOR * self.seconds(parent.case)))
         altered = candidate.facts is not parent.facts and candidate.facts.altered
-        # The user's own check may be slow, and may not expect a model that cannot run, so it is asked last.
-        if altered and self.signature.failure.kind == "check" and not guard.runs_as_well(case, parent.case, timeout):
+        # The user's own check may be slow, and may not expect a broken model, so it is asked last.
+        users = self.signature.failure.kind == "check"
+        if (users or altered) and not guard.is_valid(case, parent.case):
+            return Verdict.INVALID
+        if users and altered and not guard.runs_as_well(case, parent.case, timeout):
             return Verdict.INVALID
         for number in range(self.repeats):
             observation = self.observe(case, number, cancel, timeout)
             verdict = self.verdict(observation, case)
             if verdict not in (Verdict.PASSES, Verdict.DIFFERENT):
                 break
+        if verdict is not Verdict.PASSES and not guard.is_valid(case, parent.case):
+            return Verdict.INVALID
         if found := self.signature.find(observation, case):
             self._shown[case.key] = replace(found, log="")
             before = self._shown.get(parent.case.key, self.signature.failure)

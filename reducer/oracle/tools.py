@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 
 from onnx import GraphProto, ModelProto, TypeProto, helper
@@ -13,11 +14,12 @@ from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.spec import TOOLS
 
 _SECONDS = 300.0
+_turn = threading.Lock()  # Starting a second worker takes longer than hundreds of these jobs.
 
 
 def checks_passed(executor: Executor, case: Case) -> int:
     """0 if the checker rejects the model, 1 if only strict shape inference does, 2 if neither does."""
-    with executor.run(Job(TOOLS, {"action": "validate"}, case.wire, timeout=_SECONDS)) as (reply, _):
+    with _turn, executor.run(Job(TOOLS, {"action": "validate"}, case.wire, timeout=_SECONDS)) as (reply, _):
         return int(reply.result.get("passed", 0))
 
 
@@ -44,7 +46,7 @@ def inline_functions(executor: Executor, case: Case, functions: list[tuple[str, 
 
 
 def _transform(executor: Executor, action: str, case: Case, **details: object) -> ModelProto | None:
-    with executor.run(Job(TOOLS, {"action": action, **details}, case.wire, timeout=_SECONDS)) as (reply, file):
+    with _turn, executor.run(Job(TOOLS, {"action": action, **details}, case.wire, timeout=_SECONDS)) as (reply, file):
         return ModelProto.FromString(file.read_bytes()) if reply.status == "ok" else None
 
 

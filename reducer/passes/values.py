@@ -24,7 +24,7 @@ def replace(context: Context, style: str) -> Iterator[Replace]:
 
 
 def isolate(context: Context, fill: int) -> Iterator[Erase]:
-    """Parts of what is left of each tensor, for as long as half of it goes in a round."""
+    """Parts of what is left of each tensor, for as long as a fifth of it goes in a round."""
     case = context.case
     if fill == 0 and context.failure.kind == "nan" and not context.failure.code:
         return
@@ -33,6 +33,6 @@ def isolate(context: Context, fill: int) -> Iterator[Erase]:
             continue
         left = np.flatnonzero(slot.tensor.array() != fill)
         among = case.origins[slot.name].among if slot.name in case.origins else 2 * left.size
-        if 1 < left.size <= max(among // 2, 2 * _PARTS):
+        if 1 < left.size <= max(among * 4 // 5, 2 * _PARTS):
             for part in np.array_split(left, min(_PARTS, left.size)):
                 yield Erase(slot.name, int(part[0]), int(part[-1]) + 1, fill, left.size)

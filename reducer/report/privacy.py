@@ -95,7 +95,7 @@ class Scrubber:
             text = (
                 re.sub(rf"/?\.?{re.escape(path[1:])}(?!\w)[^\s:'\"(),]*", HIDDEN, text) if path.count("/") > 1 else text
             )
-        text = _PATH.sub(lambda m: HIDDEN if os.path.exists("/" + m[0].split("/")[1]) else m[0], text)
+        text = _PATH.sub(_hide_if_local, text)
         for word in self._words:
             text = re.sub(rf"(?<![\w.]){re.escape(word)}(?!\w)", HIDDEN, text)
         return text
@@ -105,6 +105,14 @@ class Scrubber:
             return replace(failure, message=failure.message.rpartition(".")[2], log="")
         frames = tuple(map(self.text, failure.frames))
         return replace(failure, message=self.text(failure.message), log=self.text(failure.log), frames=frames)
+
+
+def _hide_if_local(match: re.Match[str]) -> str:
+    """A runtime's messages also name source files on the machine that built it, which tell failures apart."""
+    path = Path(match[0])
+    if not os.path.exists(Path(*path.parts[:3])):
+        return match[0]
+    return path.name if path.suffix in (".h", ".hpp", ".cc", ".cpp", ".cu") else HIDDEN
 
 
 def _forms(path: Path) -> set[Path]:

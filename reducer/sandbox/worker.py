@@ -170,7 +170,8 @@ class Worker:
             if newline:
                 self._buffer = rest
                 with contextlib.suppress(ValueError):
-                    return dict(json.loads(line))
+                    if line:
+                        return dict(json.loads(line))
             elif not select.select([self._events], [], [], _POLL_SECONDS)[0]:
                 return None
             elif data := os.read(self._events, 1 << 20):

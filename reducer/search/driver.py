@@ -57,6 +57,7 @@ class Search:
         self._deadline = deadline
         self._keep_names = keep_names
         self._visited = {start.case.key}  # No case is accepted twice, which is why every search ends.
+        self._ran: set[Pass] = set()
         self._climbed: set[Hashable] = set()
         self._measured_early = False
 
@@ -113,7 +114,9 @@ class Search:
                 self._climb_down(ladder)
             return
         edits = self._list(each)
-        size = len(edits) if each.mode is Mode.HALVE else 1
+        again = each in self._ran and len(edits) <= 2 * _FEW_EDITS
+        size = len(edits) if each.mode is Mode.HALVE and not again else 1
+        self._ran.add(each)
         while edits:
             before = self.best
             self._sweep([edits[start : start + size] for start in range(0, len(edits), size)])

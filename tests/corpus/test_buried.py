@@ -1,25 +1,36 @@
 """Real bugs on real runtimes, reduced with no hint and judged by corpus/judge.py."""
 
+import functools
 import json
 
+import numpy as np
 import onnx
 import pytest
 
 from corpus import hosts, judge
 from corpus.bury import bury, opset_of, save
-from corpus.known import Known, all_known, count_nodes
-from tests.helpers import buried, needs_ort, needs_rtx, ops, run_script
+from corpus.known import CASES as CASE_FOLDER
+from corpus.known import PINNED, Known, all_known, count_nodes
+from tests.helpers import buried, environment_with, needs_ort, needs_rtx, ops, run_script
 
 CASES = [
     pytest.param(known, id=known.name, marks=needs_ort if known.name.startswith("ort") else needs_rtx)
     for known in all_known()
-    if known.fails_when_pinned and not known.on_gpu and not known.has_control_flow
+    if known.fails_when_pinned and not known.on_gpu
 ]
 
 
+@pytest.fixture(scope="module")
+def bare(tmp_path_factory):
+    """For each runtime, an interpreter that has only it and numpy."""
+    return functools.cache(
+        lambda module: environment_with(tmp_path_factory.mktemp("env") / "env", f"{module}=={PINNED[module]}")
+    )
+
+
 @pytest.mark.parametrize("known", CASES)
-def test_reduces_to_its_known_size(known, cli, tmp_path):
-    model, inputs = buried(tmp_path, known.name)
+def test_reduces_to_its_known_size(known, bare, cli, tmp_path):
+    model, inputs = buried(tmp_path, known.name, filler=50)
     before = model.read_bytes()
     assert count_nodes(onnx.load(model).graph) >= 300
 
@@ -32,7 +43,10 @@ def test_reduces_to_its_known_size(known, cli, tmp_path):
     assert count_nodes(result.graph) <= known.facts["nodes"]
     assert judge.shows(known.name, out / "model.onnx", out / "inputs.npz")
     assert json.loads((out / "report.json").read_text())["minimal"]
-    assert run_script(out).returncode == 1
+    assert run_script(out, bare(known.facts["runtime"])).returncode == 1
+    needs_size = "workspace_bytes" in known.options
+    assert ((out / "model.onnx").stat().st_size + (out / "inputs.npz").stat().st_size < 4000) or needs_size
+    assert not needs_size or max(array.size for array in np.load(out / "inputs.npz").values()) > 2048
     assert model.read_bytes() == before
 
 
@@ -68,3 +82,30 @@ def test_published_model_reduces_to_the_node_at_fault(repository, file, op, mess
     assert cli(hosts.published(repository, file), "--runtime", "trt-rtx", "-o", "out").status == 0
     assert ops(tmp_path / "out/model.onnx") == [op]
     assert message in judge.outcome("trt-attention-fp32", tmp_path / "out/model.onnx", tmp_path / "out/inputs.npz")
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        pytest.param("ort-layernorm-pow4", {"[4,4]": "[2,77,1024]", "[4]": "[1024]"}, marks=needs_ort),
+        pytest.param("ort-rmsnorm-keepdims0", {"[4,4]": "[1024,1024]", "[4]": "[1024]"}, marks=needs_ort),
+        pytest.param(
+            "trt-attention-cast-mask",
+            {
+                "[1,1,4,8] q": "[8,8,50,64] q",
+                "[1,1,4,8] y": "[8,8,50,64] y",
+                "[1,1,4,8]": "[8,8,805,64]",
+                "[4,4]": "[50,805]",
+            },
+            marks=needs_rtx,
+        ),
+    ],
+)
+def test_realistic_sizes_end_under_4_kb(name, sizes, cli, tmp_path):
+    text = (CASE_FOLDER / name / "model.onnxtxt").read_text()
+    for small, large in sizes.items():
+        text = text.replace(small, large)
+    (tmp_path / "model.onnxtxt").write_text(text)
+    assert cli("model.onnxtxt", "--runtime", Known.named(name).runtime, "-o", "out").status == 0
+    files = tmp_path / "out/model.onnx", tmp_path / "out/inputs.npz"
+    assert judge.shows(name, *files) and sum(file.stat().st_size for file in files) < 4000

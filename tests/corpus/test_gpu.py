@@ -1,13 +1,14 @@
 """Real failures of ONNX Runtime's CUDA provider. Run them with `make test-gpu`."""
 
-import numpy as np
 import onnx
 import pytest
 
 from corpus import hosts, judge
 from corpus.bury import save
 from corpus.known import all_known, count_nodes
-from tests.helpers import HAS_GPU, buried, run_script, write
+from reducer.lineup import installed
+from reducer.sandbox.spec import Spec
+from tests.helpers import HAS_GPU, buried, ops, run_script, write
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU and onnxruntime-gpu")]
 MATMUL = "g (float[256,1024] a, float[1024,256] b) => (float[256,256] y) { y = MatMul(a, b) }"
@@ -43,14 +44,38 @@ def test_the_default_runtime_is_cuda(cli, tmp_path):
     assert cli("check", write(tmp_path, MATMUL)).out.startswith("Runtime: ort-cuda")
 
 
-def test_a_device_error_is_reduced_and_the_gpu_is_used_again(cli, tmp_path):
-    """GatherND does not check its indices on CUDA, so a wild one is an illegal memory access."""
-    nodes = " ".join(f"t{i + 1} = Tanh(t{i})" for i in range(20))
-    graph = f"g (float[4,4] t0, int64[1,1] i) => (float[4,4] y) {{ {nodes} s = GatherND(t20, i) y = Add(s, t20) }}"
-    np.savez(tmp_path / "in.npz", t0=np.ones((4, 4), np.float32), i=np.array([[1 << 40]]))
-    ran = cli(write(tmp_path, graph), "--inputs", "in.npz", "--runtime", "ort-cuda", "-o", "out")
+def test_cuda_against_itself_with_another_option(cli, tmp_path):
+    model, inputs = save(hosts.branchy(100, 17, width=256, rows=128), tmp_path)
+    ran = cli(
+        model,
+        "--inputs",
+        inputs,
+        "--runtime",
+        "ort-cuda",
+        "--against",
+        "ort-cuda:tf32=0",
+        "--atol",
+        "1e-5",
+        "--rtol",
+        "0",
+        "-o",
+        "out",
+    )
     print(ran.out)
-    assert ran.status == 0, ran
-    assert "GatherND" in [node.op_type for node in onnx.load(tmp_path / "out/model.onnx").graph.node]
-    assert count_nodes(onnx.load(tmp_path / "out/model.onnx").graph) <= 2
+    assert ran.status == 0 and "Verdict: amplified rounding" in ran.out, ran
+    assert ops(tmp_path / "out/model.onnx") == ["MatMul"] and run_script(tmp_path / "out").returncode == 1
+
+
+def test_nodes_that_fall_back_to_the_cpu_are_named(cli, tmp_path):
+    graph = "g (float[3,3] x) => (float y) { a = Abs(x)  [odd] y = Det(a) }"
+    assert "to the CPU: Det odd" in cli("check", write(tmp_path, graph), "--runtime", "ort-cuda").out
+
+
+@pytest.mark.skipif(not installed(Spec("ort-webgpu")), reason="needs the webgpu extra")
+def test_webgpu_against_the_cpu(cli, tmp_path):
+    assert cli("check", *save(hosts.branchy(300, 17), tmp_path / "host")[:1], "--runtime", "ort-webgpu").status == 0
+    model, inputs = buried(tmp_path, "cuda-fp16-square-overflow", rows=128)
+    ran = cli(model, "--inputs", inputs, "--runtime", "ort-webgpu", "-o", "out")
+    print(ran.out)
+    assert ran.status == 0 and len(ops(tmp_path / "out/model.onnx")) <= 4, ran
     assert run_script(tmp_path / "out").returncode == 1

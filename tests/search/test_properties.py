@@ -55,7 +55,13 @@ def test_every_candidate_is_valid_and_the_result_is_minimal(tracer, model, data)
 
     first, probe = start(model, tracer), FunctionProbe(predicate)
     signature = Signature.of(probe.observe(first.case, Question(60)).failures[0], first.case, Filter())
-    search = Search(first, StrictOracle(probe, signature, Question(60), tracer, Journal()), Progress(), lambda _: None)
+    search = Search(
+        first,
+        StrictOracle(probe, signature, Question(60), tracer, Journal()),
+        Progress(),
+        lambda _: None,
+        keep_names=True,
+    )
     search.run()
 
     assert not broken, broken[0]
