@@ -34,7 +34,7 @@ def diagnose(runtime: str | None = None) -> Diagnosis:
     specs = [Spec.parse(runtime)] if runtime else [Spec(name) for name in RUNTIMES if name != "ort-plugin"]
     found = []
     with scratch_executor() as (executor, _):
-        present = [spec for spec in specs if "python" in spec.settings or installed(spec)]
+        present = [spec for spec in specs if runtime or installed(spec)]
         for spec in present:
             executor.warm(spec)
         for spec in specs:
