@@ -25,7 +25,7 @@ bench: .venv/installed
 clean:
 	rm -rf .venv .venv-demo .venv-gpu build dist demo-repro *.egg-info
 
-.venv/installed: EXTRAS = cpu,rtx,dev
+.venv/installed: EXTRAS = cpu,rtx,ray,dev
 .venv-demo/installed: EXTRAS = cpu
 .venv-gpu/installed: EXTRAS = gpu,dev
 

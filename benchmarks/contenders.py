@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import json
+import re
 import shutil
 import sys
 from dataclasses import dataclass
@@ -110,4 +111,5 @@ def _input_options(model: Path, tensors: Path) -> list[str]:
 def _trouble(usage: Usage) -> str:
     if usage.status is None:
         return "stopped at the time limit"
-    return f"exit {usage.status}: {usage.output.strip().splitlines()[-1][:160]}" if usage.status else ""
+    errors = re.findall(r"\[ONNXRuntimeError\]|^\[!\] .{0,80}|^\w+Error\b.{0,60}", usage.output, re.MULTILINE)
+    return f"exit {usage.status} {''.join(errors[-1:])}".strip() if usage.status else ""

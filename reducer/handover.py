@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +16,6 @@ from reducer.oracle import findings
 from reducer.oracle.oracle import Oracle, SideFinding
 from reducer.oracle.runtime_probe import RuntimeProbe
 from reducer.oracle.signature import Signature
-from reducer.oracle.trace import Tracer
 from reducer.oracle.verdict import Failure
 from reducer.report import private, trtexec
 from reducer.report.archive import write_documents
@@ -27,8 +24,7 @@ from reducer.report.files import Report, write_private
 from reducer.report.privacy import Scrubber, anonymous, leftovers
 from reducer.report.script import Repro
 from reducer.report.text import graph_text
-from reducer.sandbox.executor import Job
-from reducer.sandbox.spec import COMMAND, Spec
+from reducer.sandbox.spec import Spec
 from reducer.search.nearest import nearest_passing
 from reducer.settings import Settings
 
@@ -50,7 +46,6 @@ class Handover:
         settings: Settings,
         runtime: Spec | None,
         oracle: Oracle,
-        tracer: Tracer,
         baseline: Baseline,
         bundle: Bundle,
         scrubber: Scrubber,
@@ -58,7 +53,7 @@ class Handover:
         self._settings = settings
         self._runtime = runtime
         self._oracle = oracle
-        self._tracer = tracer
+        self._tracer = oracle.tracer
         self._baseline = baseline
         self._bundle = bundle
         self._scrubber = scrubber
@@ -96,7 +91,7 @@ class Handover:
         settings, oracle, folder, case = self._settings, self._oracle, self._bundle.folder, history[-1].case
         if isinstance(oracle.probe, RuntimeProbe):
             found = findings.gather(oracle.probe, self._tracer, case, failure, self._baseline.timeout)
-            report |= json.loads(json.dumps(found), object_hook=self._scrub_values)
+            report |= self._scrubber.fields(found)
         left = leftovers(case)
         report |= {
             "graph": graph_text(case),
@@ -131,9 +126,6 @@ class Handover:
     def _public(self, finding: SideFinding) -> Signature:
         return replace(finding.signature, failure=self._scrubber.failure(finding.signature.failure))
 
-    def _scrub_values(self, fields: Report) -> Report:
-        return {key: self._scrubber.text(value) if isinstance(value, str) else value for key, value in fields.items()}
-
     def _commands(self, case: Case) -> list[str]:
         if self._runtime is None:
             return (
@@ -145,18 +137,8 @@ class Handover:
         return [script, trtexec.command(case, self._runtime)] if "trt" in self._runtime.name else [script]
 
     def _run_script(self, runtime: Spec, timeout: float) -> None:
-        script = self._bundle.folder.absolute() / "repro.py"
-        request = {"argv": [runtime.python, str(script)], "cwd": str(script.parent), "env": runtime.libraries}
-        if runtime.backend == "trt" and (package := runtime.worker_config().get("polygraphy")):
-            links = self._tracer.store.folder / "packages"  # Only this package, for an interpreter that lacks it.
-            if not links.exists():
-                links.mkdir()
-                (links / "polygraphy").symlink_to(Path(package).parent)
-            request["env"] = {
-                **runtime.libraries,
-                "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(links)])),
-            }
-        with self._tracer.executor.run(Job(COMMAND, request, timeout=timeout)) as (reply, _):
-            if reply.result.get("status") != 1:
-                said = "".join(f"\n  {line}" for line in reply.log.strip().splitlines()[-5:])
-                raise ReducerError(f"the reduced model fails in our worker, but not when {script} runs it{said}")
+        reply = self._tracer.executor.run_script(runtime, self._bundle.folder, timeout)
+        if reply.result.get("status") != 1:
+            said = "".join(f"\n  {line}" for line in reply.log.strip().splitlines()[-5:])
+            script = self._bundle.folder / "repro.py"
+            raise ReducerError(f"the reduced model fails in our worker, but not when {script} runs it{said}")

@@ -23,24 +23,39 @@ from reducer.workspace import Workspace
 
 if TYPE_CHECKING:
     from reducer.checking import Outcome
+    from reducer.reduction import Reduction
 
 
 def reduce_into(folder: Path, model: Any, settings: Settings, progress: Progress) -> dict[str, Any]:
     """Write a verified bundle, and return its report."""
     started = time.monotonic()
+    with reduction_in(folder, model, settings, progress) as reduction:
+        return reduction.run(model, started)
+
+
+@contextlib.contextmanager
+def reduction_in(folder: Path, model: Any, settings: Settings, progress: Progress) -> Iterator[Reduction]:
     with (
-        _os_errors(),
+        os_errors(),
         Workspace(folder, [model, *settings.input_sources]) as workspace,
-        Executor(workspace.scratch, settings.memory) as executor,
+        make_executor(workspace.scratch, settings) as executor,
     ):
         lineup = line_up(settings, executor)
         from reducer.reduction import Reduction
 
-        return Reduction(settings, lineup, executor, workspace, progress).run(model, started)
+        yield Reduction(executor.tuned(settings), lineup, executor, workspace, progress)
+
+
+def make_executor(scratch: Path, settings: Settings) -> Executor:
+    if settings.ray is None:
+        return Executor(scratch, settings.memory)
+    from reducer.sandbox.cluster import ClusterExecutor
+
+    return ClusterExecutor(scratch, settings)
 
 
 def check(target: Path, settings: Settings, progress: Progress) -> Outcome:
-    with _os_errors(), scratch_executor(settings.memory) as (executor, scratch):
+    with os_errors(), scratch_executor(settings.memory) as (executor, scratch):
         if target.is_dir() or target.suffix.lower() == ".zip":
             from reducer.checking import check_bundle
 
@@ -60,7 +75,7 @@ def scratch_executor(memory: int | None = None) -> Iterator[tuple[Executor, Path
 
 
 @contextlib.contextmanager
-def _os_errors() -> Iterator[None]:
+def os_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -12,15 +12,15 @@ from reducer import __version__
 from reducer.baseline import Baseline, Examination, make_probe
 from reducer.errors import ReducerError
 from reducer.handover import Handover, check_min_good
+from reducer.judging import make_oracle
 from reducer.lineup import Lineup
 from reducer.model.case import Case
 from reducer.model.facts import Candidate
 from reducer.model.store import Store
-from reducer.oracle.oracle import Oracle
 from reducer.oracle.runtime_probe import RuntimeProbe
 from reducer.oracle.signature import Filter, Signature
-from reducer.oracle.trace import Trace, Tracer
-from reducer.oracle.verdict import Failure, Question
+from reducer.oracle.trace import Trace
+from reducer.oracle.verdict import Failure
 from reducer.progress import Progress
 from reducer.report import record
 from reducer.report.bundle import BackgroundWriter, Bundle
@@ -29,15 +29,9 @@ from reducer.sandbox.executor import Executor
 from reducer.sandbox.spec import COMMAND
 from reducer.search.driver import Search
 from reducer.search.journal import Journal, identity_of
-from reducer.search.rate import STEADY_RUNS
 from reducer.settings import Settings
 from reducer.subject import identity, load_cases
 from reducer.workspace import TOOL, Workspace
-
-# A build's time is not monotone in the model's size, so a candidate gets well more than the original took.
-_TIMEOUT_FACTOR = 10
-_LEAST_TIMEOUT = 30.0
-_LEAST_HANG = 5.0
 
 
 class Reduction:
@@ -62,7 +56,7 @@ class Reduction:
             failure = self._write_and_verify()
             if failure is None:
                 self._progress.note("the result does not fail in a new process; now using one for every check")
-                self._oracle.question = replace(self._oracle.question, fresh=True)
+                self.oracle.question = replace(self.oracle.question, fresh=True)
                 self._driver.recheck()
                 minimal = self._search()
                 failure = self._write_and_verify()
@@ -79,6 +73,11 @@ class Reduction:
         self._handover.finish(report, self._driver.history, failure)
         self._workspace.journal.unlink(missing_ok=True)
         return report
+
+    @property
+    def history(self) -> list[Candidate]:
+        """Each best case, from the original to the result."""
+        return self._driver.history
 
     def _prepare(self, source: Any) -> None:
         settings, lineup, executor, workspace = self._settings, self._lineup, self._executor, self._workspace
@@ -110,33 +109,14 @@ class Reduction:
         self._set_up_search(baseline)
 
     def _set_up_search(self, baseline: Baseline) -> None:
-        settings, failure, runtime = self._settings, baseline.signature.failure, self._lineup.runtime
-        timeout = settings.timeout or max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * baseline.seconds)
-        trace_timeout = max(baseline.timeout, _LEAST_TIMEOUT)
-        if failure.kind == "hang":
-            # Every success costs a whole timeout. The result is verified with the original's.
-            quick = runtime is not None and runtime.backend != "trt" and not settings.timeout
-            timeout = min(baseline.timeout, _LEAST_HANG + baseline.case.size.bytes / 2e7) if quick else baseline.timeout
-            trace_timeout = max(timeout, 2.0)
-        question = Question(timeout, failure.stage, compare=failure.kind in ("nan", "mismatch"))
-        tracer = Tracer(
-            self._executor,
-            self._store,
-            list(self._lineup.tracers),
-            trace_timeout,
-            settings.seed,
-            failure.stage == "run",
-        )
-        self._oracle = Oracle(baseline.probe, baseline.signature, question, tracer, self._journal)
-        if runtime and "trt" not in runtime.name and not settings.timeout and failure.kind != "hang":
-            self._oracle.least_timeout = _LEAST_HANG * (3 if runtime.on_gpu else 1)
-        self._oracle.repeats = settings.repeat or (STEADY_RUNS if baseline.attempts > 1 else 1)
+        settings, runtime = self._settings, self._lineup.runtime
+        self.oracle = make_oracle(baseline, settings, self._lineup, self._executor, self._store, self._journal)
         if runtime:
             self._executor.warm(runtime, settings.workers)
             self._executor.warm(COMMAND)
         self._driver = Search(
-            Candidate(baseline.case, Trace(tracer, baseline.case)),
-            self._oracle,
+            Candidate(baseline.case, Trace(self.oracle.tracer, baseline.case)),
+            self.oracle,
             self._progress,
             self._on_best,
             jobs=settings.workers,
@@ -145,7 +125,7 @@ class Reduction:
             keep_names=settings.keep_names,
         )
         self._mark(baseline.case)
-        self._handover = Handover(settings, runtime, self._oracle, tracer, baseline, self._bundle, self._scrubber)
+        self._handover = Handover(settings, runtime, self.oracle, baseline, self._bundle, self._scrubber)
 
     def _search(self) -> bool:
         finished = self._driver.run()
@@ -178,7 +158,7 @@ class Reduction:
         return self._handover.write_and_verify(case)
 
     def _report(self, case: Case, status: str, failure: Failure | None = None) -> record.Report:
-        settings, oracle, runtime = self._settings, self._oracle, self._lineup.runtime
+        settings, oracle, runtime = self._settings, self.oracle, self._lineup.runtime
         signature = Signature.of(self._scrubber.failure(failure), case, Filter()) if failure else oracle.signature
         reference = oracle.probe.reference if isinstance(oracle.probe, RuntimeProbe) else None
         compared = reference if oracle.question.compare else None

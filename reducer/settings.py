@@ -45,6 +45,7 @@ class Settings:
     memory: int | None = None
     time_budget: float | None = None
     repeat: int | None = None
+    ray: str | None = None
     keep_names: bool = False
     scrub: bool = False
     min_good: bool | str | os.PathLike[str] = False  # True puts it into the output folder.

@@ -19,7 +19,7 @@ _WORK = ".onnx-reduce"
 _RESULTS = (
     "model.onnx", "model.onnx.data", "model.weights", "inputs.npz", "expected.npz", "repro.py", "report.json",
     "ISSUE.md", "report.html", "repro.zip", "inputs", "private.json", "side-findings", "min-good.onnx", "min-good.npz",
-    "min-good.onnx.data",
+    "min-good.onnx.data", "workaround.onnx", "workaround.onnx.data", "workaround.json",
 )  # fmt: skip
 _ALSO_OURS = re.compile(r"\..+\.partial|previous-\d+|__pycache__|\.DS_Store")
 
@@ -27,7 +27,9 @@ _ALSO_OURS = re.compile(r"\..+\.partial|previous-\d+|__pycache__|\.DS_Store")
 class Workspace:
     """Holds a lock on the folder while open. A folder that it made and wrote no result to is removed."""
 
-    def __init__(self, folder: Path, user_files: Iterable[object] = ()) -> None:
+    def __init__(self, folder: Path, user_files: Iterable[object] = (), shared: bool = False) -> None:
+        """A `shared` folder may hold files that are not ours."""
+        self._shared = shared
         self.folder = folder
         self.journal = folder / _WORK / "journal.jsonl"
         self.scratch = folder.resolve() / _WORK / "scratch"
@@ -93,7 +95,7 @@ class Workspace:
         marked = (self.folder / _WORK).is_dir() or self.previous_identity() is not None
         names = sorted(entry.name for entry in self.folder.iterdir())
         foreign = [n for n in names if not (_ALSO_OURS.fullmatch(n) or (marked and n in (*_RESULTS, _WORK)))]
-        if foreign:
+        if foreign and not self._shared:
             raise ReducerError(
                 f"the output folder {self.folder} holds files that onnx-reduce did not write "
                 f"({', '.join(foreign[:3])}); choose an empty or new one with -o"

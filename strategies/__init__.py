@@ -1,5 +1,12 @@
-"""Hypothesis strategies for valid ONNX graphs. This package stands alone: it never imports `reducer`."""
+"""Hypothesis strategies for valid ONNX models, and for inputs that keep their results finite.
 
-from strategies.graphs import models
+    @given(st.data(), models())
+    def test_my_tool(data, model):
+        feeds = data.draw(inputs(model))
 
-__all__ = ["models"]
+This package never imports `reducer`.
+"""
+
+from strategies._api import OPERATORS, inputs, models, sample, tensors
+
+__all__ = ["OPERATORS", "inputs", "models", "sample", "tensors"]

@@ -19,6 +19,10 @@ from reducer.units import parse_bytes
 _OVERVIEW = """\
 other commands:
   onnx-reduce check MODEL|DIR   one verdict, with the same options (exit 1 fails, 0 passes, 2 cannot tell)
+  onnx-reduce explain DIR       show what triggers the failure of a repro
+  onnx-reduce workaround MODEL  find a small change that makes the whole model work
+  onnx-reduce versions DIR      find the releases that broke and fixed it
+  onnx-reduce fuzz              find new bugs in generated models
   onnx-reduce demo              reduce a real failure in a generated network
   onnx-reduce doctor            show which runtimes work here
 
@@ -26,56 +30,77 @@ exit status: 0 a verified repro was written, 2 bad input or a broken environment
 3 the model does not fail, 130 interrupted (the best result so far is written)."""
 
 
+_COMMANDS = {
+    "reduce": (
+        "MODEL [-o DIR] [options] [--check CMD...]",
+        "Shrink a failing ONNX model to a small one that fails in the same way.",
+    ),
+    "check": (
+        "MODEL|DIR [options]",
+        "Say whether a model fails, or replay a bundle. Exit 1 fails, 0 passes, 2 cannot tell.",
+    ),
+    "workaround": (
+        "MODEL [-o DIR] [options]",
+        "Find a small change that makes the whole model work. Exit 1 if there is none.",
+    ),
+    "explain": ("DIR [options]", "Vary a repro one factor at a time, to show what triggers the failure."),
+    "versions": ("DIR [options]", "Find the releases that broke and fixed a repro. This installs them into a cache."),
+    "fuzz": ("[-o DIR] [options]", "Find distinct bugs in generated models, and reduce each. Exit 1 if one is new."),
+    "demo": ("[-o DIR]", "Reduce a real failure in a generated network."),
+    "doctor": ("[--runtime SPEC]", "Show which runtimes work on this machine."),
+}
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     argv = argv[2:] if list(argv[:2]) == ["debug", "reduce"] else argv
-    command = argv[0] if argv and argv[0] in ("check", "demo", "doctor") else "reduce"
+    named = bool(argv) and argv[0] in _COMMANDS
+    command = argv[0] if named else "reduce"
+    program = "onnx-reduce" if command == "reduce" else f"onnx-reduce {command}"
     parser = argparse.ArgumentParser(
-        prog="onnx-reduce" if command == "reduce" else f"onnx-reduce {command}",
+        prog=program,
+        usage=f"{program} {_COMMANDS[command][0]}",
+        description=_COMMANDS[command][1],
+        epilog=_OVERVIEW if command == "reduce" else None,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     parser.set_defaults(command=command)
-    if command == "reduce":
-        parser.usage = "onnx-reduce MODEL [-o DIR] [options] [--check CMD...]"
-        parser.description = "Shrink a failing ONNX model to a small one that fails in the same way."
-        parser.epilog = _OVERVIEW
-        parser.add_argument(
-            "model", type=Path, nargs="?", metavar="MODEL", help="an .onnx file, or ONNX text (.onnxtxt)"
-        )
-        parser.add_argument("--version", action="version", version=f"onnx-reducer {__version__}")
-    elif command == "check":
-        parser.usage = "onnx-reduce check MODEL|DIR [options] [--check CMD...]"
-        parser.description = "Say whether a model fails, or replay a bundle. Exit 1 fails, 0 passes, 2 cannot tell."
-        parser.add_argument(
-            "model", type=Path, nargs="?", metavar="MODEL|DIR", help="a model, or a bundle's folder or zip"
-        )
-    elif command == "demo":
-        parser.description = "Reduce a real failure in a generated network."
-    else:
-        parser.description = "Show which runtimes work on this machine."
-        parser.add_argument("--runtime", metavar="SPEC", help="test only this one, such as ort-cpu:python=PATH")
-    if command in ("reduce", "demo"):
-        default = "MODEL's name + -repro" if command == "reduce" else "demo-repro"
-        parser.add_argument(
-            "-o", "--output", type=Path, metavar="DIR", help=f"the folder to write (default: {default})"
-        )
-    parser.add_argument("--json", action="store_true", help="print the result as JSON, and all else to stderr")
-    if command in ("reduce", "check"):
+    add, reducing = parser.add_argument, command in ("reduce", "workaround")
+    add("--version", action="version", version=f"onnx-reducer {__version__}")
+    add("--json", action="store_true", help="print the result as JSON, and all else to stderr")
+    if reducing or command in ("demo", "fuzz"):
+        default = {"demo": "demo-repro", "fuzz": "findings"}.get(command, "MODEL's name + -repro")
+        add("-o", "--output", type=Path, metavar="DIR", help=f"the folder to write (default: {default})")
+    if reducing or command == "check":
+        what = "an .onnx file, or ONNX text" if reducing else "a model, or a bundle's folder or zip"
+        add("model", type=Path, nargs="?", metavar="MODEL", help=what)
         _add_failure_options(parser)
         _add_input_options(parser)
-        _add_limit_options(parser, command == "reduce")
+        _add_limit_options(parser, reducing)
+        if reducing:
+            _add_result_options(parser)
         trtexec.add_options(parser)
         polygraphy.add_options(parser)
-    if command == "reduce":
-        _add_result_options(parser)
-    return parser.parse_args(argv if command == "reduce" else argv[1:])
+    elif command in ("explain", "versions"):
+        add("model", type=Path, metavar="DIR", help="the folder that a reduction wrote")
+        _add_failure_options(parser)
+        _add_limit_options(parser, False)
+        if command == "versions":
+            add("--releases", nargs="+", default=[], metavar="VERSION", help="try just these (default: bisect all)")
+    elif command == "fuzz":
+        _add_fuzz_options(parser)
+    elif command == "doctor":
+        add("--runtime", metavar="SPEC", help="test only this one, such as ort-cpu:python=PATH")
+    return parser.parse_args(argv[named:])
 
 
 def settings_of(arguments: argparse.Namespace, note: Callable[[str], None]) -> Settings:
     """Also completes `arguments`, since a pasted line may name the model."""
-    for text in [*polygraphy.translate(arguments), *trtexec.translate(arguments)]:
+    for text in (
+        [*polygraphy.translate(arguments), *trtexec.translate(arguments)] if "from_trtexec" in arguments else ()
+    ):
         note(text)
-    if arguments.model is None:
+    if getattr(arguments, "model", "") is None:
         raise ReducerError("name the model: onnx-reduce MODEL [options]; see onnx-reduce --help")
     given = {f.name: value for f in fields(Settings) if (value := getattr(arguments, f.name, None)) is not None}
     if "memory" in given:
@@ -148,3 +173,28 @@ def _add_limit_options(parser: argparse.ArgumentParser, reducing: bool) -> None:
     if reducing:
         add("-j", "--jobs", type=int, metavar="N", help="checks side by side (default: up to 4; 1 with --check)")
         add("--time-budget", type=float, metavar="SECONDS", help="stop searching then, and verify what there is")
+        add("--ray", nargs="?", const="local", metavar="ADDRESS", help="run on a Ray cluster (default: start one here)")
+
+
+def _add_fuzz_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--runtime", metavar="SPEC", help="the runtime to test (default: the best that works)")
+    add("--against", metavar="SPEC", help="the reference (default: ort-cpu:opt=none, then reference)")
+    add("--seed", type=int, metavar="N", help="decides the models (default: 0)")
+    add("--ops", nargs="+", default=[], metavar="OP", help="use only these operators, like MatMul,Add")
+    add("--from", type=Path, dest="source", metavar="MODEL", help="draw on this model's operators and fragments")
+    add(
+        "--known",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="skip the findings of an earlier campaign",
+    )
+    add(
+        "--models",
+        type=int,
+        metavar="N",
+        help="stop after this many models in all (default: at the time budget, 300 s)",
+    )
+    _add_limit_options(parser, True)

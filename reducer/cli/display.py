@@ -27,9 +27,10 @@ def say(console: Console, label: str, text: str, style: str = "bold") -> None:
 
 
 class Display(Progress):
-    def __init__(self, console: Console, notes: Sequence[str] = ()) -> None:
+    def __init__(self, console: Console, notes: Sequence[str] = (), unit: str = "check") -> None:
         """The notes wait, because the first line names the runtime."""
         self._notes = notes
+        self._unit = unit
         self._console = console
         self._start = time.monotonic()
         self._step = "start the runtime"
@@ -72,7 +73,7 @@ class Display(Progress):
             say(
                 self._console,
                 "",
-                f"{self._elapsed():>7}  {self._size}  ({self._step}, {plural(self._checks, 'check')})",
+                f"{self._elapsed():>7}  {self._size}  ({self._step}, {plural(self._checks, self._unit)})",
             )
         if notable:
             self._nodes, self._bytes = nodes, size
@@ -85,6 +86,6 @@ class Display(Progress):
         return f"{seconds:.1f} s" if seconds < 60 else f"{seconds // 60:.0f}:{int(seconds % 60):02}"
 
     def _render(self) -> Spinner:
-        rest = f"{self._step} | {plural(self._checks, 'check')} | {self._elapsed()}"
+        rest = f"{self._step} | {plural(self._checks, self._unit)} | {self._elapsed()}"
         self._spinner.update(text=Text.assemble((self._size and f"{self._size} | ", "bold cyan"), rest))
         return self._spinner

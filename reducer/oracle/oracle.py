@@ -36,6 +36,7 @@ class Oracle:
         self.least_timeout = math.inf  # Below the question's, the timeout follows the time of the best case.
         self.checks = 0
         self.side_findings: list[SideFinding] = []
+        self.tracer = tracer
         self.guard = Guard(probe, tracer, cache)
         self._cache = cache
         self._seconds: dict[str, float] = {}

@@ -35,6 +35,7 @@ class Run:
 def run_case(executor: Executor, spec: Spec, case: Case, question: Question, store: Store | None = None) -> Run:
     request = {
         "until": question.until,
+        "runs": question.runs,
         "feeds": {name: feed.message() for name, feed in case.feeds.items()},
         "profile": profile_request(case, spec),
         "types": {name: element_type(value.type) for name, value in case.outputs.items()},

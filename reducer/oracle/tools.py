@@ -42,7 +42,10 @@ def fold_constants(executor: Executor, case: Case, store: Store) -> Case | None:
 
 def inline_functions(executor: Executor, case: Case, functions: list[tuple[str, str]]) -> Case | None:
     model = _transform(executor, "inline", case, functions=functions)
-    return case.remodelled(model) if model else None
+    if model is None:
+        return None
+    inlined = case.remodelled(model)
+    return inlined.but(annotations={k: v for k, v in inlined.annotations.items() if k in case.annotations})
 
 
 def _transform(executor: Executor, action: str, case: Case, **details: object) -> ModelProto | None:

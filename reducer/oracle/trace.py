@@ -35,7 +35,7 @@ _STRETCH_BYTES = 256 << 20
 # A run keeps all its intermediates if they are no larger than this, since later cuts will ask for them.
 _KEEP_ALL_BYTES = 64 << 20
 _NEEDLESS_BYTES = 32 << 20
-_WHOLE_MODEL_REFUSED = re.compile(r"IR version|official support for domain|only \*guarantees\* support", re.IGNORECASE)
+WHOLE_MODEL_REFUSED = re.compile(r"IR version|official support for domain|only \*guarantees\* support", re.IGNORECASE)
 
 
 @dataclass
@@ -113,7 +113,7 @@ class Trace:
         case, traces = self._case, []
         for corner in range(3):
             resized = {
-                name: self.store.put(_at_extent(case, name, profile[corner]))
+                name: self.store.put(at_extent(case, name, profile[corner]))
                 for name, profile in case.profiles.items()
                 if profile[corner] != extent(case, name)
             }
@@ -163,7 +163,7 @@ class Trace:
                 self._known.update((name, run.outputs[name]) for name in names if name in run.outputs)
                 self._not_tensors.update(name for name in names if name not in run.outputs)
                 return
-            if _WHOLE_MODEL_REFUSED.search(run.reply.message):
+            if WHOLE_MODEL_REFUSED.search(run.reply.message):
                 self._tracer.references.remove(spec)
             elif len(nodes) > 1 or run.reply.status == "timeout":
                 break  # The next reference is far slower, so it gets only the nodes that this one cannot run.
@@ -243,7 +243,7 @@ class Trace:
         self._known[name] = self.store.put(generate(self._case, name, dtype, shape, self._tracer.seed, recipe))
 
 
-def _at_extent(case: Case, name: str, sizes: Shape) -> Array:
+def at_extent(case: Case, name: str, sizes: Shape) -> Array:
     array = case.feeds[name].array()
     dynamic = static_shape(case.inputs[name].type) is None
     return np.resize(array, sizes) if dynamic else np.array(sizes, array.dtype).reshape(array.shape)

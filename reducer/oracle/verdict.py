@@ -76,6 +76,7 @@ class Question:
     until: str = "run"
     compare: bool = True
     fresh: bool = False
+    runs: int = 1  # More, to time it.
     cancel: threading.Event = field(default_factory=threading.Event)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import zipfile
 from pathlib import Path
@@ -24,7 +25,7 @@ def write_documents(folder: Path, report: Report, case: Case) -> None:
     write_text(folder / "ISSUE.md", issue_text(report))
     write_text(folder / "report.html", page_text(report, case))
     raw = raw_inputs(case) if (report["runtime"] or "").startswith(("trt", "ort-trt")) else {}
-    for name, (_, data) in raw.items():
+    for name, (_, data) in (item for item in raw.items() if not os.path.lexists(folder / item[0])):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(data)
     write_text(folder / "report.json", json.dumps(report, indent=2) + "\n")
@@ -32,9 +33,14 @@ def write_documents(folder: Path, report: Report, case: Case) -> None:
     if report["withheld"]:
         return
     with replacing(folder / "repro.zip") as partial, zipfile.ZipFile(partial, "w") as archive:
-        for name in (name for name in (*_SHARED, *raw) if (folder / name).is_file()):
+        for name in (name for name in (*_SHARED, *raw) if _lies_in(folder, name)):
             entry = zipfile.ZipInfo(name)  # No time and no owner.
             entry.compress_type, entry.external_attr = zipfile.ZIP_DEFLATED, 0o644 << 16
             entry.file_size = (folder / name).stat().st_size
             with (folder / name).open("rb") as source, archive.open(entry, "w") as target:
                 shutil.copyfileobj(source, target)
+
+
+def _lies_in(folder: Path, name: str) -> bool:
+    """In a stranger's folder, a link could lead to any file of this user's."""
+    return (folder / name).is_file() and folder.resolve() in (folder / name).resolve().parents

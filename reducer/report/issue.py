@@ -31,8 +31,8 @@ def issue_text(report: Report) -> str:
     if report.get("snippet"):
         parts += ["Or, with no attachment:", _fenced(report["snippet"], "python")]
     for heading, summary, head, rows in wording.tables(report):
-        parts += [f"## {heading}", _plain(summary), _table(head, rows)]
-    parts += ["## Environment", _table(["Field", "Value"], wording.environment(report))]
+        parts += [f"## {heading}", _plain(summary), markdown_table(head, rows)]
+    parts += ["## Environment", markdown_table(["Field", "Value"], wording.environment(report))]
     if log := report["failure"]["log"].strip():
         parts += ["## Log", _fenced(log if len(log) < _MOST_LOG_CHARACTERS else log[:_MOST_LOG_CHARACTERS] + "\n[...]")]
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -49,5 +49,5 @@ def _fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text.strip()}\n{fence}"
 
 
-def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def markdown_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join("| " + " | ".join(map(_plain, row)) + " |" for row in (head, ["---"] * len(head), *rows))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import getpass
+import json
 import math
 import os
 import re
@@ -99,6 +100,14 @@ class Scrubber:
         for word in self._words:
             text = re.sub(rf"(?<![\w.]){re.escape(word)}(?!\w)", HIDDEN, text)
         return text
+
+    def fields(self, content: dict[str, Any]) -> dict[str, Any]:
+        """Scrub every field that holds text, at any depth."""
+
+        def scrub(fields: dict[str, Any]) -> dict[str, Any]:
+            return {key: self.text(value) if isinstance(value, str) else value for key, value in fields.items()}
+
+        return dict(json.loads(json.dumps(content), object_hook=scrub))
 
     def failure(self, failure: Failure) -> Failure:
         if failure.kind == "check":  # The user's own program may print anything.

@@ -62,7 +62,10 @@ class Runtime:
         from onnx import inliner
 
         chosen = [(domain, name) for domain, name in functions]
-        return inliner.inline_selected_functions(self._onnx.load_from_string(data), chosen).SerializeToString()
+        standard = any(not domain for domain, _ in chosen)  # Their definitions depend on their inputs' types.
+        model = self._onnx.load_from_string(self._infer(data) if standard else data)
+        options = {"inline_schema_functions": True} if standard else {}
+        return inliner.inline_selected_functions(model, chosen, **options).SerializeToString()
 
     def _fold(self, data: bytes) -> bytes:
         import onnx_graphsurgeon as gs

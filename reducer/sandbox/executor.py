@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+import os
 import re
 import threading
 from collections.abc import Iterator, Mapping
@@ -14,8 +15,9 @@ from typing import Any
 
 from reducer.errors import ReducerError
 from reducer.sandbox import memory
-from reducer.sandbox.spec import Spec
+from reducer.sandbox.spec import COMMAND, Spec
 from reducer.sandbox.worker import Reply, Unavailable, Worker
+from reducer.settings import Settings
 
 # After one of these, a CUDA context is unusable for the rest of its process.
 _DEVICE_ERROR = re.compile(r"CUDA failure|cudaError|CUDA error|CUBLAS|CUDNN|Cuda Runtime|illegal memory", re.IGNORECASE)
@@ -28,6 +30,10 @@ _RECYCLE_BYTES = 256 << 20
 
 class Cancelled(Exception):
     """The job's answer is no longer wanted."""
+
+
+class ClusterLost(ReducerError):
+    """No machine is left to run on."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,10 @@ class Executor:
         for worker in workers:
             worker.close()
 
+    def tuned(self, settings: Settings) -> Settings:
+        """The settings, with as many jobs by default as suit this executor."""
+        return settings
+
     def share_memory(self, weight: int) -> None:
         """Let the jobs in flight together hold no more weights than one model of this size.
 
@@ -123,6 +133,18 @@ class Executor:
             yield reply, output
         finally:
             output.unlink(missing_ok=True)
+
+    def run_script(self, runtime: Spec, folder: Path, timeout: float) -> Reply:
+        """Run a bundle's repro.py where the runtime is."""
+        variables = dict(runtime.libraries)
+        if package := runtime.worker_config().get("polygraphy"):
+            links = self._scratch / f"packages-{next(self._numbers)}"  # Just this one, for an interpreter without it.
+            links.mkdir()
+            (links / "polygraphy").symlink_to(Path(package).parent)
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(links)]))
+        request = {"argv": [runtime.python, "repro.py"], "cwd": str(folder.absolute()), "env": variables}
+        with self.run(Job(COMMAND, request, timeout=timeout)) as (reply, _):
+            return reply
 
     def _attempt(self, job: Job, output: Path) -> tuple[Reply, bool]:
         """Run the job once. Also say whether others ran beside it."""

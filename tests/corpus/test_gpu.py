@@ -1,5 +1,7 @@
 """Real failures of ONNX Runtime's CUDA provider. Run them with `make test-gpu`."""
 
+import json
+
 import onnx
 import pytest
 
@@ -79,3 +81,13 @@ def test_webgpu_against_the_cpu(cli, tmp_path):
     print(ran.out)
     assert ran.status == 0 and len(ops(tmp_path / "out/model.onnx")) <= 4, ran
     assert run_script(tmp_path / "out").returncode == 1
+
+
+def test_a_few_nodes_in_fp32_cure_the_overflow(cli, tmp_path):
+    name = "cuda-fp16-square-overflow"
+    model, inputs = buried(tmp_path, name, rows=128)
+    ran = cli("workaround", model, "--inputs", inputs, "--runtime", "ort-cuda", "-o", "out")
+    print(ran.out)
+    found = json.loads((tmp_path / "out/workaround.json").read_text())["model"]
+    assert found["change"] == "run it in fp32" and len(found["nodes"]) <= 4, found
+    assert "RESULT passes" in judge.outcome(name, tmp_path / "out/workaround.onnx", inputs)

@@ -14,8 +14,8 @@ from reducer.oracle.verdict import Question, Verdict
 from reducer.progress import Progress
 from reducer.search.driver import Search
 from reducer.search.journal import Journal
-from strategies import models
 from tests.helpers import evaluate, noise
+from tests.search.graphs import models
 
 FEEDS = {"x": noise(2, 4), "y": noise(2, 4) + 1}
 

@@ -1,4 +1,4 @@
-"""Random graphs that are valid by construction."""
+"""Random graphs in which any node can be kept alone, so that the smallest result is known."""
 
 from __future__ import annotations
 

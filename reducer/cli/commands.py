@@ -1,0 +1,142 @@
+"""One function for each command. Each returns the exit status, and what `--json` prints."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from reducer import jobs
+from reducer.cli import arguments as grammar
+from reducer.cli import polygraphy
+from reducer.cli.diagnosis import show_table, show_workaround
+from reducer.cli.display import Display, make_console, say
+from reducer.cli.summary import show_diagnosis, show_reduction
+from reducer.doctor import diagnose
+from reducer.errors import DoesNotFail, ReducerError
+from reducer.lineup import installed
+from reducer.report.files import read_private
+from reducer.sandbox.spec import Spec
+from reducer.settings import Settings
+from reducer.units import plural
+
+Ending = tuple[int, dict[str, Any]]
+
+
+def reduce(arguments: argparse.Namespace, console: Console) -> Ending:
+    notes: list[str] = []
+    settings = grammar.settings_of(arguments, notes.append)
+    output = arguments.output or Path(f"{arguments.model.stem}-repro")
+    folder = polygraphy.folder_for(output)
+    ending = _run(arguments.model, folder, settings, console, notes)
+    polygraphy.copy_result(folder, output)
+    return ending
+
+
+def _run(model: Path, folder: Path, settings: Settings, console: Console, notes: Sequence[str] = ()) -> Ending:
+    with Display(console, notes) as display:
+        try:
+            report = jobs.reduce_into(folder, model, settings, display)
+        except KeyboardInterrupt:
+            if display.has_result and (folder / "model.onnx").exists():
+                raise KeyboardInterrupt(f"the best result so far is in {folder}; the same command resumes") from None
+            raise
+    show_reduction(console, report, folder)
+    if report["withheld"]:
+        say(
+            make_console(stderr=True),
+            "onnx-reduce",
+            "--scrub: no zip was written, as some of the original remains",
+            "bold red",
+        )
+    return 2 if report["withheld"] else 0, {**report, "output": str(folder), "private": read_private(folder)}
+
+
+def check(arguments: argparse.Namespace, console: Console) -> Ending:
+    notes: list[str] = []
+    settings = grammar.settings_of(arguments, notes.append)
+    with Display(console, notes) as display:
+        outcome = jobs.check(arguments.model, settings, display)
+    say(console, "Fails" if outcome.fails else "Passes", outcome.summary, "bold red" if outcome.fails else "bold green")
+    if outcome.failure and outcome.failure["difference"]:
+        say(console, "", f"  {outcome.failure['message']}")
+    status = "fails" if outcome.fails else "passes"
+    return int(outcome.fails), {"status": status, "message": outcome.summary, "failure": outcome.failure}
+
+
+def demo(arguments: argparse.Namespace, console: Console) -> Ending:
+    from reducer.demo import DEMOS
+
+    with tempfile.TemporaryDirectory(prefix="onnx-reduce-") as folder:
+        for demo in (demo for demo in DEMOS if installed(Spec(demo.runtime))):
+            model = Path(folder, "demo.onnx")
+            demo.write(model)
+            try:
+                settings = Settings(runtime=demo.runtime, against=demo.against)
+                ending = _run(model, arguments.output or Path("demo-repro"), settings, console)
+            except DoesNotFail:
+                say(console, "Note", f"this release of {demo.runtime} has fixed the demo's bug; trying another")
+            else:
+                say(console, "About this demo", demo.story)
+                return ending
+    raise ReducerError("no demo fails on this machine")
+
+
+def doctor(arguments: argparse.Namespace, console: Console) -> Ending:
+    diagnosis = diagnose(arguments.runtime)
+    show_diagnosis(console, diagnosis)
+    return 0 if any(health.works for health in diagnosis.runtimes) else 2, asdict(diagnosis)
+
+
+def explain(arguments: argparse.Namespace, console: Console) -> Ending:
+    from reducer.diagnose.jobs import explain_bundle
+
+    with Display(console) as display:
+        found = explain_bundle(arguments.model, grammar.settings_of(arguments, display.note), display)
+    show_table(console, found, arguments.model)
+    return 0, found
+
+
+def versions(arguments: argparse.Namespace, console: Console) -> Ending:
+    from reducer.diagnose.jobs import bisect_bundle
+
+    with Display(console) as display:
+        found = bisect_bundle(
+            arguments.model, grammar.settings_of(arguments, display.note), arguments.releases, display
+        )
+    show_table(console, found, arguments.model)
+    return 0, found
+
+
+def workaround(arguments: argparse.Namespace, console: Console) -> Ending:
+    from reducer.diagnose.jobs import work_around
+
+    notes: list[str] = []
+    settings = grammar.settings_of(arguments, notes.append)
+    folder = arguments.output or Path(f"{arguments.model.stem}-repro")
+    with Display(console, notes) as display:
+        found = work_around(folder, arguments.model, settings, display)
+    show_workaround(console, found, folder)
+    return 0 if found["model"] or found["setting"] else 1, found
+
+
+def fuzz(arguments: argparse.Namespace, console: Console) -> Ending:
+    from reducer.fuzz import campaign
+
+    folder, plan = (
+        arguments.output or Path("findings"),
+        campaign.Plan(arguments.ops, arguments.source, arguments.known, arguments.models),
+    )
+    with Display(console, unit="model") as display:
+        try:
+            ledger = campaign.fuzz(folder, grammar.settings_of(arguments, display.note), plan, display)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(f"the findings so far are in {folder}; the same command resumes") from None
+    say(console, "Ran", ledger.summary)
+    say(console, "Found", f"{plural(len(ledger.findings), 'distinct bug')}; see {folder / 'index.md'}", "bold green")
+    return int(bool(ledger.findings)), asdict(ledger)

@@ -1,0 +1,1 @@
+"""After the repro: what triggers it, how to ship today, and which release broke it."""

@@ -1,0 +1,77 @@
+"""Throwaway environments with one release of a runtime each, made with uv and cached."""
+
+from __future__ import annotations
+
+import fcntl
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from reducer.errors import ReducerError
+
+PACKAGES = {
+    "ort-cpu": "onnxruntime", "ort-cuda": "onnxruntime-gpu", "ort-trt": "onnxruntime-gpu", "trt": "tensorrt",
+    "trt-rtx": "tensorrt-rtx", "reference": "onnx",
+}  # fmt: skip
+RELEASE = re.compile(r"\d+(\.\d+)+(\.post\d+)?")
+
+
+class NotInstallable(Exception):
+    """This release has no wheel for this interpreter, or cannot be fetched."""
+
+
+def order(release: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", release)]
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "onnx-reducer", "environments")
+
+
+def releases(package: str) -> list[str]:
+    """Those that the user's package index offers for this interpreter, oldest first."""
+    pip = (
+        [sys.executable, "-m", "pip"]
+        if importlib.util.find_spec("pip")
+        else [*_uv(), "tool", "run", "--python", sys.executable, "pip"]
+    )
+    done = subprocess.run([*pip, "index", "versions", package], capture_output=True, text=True)
+    listed = re.search(r"Available versions: (.*)", done.stdout)
+    if not listed:
+        reason = "".join(done.stderr.strip().splitlines()[-1:])
+        raise ReducerError(f"cannot list the releases of {package} ({reason}); name some with --releases")
+    return sorted(filter(RELEASE.fullmatch, listed[1].split(", ")), key=order)
+
+
+def interpreter(package: str, release: str, old_numpy: bool = False) -> Path:
+    """Releases from before numpy 2 do not all say that they need numpy 1."""
+    folder = cache_folder() / f"{package}-{release}-py{sys.version_info[0]}{sys.version_info[1]}{'-numpy1' * old_numpy}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not ((folder / "complete").exists() and (folder / "bin/python").exists()):
+            shutil.rmtree(folder, ignore_errors=True)
+            extras = "[cuda,cudnn]" * (package == "onnxruntime-gpu")
+            wanted = [f"{package}{extras}=={release}", "numpy<2" if old_numpy else "numpy"]
+            for command in (
+                ["venv", "--python", sys.executable, folder],
+                ["pip", "install", "--python", folder, *wanted],
+            ):
+                done = subprocess.run([*_uv(), *map(str, command)], capture_output=True, text=True, cwd=folder.parent)
+                if done.returncode:
+                    shutil.rmtree(folder, ignore_errors=True)
+                    raise NotInstallable(" ".join(done.stderr.split())[:200])
+            (folder / "complete").touch()
+    return folder / "bin/python"
+
+
+def _uv() -> list[str]:
+    if importlib.util.find_spec("uv"):
+        return [sys.executable, "-m", "uv", "-q"]
+    if found := shutil.which("uv"):
+        return [found, "-q"]
+    raise ReducerError("versions makes its environments with uv, which is not installed; run: pip install uv")

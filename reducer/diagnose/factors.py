@@ -1,0 +1,136 @@
+"""The ways in which `explain` varies a repro, one at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import onnx.defs
+from onnx import TensorProto
+
+from reducer.model.bodies import BypassInside
+from reducer.model.case import STANDARD, Case
+from reducer.model.cut import Cut
+from reducer.model.draft import Draft
+from reducer.model.edits import Edit
+from reducer.model.facts import Candidate
+from reducer.model.lift import Lift
+from reducer.model.rewire import Bypass
+from reducer.model.roles import descriptions
+from reducer.model.scopes import attribute
+from reducer.model.sizes.shrink import MakeStatic, Shrink
+from reducer.model.sizes.survey import ties_of
+from reducer.model.sizes.ties import AXIS
+from reducer.model.tensor import FLOATS, type_name
+from reducer.model.types import dims_of, element_type
+from reducer.model.variations import SIMILAR_TYPES, Expose, MakeDynamic, Retype, SetAttribute, SetOpset, Toggle
+from reducer.sandbox.spec import Spec
+
+_OPSETS = (11, 13, 17, 18, 19, 21, 23)
+
+
+class Variation(NamedTuple):
+    factor: str
+    change: str
+    ways: list[Edit]  # The first that gives a valid model is used.
+
+
+def model_variations(base: Candidate) -> Iterator[Variation]:
+    for listing in (_nodes, _types, _constants, _shapes, _attributes):
+        yield from listing(base)
+    for name in base.case.index.producer:
+        if name not in base.case.outputs:
+            yield Variation("output", f"{name} as an extra output", [Expose(name)])
+    opset = base.case.opset
+    for version in [v for v in _OPSETS if v < opset][-2:] + [v for v in _OPSETS if v > opset][:2]:
+        yield Variation("opset", f"opset {version}", [SetOpset(version)])
+
+
+def option_variations(case: Case, runtime: Spec) -> Iterator[dict[str, str]]:
+    """Other options for the runtime, each with one changed or dropped."""
+    changes = [{"opt": level} for level in ("extended", "basic", "none")] if runtime.backend == "ort" else []
+    changes += [{"tf32": "0"}] * (runtime.uses_tf32 and runtime.name != "ort-trt")
+    if "trt" in runtime.name:
+        changes += [{"level": "0"}, {"level": "5"}, *[{"static": ""}] * bool(case.profiles)]
+        changes += [{"workspace": str(8 * int(size))} for size in filter(None, [case.options.get("workspace")])]
+    yield from ({**case.options, **change} for change in changes if {**case.options, **change} != case.options)
+    yield from ({k: v for k, v in case.options.items() if k != key} for key in case.options)
+
+
+def _nodes(base: Candidate) -> Iterator[Variation]:
+    types = base.facts.types
+    for site, _, node in Draft(base.case).places.values():
+        name = site[-1]
+        alike = [
+            source
+            for source in node.input
+            if source and element_type(types.get(source)) == element_type(types.get(name))
+        ]
+        if len(site) > 1:
+            ways: list[Edit] = [BypassInside(site, name, source) for source in alike]
+        else:
+            ways = [Bypass(name, source) for source in alike if name in base.case.index.consumers]
+            ways.append(Cut(frozenset([base.case.index.producer[name].id])))
+        yield Variation("node", f"without {node.op_type} {name}", ways)
+        for entry in node.attribute:
+            if entry.HasField("g"):
+                yield Variation("node", f"{node.op_type} {name} replaced by its {entry.name}", [Lift(site, entry.name)])
+
+
+def _types(base: Candidate) -> Iterator[Variation]:
+    case = base.case
+    held = {name: t.dtype for name, t in {**case.constants, **case.feeds}.items() if name not in descriptions(case)}
+    for name, old in [
+        *((None, dtype) for dtype in dict.fromkeys(held.values())),
+        *(held.items() if len(held) > 1 else ()),
+    ]:
+        others = [*next((family for family in SIMILAR_TYPES if old in family), ())]
+        others += [TensorProto.BOOL] * bool(name and old in FLOATS) + [TensorProto.FLOAT] * (old == TensorProto.BOOL)
+        for new in (dtype for dtype in others if dtype != old):
+            what = f"{name}{_role(case, name)}" if name else f"all {type_name(old)}"
+            yield Variation("type", f"{what} as {type_name(new)}", [Retype(name, old, new)])
+
+
+def _role(case: Case, name: str) -> str:
+    """What the first reader's schema calls it, such as attn_mask."""
+    for node in case.index.consumers.get(name, ())[:1]:
+        if node.proto.domain in STANDARD and onnx.defs.has(node.op) and name in node.proto.input:
+            formals, at = onnx.defs.get_schema(node.op).inputs, list(node.proto.input).index(name)
+            if 0 < at < len(formals) and len(formals[at].name) > 1:
+                return f" ({node.op}'s {formals[at].name})"
+    return ""
+
+
+def _constants(base: Candidate) -> Iterator[Variation]:
+    case = base.case
+    for name in {**case.feeds, **case.constants}:
+        form = "a constant" if name in case.feeds else "an input"
+        yield Variation("constant", f"{name}{_role(case, name)} as {form}", [Toggle(name)])
+
+
+def _shapes(base: Candidate) -> Iterator[Variation]:
+    case = base.case
+    for name in case.feeds:
+        for axis, dim in enumerate(dims_of(case.inputs[name].type) or ()):
+            if not isinstance(dim, int):
+                yield Variation("shape", f"axis {axis} of {name} static", [MakeStatic(name, axis)])
+            elif axis == 0 and name not in descriptions(case):
+                yield Variation("shape", f"axis 0 of {name} dynamic", [MakeDynamic(name)])
+    ties = ties_of(base)
+    for number in ties.free():
+        what, size = f"axis {number.position}" if number.kind == AXIS else number.kind.strip("<>"), ties.sizes[number]
+        smaller: list[Edit] = [Shrink(number, n) for n in dict.fromkeys((size - 1, size // 2, 1))]
+        yield Variation("size", f"{what} of {number.name} below {size}", smaller)
+
+
+def _attributes(base: Candidate) -> Iterator[Variation]:
+    for site, _, node in Draft(base.case).places.values():
+        known = node.domain in STANDARD and onnx.defs.has(node.op_type, base.case.opset)
+        formals = onnx.defs.get_schema(node.op_type, base.case.opset).attributes if known else {}
+        for name, formal in formals.items():
+            default = formal.default_value
+            value = attribute(node, name, default.i if default.HasField("i") else None)
+            if default.HasField("i") and value in (0, 1) and "axis" not in name and name not in ("group", "stash_type"):
+                yield Variation("attribute", f"{name}={1 - value} on {site[-1]}", [SetAttribute(site, name, 1 - value)])
+            elif not formal.required and attribute(node, name) is not None:
+                yield Variation("attribute", f"no {name} on {site[-1]}", [SetAttribute(site, name, None)])

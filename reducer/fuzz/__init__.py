@@ -1,0 +1,1 @@
+"""Campaigns: draw models from `strategies`, judge them with the oracle, and reduce what fails."""

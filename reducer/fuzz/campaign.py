@@ -1,0 +1,244 @@
+"""Draw models in batches, judge them side by side, and reduce each new failure into a bundle."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import random
+import re
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from onnx import ModelProto
+
+import strategies
+from reducer.baseline import make_probe
+from reducer.diagnose.optimisers import culprits
+from reducer.errors import ReducerError
+from reducer.fuzz import trial
+from reducer.fuzz.fragments import fragments_of
+from reducer.fuzz.identity import Bug, read_bugs
+from reducer.fuzz.ledger import Ledger
+from reducer.fuzz.support import is_refusal, unsupported
+from reducer.jobs import make_executor, os_errors
+from reducer.lineup import line_up
+from reducer.model.case import Case
+from reducer.model.profile import shape_flags
+from reducer.model.save import self_contained
+from reducer.model.store import Store
+from reducer.model.tensor import Array
+from reducer.oracle.guard import Guard
+from reducer.oracle.rounding import WRONG
+from reducer.oracle.runtime_probe import RuntimeProbe
+from reducer.oracle.trace import Tracer
+from reducer.progress import Progress
+from reducer.reduction import Reduction
+from reducer.report.archive import write_documents
+from reducer.report.files import read_private, write_private
+from reducer.sandbox.executor import ClusterLost, Executor
+from reducer.sandbox.worker import Unavailable
+from reducer.search.journal import Journal
+from reducer.settings import Settings
+from reducer.subject import load_cases
+from reducer.workspace import Workspace
+
+_BATCH = 32  # Steering changes only between batches, so timing never changes which models are drawn.
+_DEFAULT_SECONDS = 300.0
+_REDUCTION_SECONDS = 40.0
+_LEAST_WEIGHT = 0.1
+
+
+@dataclass(frozen=True)
+class Plan:
+    ops: Sequence[str] = ()
+    source: Path | None = None
+    known: Sequence[Path] = ()
+    models: int | None = None
+
+
+def fuzz(folder: Path, settings: Settings, plan: Plan, progress: Progress) -> Ledger:
+    ops = sorted({op for words in plan.ops for op in words.split(",") if op})
+    if unknown := [op for op in ops if op not in strategies.OPERATORS]:
+        raise ReducerError(
+            f"--ops: no model is generated with {', '.join(unknown)}; "
+            f"choose from {', '.join(sorted(strategies.OPERATORS))}"
+        )
+    known = [Bug.of(report) for place in plan.known for report in read_bugs(place).values()]
+    with (
+        os_errors(),
+        Workspace(folder, [plan.source], shared=True) as workspace,
+        make_executor(workspace.scratch, settings) as executor,
+    ):
+        return _Campaign(workspace, executor, settings, replace(plan, ops=ops), known, progress).run()
+
+
+class _Campaign:
+    def __init__(
+        self,
+        workspace: Workspace,
+        executor: Executor,
+        settings: Settings,
+        plan: Plan,
+        known: list[Bug],
+        progress: Progress,
+    ) -> None:
+        self._started = time.monotonic()
+        self._folder, self._scratch, self._executor = workspace.folder, workspace.scratch, executor
+        self._settings, self._plan, self._progress = executor.tuned(settings), plan, progress
+        self._lineup = lineup = line_up(settings, executor)
+        assert lineup.runtime
+        self._runtime = lineup.runtime
+        progress.started(lineup.describe(executor.versions(lineup.runtime)))
+        self._store = Store(self._scratch / "store")
+        probe = make_probe(settings, lineup, executor, self._scratch)
+        assert isinstance(probe, RuntimeProbe)
+        timeout = settings.timeout or (30.0 if lineup.runtime.on_gpu else 10.0)
+        self._tracer = Tracer(executor, self._store, list(lineup.tracers), timeout, settings.seed)
+        self._judge = trial.Judge(probe, self._tracer, timeout)
+        defining = {"runtime": str(lineup.runtime), "--against": settings.against, "--seed": settings.seed}
+        self._ledger = Ledger.open(
+            self._folder, {**defining, "--ops": list(plan.ops), "--from": plan.source and plan.source.name}
+        )
+        self._reports = read_bugs(self._folder)
+        self._known = [*known, *map(Bug.of, self._reports.values())]
+        self._ops = set(plan.ops or strategies.OPERATORS)
+        self._opsets: list[int] | None = None
+        self._fragments: list[ModelProto] = []
+        budget = settings.time_budget or (float("inf") if plan.models else _DEFAULT_SECONDS)
+        self._deadline, self._earlier_seconds = self._started + budget, self._ledger.seconds
+
+    def run(self) -> Ledger:
+        ledger, last = self._ledger, self._plan.models or float("inf")
+        if self._plan.source:
+            self._study(self._plan.source)
+        if ledger.models:
+            self._progress.note(f"resuming after {ledger.models:,} models")
+        self._save()
+        with ThreadPoolExecutor(self._settings.workers) as pool:
+            try:
+                if ledger.unsupported is None:
+                    self._progress.begin("probe what the runtime supports")
+                    ledger.unsupported = unsupported(self._ops, self._opsets, self._case, self._judge.loads, pool)
+                while ledger.models < last and time.monotonic() < self._deadline:
+                    self._batch(range(ledger.models, int(min(ledger.models + _BATCH, last))), pool)
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)
+                self._save()
+        return ledger
+
+    def _study(self, source: Path) -> None:
+        self._progress.begin("cut fragments from the model")
+        [case] = load_cases(source, Settings(seed=self._settings.seed), self._runtime, self._store)
+        guard = Guard(self._judge.probe(), self._tracer, Journal())
+        pieces = fragments_of(case, self._tracer, guard, self._settings.seed)
+        self._fragments = [
+            p for p in pieces if not self._plan.ops or self._ops.issuperset(n.op_type for n in p.graph.node)
+        ]
+        self._ops, self._opsets = set(self._plan.ops or case.ops & self._ops), [case.opset]
+        if not self._ops:
+            raise ReducerError(f"{source} has no operator that models can be generated with")
+        self._progress.note(
+            f"drawing on {len(self._ops)} operators and {len(self._fragments)} fragments of {source.name}"
+        )
+
+    def _batch(self, numbers: range, pool: ThreadPoolExecutor) -> None:
+        ledger, known = self._ledger, list(self._known)
+        drawn = (self._draw(number) for number in numbers)
+        running = [case and pool.submit(self._judge.run, case, known) for case in drawn]
+        if not any(running) and not ledger.operators:
+            raise ReducerError(
+                "no model can be built from these operators that the runtime supports; add some to --ops"
+            )
+        for future in running:
+            if time.monotonic() > self._deadline:
+                return
+            if future:
+                result = future.result()
+                ledger.cover(result.case)
+                ledger.count(self._follow_up(result))
+            ledger.models += 1
+            self._progress.checked(ledger.models)
+            self._progress.begin(
+                f"{len(self._reports)} found | {len(ledger.operators)} operators | {len(ledger.pairs):,} pairs"
+            )
+        self._save()
+
+    def _draw(self, number: int) -> Case | None:
+        seed = f"{self._settings.seed} {number}"
+        drawn = strategies.sample(
+            seed,
+            random.Random(f"size {seed}").randint(2, 10),
+            ops=self._ops,
+            opsets=self._opsets,
+            weights=self._ledger.weights,
+            avoid={(op, dtype) for op, dtype in self._ledger.unsupported or ()},
+            fragments=self._fragments,
+        )
+        return self._case(*drawn) if drawn else None
+
+    def _case(self, model: ModelProto, inputs: Mapping[str, Array]) -> Case:
+        feeds = {name: self._store.put(array) for name, array in inputs.items()}
+        return Case.of(model).but(feeds=feeds, options=self._runtime.options)
+
+    def _follow_up(self, result: trial.Trial) -> str:
+        if result.failure is None:
+            return result.outcome
+        # A finding of this same batch may explain it.
+        bug = self._judge.known_as(result.case, result.failure, self._known)
+        outcome, bug = (trial.KNOWN, bug) if bug else self._reduce(result.case)
+        weights = self._ledger.weights
+        core = bug.core if bug else frozenset()
+        for op in core:
+            weights[op] = max(_LEAST_WEIGHT, weights.get(op, 1) * 0.8 ** (1 / len(core)))
+        return outcome
+
+    def _reduce(self, case: Case) -> tuple[str, Bug | None]:
+        self._progress.begin(f"{len(self._reports)} found | reducing a failure")
+        staging = self._scratch / "finding"
+        shutil.rmtree(staging, ignore_errors=True)
+        bounds = [flag.partition("=")[2] for flag in shape_flags(case)] if case.profiles else [None] * 3
+        settings = replace(
+            self._settings,
+            inputs={name: feed.array() for name, feed in case.feeds.items()},
+            min_shapes=bounds[0],
+            opt_shapes=bounds[1],
+            max_shapes=bounds[2],
+            time_budget=max(5.0, min(_REDUCTION_SECONDS, self._deadline - time.monotonic())),
+        )
+        with Workspace(staging) as workspace:
+            reduction = Reduction(settings, self._lineup, self._executor, workspace, Progress())
+            try:
+                report = reduction.run(self_contained(case), time.monotonic())
+            except (ClusterLost, Unavailable):
+                raise
+            except ReducerError:
+                return "not reproduced", None
+            small, failure = reduction.history[-1].case, Bug.of(report).failure
+            if is_refusal(failure) or not self._judge.is_sound(self._judge.probe(), small, failure):
+                return trial.INVALID, None
+            if report.get("rounding", {"verdict": WRONG})["verdict"] != WRONG:
+                return trial.ROUNDING, None
+            report |= {"optimisers": culprits(reduction.oracle, small), "side_findings": []}
+            bug = Bug.of(json.loads(json.dumps(report)))
+            self._known.append(bug)
+            if any(bug.is_same(other) for other in self._known[:-1]):
+                return trial.KNOWN, bug
+            shutil.rmtree(staging / "side-findings", ignore_errors=True)
+            write_private(staging, {**read_private(staging), "side_findings": []})
+            write_documents(staging, report, small)
+        slug = re.sub(r"\W+", "-", f"{failure.kind} {' '.join(sorted(bug.core)[:4])}").lower()
+        target = next(
+            p for n in itertools.count(len(self._reports) + 1) if not (p := self._folder / f"{n:03}-{slug}").exists()
+        )
+        self._reports[staging.rename(target)] = report
+        self._save()
+        self._progress.note(f"{target.name}: {self._ledger.findings[-1]['title']}")
+        return "new", bug
+
+    def _save(self) -> None:
+        self._ledger.seconds = self._earlier_seconds + time.monotonic() - self._started
+        self._ledger.save(self._folder, self._reports)

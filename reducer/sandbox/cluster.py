@@ -1,0 +1,253 @@
+"""Run the runtimes' jobs on a Ray cluster. No file system is shared: weights are sent, once to each machine."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import logging
+import os
+import socket
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto
+
+import reducer
+from reducer.errors import ReducerError
+from reducer.model.tensor import Span, refer, span_of
+from reducer.runtimes.weights import model_tensors
+from reducer.sandbox.executor import ClusterLost, Executor, Job
+from reducer.sandbox.outpost import Outpost
+from reducer.sandbox.spec import RUNTIMES, Spec
+from reducer.sandbox.worker import Reply, Unavailable
+from reducer.settings import Settings
+
+_START_SECONDS = 120
+_MOST_JOBS_EACH = 8
+_MAY_DIFFER = ("installation", "python")
+
+
+@dataclass
+class _Machine:
+    store: str = ""
+    sent: set[str] = field(default_factory=set)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+@dataclass(eq=False)
+class _Post:
+    actor: Any
+    machine: _Machine
+    slots: int
+    load: int = 0
+
+
+class ClusterExecutor(Executor):
+    """onnx's tools and the user's check stay on this machine."""
+
+    def __init__(self, scratch: Path, settings: Settings) -> None:
+        super().__init__(scratch, settings.memory)
+        if settings.external:
+            raise ReducerError("--ray runs runtimes; your own check or predicate can run only on this machine")
+        self._ray = _import_ray()
+        self._connected = not self._ray.is_initialized()
+        self._posts: list[_Post] = []
+        try:
+            if self._connected:
+                _connect(self._ray, str(settings.ray))
+            self._open_posts(settings)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *details: object) -> None:
+        super().__exit__(*details)
+        if self._posts:
+            self._ray.wait(
+                [post.actor.close.remote() for post in self._posts], num_returns=len(self._posts), timeout=10
+            )
+        for post in self._posts:
+            self._ray.kill(post.actor)
+        if self._connected:
+            self._ray.shutdown()
+
+    def tuned(self, settings: Settings) -> Settings:
+        return replace(settings, jobs=settings.jobs or sum(post.slots for post in self._posts))
+
+    def warm(self, spec: Spec, count: int = 1) -> None:
+        if spec.name not in RUNTIMES:
+            super().warm(spec, count)
+
+    def versions(self, spec: Spec) -> dict[str, str]:
+        if spec.name not in RUNTIMES:
+            return super().versions(spec)
+        key = str(spec.process)
+        if key not in self._versions:
+            asked = [(post, post.actor.versions.remote(spec)) for post in list(self._posts)]
+            answers = [answer for post, future in asked if (answer := self._await(post, future)) is not None]
+            failed = next((answer for answer in answers if isinstance(answer, Exception)), None)
+            kinds = {", ".join(f"{k} {v}" for k, v in a.items() if k not in _MAY_DIFFER) for a in answers if not failed}
+            if len(kinds) > 1:
+                raise ReducerError(
+                    f"the cluster mixes GPUs or releases, which may not fail alike: {'; '.join(sorted(kinds))}"
+                )
+            self._versions[key] = (
+                Unavailable(f"on the cluster, {failed or 'no machine is left'}")
+                if failed or not answers
+                else answers[0]
+            )
+        if isinstance(known := self._versions[key], Unavailable):
+            raise known
+        return known
+
+    @contextlib.contextmanager
+    def run(self, job: Job) -> Iterator[tuple[Reply, Path]]:
+        if job.spec.name not in RUNTIMES:
+            with super().run(job) as local:
+                yield local
+            return
+        number = next(self._numbers)
+        output = self._scratch / f"output-{number}"
+
+        def attempt(post: _Post) -> Any:
+            future = post.actor.run.remote(number, self._shipped(job, post))
+            while not self._ray.wait([future], timeout=0.05)[0]:
+                if job.cancel.is_set() or self._closed:
+                    post.actor.cancel.remote(number)
+                    break
+            return future
+
+        reply, data = self._anywhere(attempt)
+        try:
+            if data is not None:
+                output.write_bytes(data)
+            yield reply, output
+        finally:
+            output.unlink(missing_ok=True)
+
+    def run_script(self, runtime: Spec, folder: Path, timeout: float) -> Reply:
+        files = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+        reply: Reply = self._anywhere(lambda post: post.actor.run_script.remote(runtime, files, timeout))
+        return reply
+
+    def _open_posts(self, settings: Settings) -> None:
+        """One for each GPU, or where none is used, one for each machine."""
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        nodes, run = [node for node in self._ray.nodes() if node["Alive"]], uuid.uuid4().hex[:12]
+        wants_gpu = settings.runtime is None or Spec.parse(settings.runtime).on_gpu
+        use_gpus = wants_gpu and any(node["Resources"].get("GPU") for node in nodes)
+        remote = self._ray.remote(Outpost)
+        for node in nodes:
+            cores, machine = int(node["Resources"].get("CPU", 0)), _Machine()
+            count = int(node["Resources"].get("GPU", 0)) if use_gpus else min(cores, 1)
+            for _ in range(count):
+                slots = max(1, min(4 if use_gpus else _MOST_JOBS_EACH, cores // count))
+                actor = remote.options(
+                    num_cpus=0,
+                    num_gpus=int(use_gpus),
+                    max_concurrency=4 * _MOST_JOBS_EACH,
+                    scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
+                ).remote(f"onnx-reduce-{run}-{node['NodeID'][:8]}", settings.memory)
+                self._posts.append(_Post(actor, machine, slots))
+        try:
+            stores = self._ray.get([post.actor.store.remote() for post in self._posts], timeout=_START_SECONDS)
+        except self._ray.exceptions.RayError as error:
+            raise ReducerError(
+                f"the cluster cannot start our workers; are its GPUs in use? {str(error)[:300]}"
+            ) from None
+        for post, store in zip(self._posts, stores, strict=True):
+            post.machine.store = store
+
+    def _anywhere(self, submit: Callable[[_Post], Any]) -> Any:
+        """Do it on the least busy post. If that machine is lost, do it again on another."""
+        while True:
+            with self._lock:
+                if not self._posts:
+                    raise ClusterLost("the cluster has no machine left; the same command resumes")
+                post = min(self._posts, key=lambda post: post.load / post.slots)
+                post.load += 1
+            try:
+                answer = self._await(post, submit(post))
+            finally:
+                with self._lock:
+                    post.load -= 1
+            if isinstance(answer, Exception):
+                raise answer
+            if answer is not None:
+                return answer
+
+    def _await(self, post: _Post, future: Any) -> Any:
+        try:
+            return self._ray.get(future)
+        except self._ray.exceptions.RayTaskError as error:
+            raise ReducerError(f"a machine of the cluster failed: {error.cause}") from None
+        except self._ray.exceptions.RayError:
+            with self._lock:
+                self._posts = [other for other in self._posts if other is not post]
+            return None
+
+    def _shipped(self, job: Job, post: _Post) -> dict[str, Any]:
+        """The job, referring to that machine's copies."""
+        model = ModelProto.FromString(job.model)
+        for tensor in model_tensors(model):
+            if span := span_of(tensor):
+                refer(tensor, self._copy_of(span, post))
+        feeds = {
+            name: {**feed, **self._copy_of(Span(feed["path"], feed["offset"], feed["length"]), post)._asdict()}
+            if "path" in feed
+            else feed
+            for name, feed in job.request["feeds"].items()
+        }
+        request = {**job.request, "feeds": feeds}
+        return {
+            "spec": job.spec,
+            "request": request,
+            "model": model.SerializeToString(),
+            "weight": job.weight,
+            "timeout": job.timeout,
+            "fresh": job.fresh,
+        }
+
+    def _copy_of(self, span: Span, post: _Post) -> Span:
+        name, machine = hashlib.sha1(repr((span, os.stat(span.path).st_mtime_ns)).encode()).hexdigest(), post.machine
+        with machine.lock:
+            if name not in machine.sent:
+                offset = 0
+                for chunk in span.chunks():
+                    self._await(post, post.actor.put.remote(name, offset, chunk))
+                    offset += len(chunk)
+                if post in self._posts:
+                    machine.sent.add(name)
+        return Span(f"{machine.store}/{name}", 0, span.length)
+
+
+def _import_ray() -> Any:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    try:
+        import ray
+    except ImportError:
+        raise ReducerError("--ray needs Ray; the 'ray' extra of onnx-reducer installs it") from None
+    return ray
+
+
+def _connect(ray: Any, address: str) -> None:
+    options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if address == "local":
+        options |= {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    else:
+        options["runtime_env"] = {"py_modules": [reducer]}  # Its machines need only Ray, numpy and the runtime.
+        host, _, port = address.removeprefix("ray://").rpartition(":")
+        try:
+            if port.isdigit():  # Ray itself would keep trying for many minutes.
+                socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        except (OSError, OverflowError) as error:
+            raise ReducerError(f"no Ray cluster answers at {address}: {error}") from None
+    try:
+        ray.init(address, **options)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise ReducerError(f"cannot use the Ray cluster at {address}: {str(error)[:300]}") from None

@@ -1,0 +1,57 @@
+"""A real Ray cluster of two nodes on this machine."""
+
+import json
+import os
+import subprocess
+import time
+
+import pytest
+
+from tests.helpers import CLI, ENVIRONMENT, buried, needs_ort, run_script
+
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+cluster_utils = pytest.importorskip("ray.cluster_utils", reason="needs the ray extra")
+
+
+@pytest.fixture
+def cluster():
+    head = {"num_cpus": 1, "include_dashboard": False, "node_ip_address": "127.0.0.1", "object_store_memory": 1 << 27}
+    started = cluster_utils.Cluster(initialize_head=True, head_node_args=head)
+    try:
+        yield started, started.add_node(num_cpus=1, node_ip_address="127.0.0.1", object_store_memory=1 << 27)
+    finally:
+        started.shutdown()
+
+
+def start(folder, *arguments):
+    return subprocess.Popen(
+        [*CLI, *map(str, arguments)],
+        cwd=folder,
+        env=ENVIRONMENT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+@needs_ort
+def test_a_reduction_matches_the_local_one_and_a_campaign_survives_the_loss_of_a_node(cluster, cli, tmp_path):
+    started, second = cluster
+    model, inputs = buried(tmp_path, "ort-dq-transpose-if-abort", nodes=60)
+    common = [model, "--inputs", inputs, "--runtime", "ort-cpu", "-j", "2", "-o"]
+    remote = start(tmp_path, *common, "remote", "--ray", started.address)
+    assert "SIGABRT" in remote.communicate(timeout=200)[0] and remote.returncode == 0
+    assert cli(*common, "local").status == 0
+    for name in ("model.onnx", "inputs.npz"):
+        assert (tmp_path / "remote" / name).read_bytes() == (tmp_path / "local" / name).read_bytes()
+
+    fuzz = ["fuzz", "--runtime", "ort-cpu", "--ops", "Transpose,MatMul,Add,Mul,Div", "-j", "2", "--models", "320", "-o"]
+    campaign, index = start(tmp_path, *fuzz, "spread", "--ray", started.address), tmp_path / "spread/index.json"
+    while campaign.poll() is None and not (index.exists() and json.loads(index.read_text())["models"]):
+        time.sleep(0.05)
+    assert campaign.poll() is None, campaign.communicate()
+    started.remove_node(second, allow_graceful=False)
+    said = campaign.communicate(timeout=300)[0]
+    alone, spread = json.loads(cli(*fuzz, "alone", "--json").out), json.loads(index.read_text())
+    assert spread["findings"] == alone["findings"] != [] and spread["models"] == 320, said
+    assert run_script(tmp_path / "spread" / spread["findings"][0]["folder"]).returncode == 1
