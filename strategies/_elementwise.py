@@ -65,7 +65,8 @@ def arithmetic(g: Builder, op: str, a: Value, b: Value) -> Value:
 def monotone(g: Builder, op: str, x: Value) -> Value:
     function, domain = _MONOTONE[op]
     x = g.within(x, *domain)
-    low, high = sorted(function(np.array(x.bounds, float)).tolist())
+    with np.errstate(all="ignore"):  # An infinite bound rejects the node.
+        low, high = sorted(function(np.array(x.bounds, float)).tolist())
     return g.op(op, x, bounds=(low, high))
 
 
@@ -202,7 +203,7 @@ def quantized(g: Builder, x: Value, stored: int, per_axis: bool = False) -> Valu
 
 
 def quantization(g: Builder, dtype: int, stored: int, shape: Shape = ()) -> tuple[Value, Value]:
-    zero = g.choice((0, 0, 3, 128 if stored == U8 else -5))
+    zero = g.choice((0, 0, 0, 0, 3, 128 if stored == U8 else -5))
     return g.random(dtype, shape, 0.02, 0.3), g.constant(np.full(shape, zero), stored)
 
 

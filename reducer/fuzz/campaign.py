@@ -220,7 +220,7 @@ class _Campaign:
             small, failure = reduction.history[-1].case, Bug.of(report).failure
             if is_refusal(failure) or not self._judge.is_sound(self._judge.probe(), small, failure):
                 return trial.INVALID, None
-            if report.get("rounding", {"verdict": WRONG})["verdict"] != WRONG:
+            if report.get("rounding", {"verdict": WRONG})["verdict"] != WRONG or trial.within_one_step(small, failure):
                 return trial.ROUNDING, None
             report |= {"optimisers": culprits(reduction.oracle, small), "side_findings": []}
             bug = Bug.of(json.loads(json.dumps(report)))

@@ -39,7 +39,7 @@ class Bug:
     def is_same(self, other: Bug) -> bool:
         alike = _reads_alike(self.failure, other.failure)
         if self.optimisers and other.optimisers:
-            return bool(self.optimisers & other.optimisers) and (
+            return bool(_passes(self.optimisers) & _passes(other.optimisers)) and (
                 alike or self.core <= other.core or other.core <= self.core
             )
         if self.core == other.core:
@@ -64,6 +64,11 @@ def read_bugs(folder: Path) -> dict[Path, record.Report]:
         except (LookupError, TypeError, AttributeError) as error:
             raise ReducerError(f"{path} is damaged: {error!r}") from None
     return found
+
+
+def _passes(optimisers: frozenset[str]) -> set[str]:
+    """ONNX Runtime registers some passes twice, for two levels or for a provider."""
+    return {re.sub(r"L\d$|_\w+ExecutionProvider$", "", name) for name in optimisers}
 
 
 def _reads_alike(first: Failure, second: Failure, names: frozenset[str] = frozenset()) -> bool:

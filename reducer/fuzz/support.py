@@ -49,7 +49,7 @@ def unsupported(
                 f"probe {seed}", 1, ops=[op], dtypes=[dtype], opsets=opsets or [23 - 4 * seed], dynamic=False
             )
             if drawn is None:
-                break
+                continue
             case = to_case(*drawn)
             first = next(iter(case.nodes[0].reads), "")
             if held := case.feeds.get(first) or case.constants.get(first):

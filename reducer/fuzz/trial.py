@@ -8,6 +8,8 @@ from reducer.diagnose.optimisers import disabling
 from reducer.fuzz.identity import Bug
 from reducer.fuzz.support import is_refusal
 from reducer.model.case import Case
+from reducer.model.draft import Draft
+from reducer.model.scopes import all_nodes
 from reducer.model.profile import guessed_profiles
 from reducer.oracle import rounding, tools
 from reducer.oracle.runs import run_case
@@ -64,7 +66,7 @@ class Judge:
             return Trial(INVALID, case)
         if failure.difference and failure.code == "values":
             evidence = rounding.weigh(probe, self._tracer, case, failure.difference, question, thorough=True)
-            if evidence.verdict != rounding.WRONG:
+            if evidence.verdict != rounding.WRONG or within_one_step(case, failure):
                 return Trial(ROUNDING, case)
         return Trial(KNOWN if self.known_as(case, failure, known) else FAILED, case, failure)
 
@@ -110,3 +112,13 @@ class Judge:
         }
         run = run_case(executor, self._tracer.references[0], case.but(feeds={**case.feeds, **larger}), self._question)
         return case.but(profiles=profiles) if run.executed else case
+
+
+def within_one_step(case: Case, failure: Failure) -> bool:
+    """Fused quantised kernels may round to the neighbouring level, by design."""
+    found = failure.difference
+    if not (found and found.stepped and failure.code == "values"):
+        return False
+    scales = {node.input[1] for node in all_nodes(case.model()) if node.op_type == "QuantizeLinear"}
+    steps = [float(abs(s.tensor.array().astype(float)).max()) for s in Draft(case).slots() if s.name in scales]
+    return bool(steps) and found.error <= 1.01 * (max(steps) if found.atol else 1)
