@@ -9,8 +9,8 @@ from reducer.fuzz.identity import Bug
 from reducer.fuzz.support import is_refusal
 from reducer.model.case import Case
 from reducer.model.draft import Draft
-from reducer.model.scopes import all_nodes
 from reducer.model.profile import guessed_profiles
+from reducer.model.scopes import all_nodes
 from reducer.oracle import rounding, tools
 from reducer.oracle.runs import run_case
 from reducer.oracle.runtime_probe import RuntimeProbe

@@ -15,7 +15,7 @@ _DTYPE = re.compile(r"(?:k?u?int|b?float|mlfloat|complex|bf|fp|[fiu])(?:4|8|16|3
 _INVENTED_NAME = re.compile(r"ONNXTRT_|node_of_|__my|_inlfunc_|_if_")
 _VARYING = re.compile(
     r"""(?<!\w)'[^'\n]*'(?!\w)|(?<!\w)"[^"\n]*"
-    | <path> | (?<![\w.])/(?:[\w.+-]+/)+(?![\w.+-]+\.(?:cpp|cc|cu|cuh|h|hpp|py)\b|[\w.+-]+/)[\w.+-]+
+    | (?<=hostname=)\S+ | <path> | (?<![\w.])/(?:[\w.+-]+/)+(?![\w.+-]+\.(?:cpp|cc|cu|cuh|h|hpp|py)\b|[\w.+-]+/)[\w.+-]+
     | (?<=with\ name:\ ).*?(?=\ and\ operator:)
     | (?:(?<=node\ \()|(?<=Node\ \()|(?<=arg\ \())[^()\n]*
     | \{ForeignNode\[.*?\]\} | \(Unnamed\ Layer\*\ \d+\)(?:\ \[\w+\])?\w*

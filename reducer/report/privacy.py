@@ -92,6 +92,7 @@ class Scrubber:
         self._words = sorted((word for word in words - {"root", "user", "out"} if len(word) > 2), key=len, reverse=True)
 
     def text(self, text: str) -> str:
+        text = re.sub(r"(?<=hostname=)\S+", HIDDEN, text)
         for path in self._paths:
             text = (
                 re.sub(rf"/?\.?{re.escape(path[1:])}(?!\w)[^\s:'\"(),]*", HIDDEN, text) if path.count("/") > 1 else text

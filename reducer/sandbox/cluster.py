@@ -53,7 +53,7 @@ class ClusterExecutor(Executor):
         super().__init__(scratch, settings.memory)
         if settings.external:
             raise ReducerError("--ray runs runtimes; your own check or predicate can run only on this machine")
-        self._ray = _import_ray()
+        self._ray = _import_ray(str(settings.ray))
         self._connected = not self._ray.is_initialized()
         self._posts: list[_Post] = []
         try:
@@ -226,8 +226,11 @@ class ClusterExecutor(Executor):
         return Span(f"{machine.store}/{name}", 0, span.length)
 
 
-def _import_ray() -> Any:
+def _import_ray(address: str) -> Any:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address == "local" or address.startswith(("127.", "localhost:")):
+        # Despite its name, this is what keeps Ray from swapping loopback for the machine's outer address.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     try:
         import ray
     except ImportError:
@@ -249,5 +252,5 @@ def _connect(ray: Any, address: str) -> None:
             raise ReducerError(f"no Ray cluster answers at {address}: {error}") from None
     try:
         ray.init(address, **options)
-    except (ConnectionError, ValueError, RuntimeError) as error:
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise ReducerError(f"cannot use the Ray cluster at {address}: {str(error)[:300]}") from None

@@ -3,13 +3,14 @@
 import json
 import os
 import subprocess
+import sys
 import time
 
 import pytest
 
-from tests.helpers import CLI, ENVIRONMENT, buried, needs_ort, run_script
+from tests.helpers import CLI, ENVIRONMENT, buried, chain, needs_ort, run_script, write
 
-os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # The second means loopback.
 cluster_utils = pytest.importorskip("ray.cluster_utils", reason="needs the ray extra")
 
 
@@ -24,10 +25,11 @@ def cluster():
 
 
 def start(folder, *arguments):
+    """The cluster has put its mode of authentication into the environment."""
     return subprocess.Popen(
         [*CLI, *map(str, arguments)],
         cwd=folder,
-        env=ENVIRONMENT,
+        env=ENVIRONMENT | os.environ,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -40,7 +42,7 @@ def test_a_reduction_matches_the_local_one_and_a_campaign_survives_the_loss_of_a
     model, inputs = buried(tmp_path, "ort-dq-transpose-if-abort", nodes=60)
     common = [model, "--inputs", inputs, "--runtime", "ort-cpu", "-j", "2", "-o"]
     remote = start(tmp_path, *common, "remote", "--ray", started.address)
-    assert "SIGABRT" in remote.communicate(timeout=200)[0] and remote.returncode == 0
+    assert "SIGABRT" in remote.communicate(timeout=100)[0] and remote.returncode == 0
     assert cli(*common, "local").status == 0
     for name in ("model.onnx", "inputs.npz"):
         assert (tmp_path / "remote" / name).read_bytes() == (tmp_path / "local" / name).read_bytes()
@@ -55,3 +57,17 @@ def test_a_reduction_matches_the_local_one_and_a_campaign_survives_the_loss_of_a
     alone, spread = json.loads(cli(*fuzz, "alone", "--json").out), json.loads(index.read_text())
     assert spread["findings"] == alone["findings"] != [] and spread["models"] == 320, said
     assert run_script(tmp_path / "spread" / spread["findings"][0]["folder"]).returncode == 1
+
+
+def test_a_cluster_that_mixes_releases_is_refused(cluster, tmp_path):
+    """The first worker to start claims to be another release."""
+    (tmp_path / "sitecustomize.py").write_text("import onnx; onnx.__version__ = '0.1'")
+    python = tmp_path / "python"
+    python.write_text(
+        f'#!/bin/sh\nmkdir {tmp_path}/first && export PYTHONPATH={tmp_path}\nexec {sys.executable} "$@"\n'
+    )
+    python.chmod(0o755)
+    run = start(
+        tmp_path, write(tmp_path, chain(2)), "--runtime", f"reference:python={python}", "--ray", cluster[0].address
+    )
+    assert "mixes GPUs or releases" in run.communicate(timeout=100)[0] and run.returncode == 2
