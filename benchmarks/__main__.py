@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import reducer
-from benchmarks import contenders, internals, subjects, tables
+from benchmarks import contenders, generation, internals, subjects, tables
 from reducer.units import format_bytes
 
 _SUITES = {"corpus": subjects.corpus, "real": subjects.real, "large": subjects.large}
-_DEFAULT = [*_SUITES, "scaling", "flaky"]
+_DEFAULT = [*_SUITES, "scaling", "flaky", "generation"]
 
 
 def main() -> None:
@@ -26,7 +26,9 @@ def main() -> None:
     parser.add_argument("--suites", nargs="+", choices=[*_DEFAULT, "gpu"], default=_DEFAULT)
     parser.add_argument("--match", default="", help="only the models whose name holds this text")
     parser.add_argument("--alone", action="store_true", help="leave Polygraphy out")
-    parser.add_argument("--limit", type=float, default=900, help="seconds for one tool on one model")
+    parser.add_argument(
+        "--limit", type=float, default=150, help="seconds for one tool on one model; 8 times that if large"
+    )
     parser.add_argument("-o", "--output", type=Path, default=Path("build/bench"))
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)
@@ -42,33 +44,40 @@ def main() -> None:
 
 
 def _run(suite: str, scratch: Path, arguments: argparse.Namespace) -> tuple[Any, str]:
+    limit = arguments.limit * (8 if suite in ("large", "scaling") else 1)
     if suite == "flaky":
         agreed = internals.flaky_agreements()
         return agreed, f"{agreed} of 20 runs wrote the same model as the steady run."
+    if suite == "generation":
+        found = generation.quality()
+        shares = f"{found['valid']:.1%} pass the checker and run, and {found['finite']:.1%} are finite"
+        return found, f"Of 2,000 models, {shares}. One takes {found['milliseconds']:.1f} ms."
     if suite == "scaling":
-        rows, seconds = internals.scaling(scratch, arguments.limit), internals.candidate_seconds()
+        rows, seconds = internals.scaling(scratch, limit), internals.candidate_seconds()
         cells = [[f"{r['nodes']:,}", r["left"], f"{r['seconds']:.1f}", format_bytes(r["own_bytes"])] for r in rows]
         cells.append(["Growth", "", *(f"{rows[1][key] / rows[0][key]:.1f}" for key in ("seconds", "own_bytes"))])
         text = tables.table(["Nodes", "Nodes left", "Seconds", "Coordinator"], cells)
         return [rows, seconds], f"{text}\n\nOne candidate of a 5,000-node graph: {1000 * seconds:.0f} ms."
     if suite == "gpu":
-        rows = _by_jobs(subjects.unet(), scratch / "subject", arguments.limit)
+        rows = _by_jobs(subjects.unet(), scratch / "subject", limit)
     else:
-        rows = _compare((s for s in _SUITES[suite]() if arguments.match in s.name), scratch / "subject", arguments)
+        rows = _compare(
+            (s for s in _SUITES[suite]() if arguments.match in s.name), scratch / "subject", limit, arguments.alone
+        )
     parts = [tables.comparison(rows), *([tables.against_one_check(rows)] if suite in ("large", "gpu") else [])]
     return rows, "\n\n".join(parts)
 
 
-def _compare(chosen: Iterable[subjects.Subject], folder: Path, arguments: argparse.Namespace) -> list[dict[str, Any]]:
+def _compare(chosen: Iterable[subjects.Subject], folder: Path, limit: float, alone: bool) -> list[dict[str, Any]]:
     rows = []
     for subject in chosen:
         subject.prepare(folder)
         scores = {
-            "check": contenders.plain_check(folder, arguments.limit),
-            "ours": contenders.ours(subject, folder, arguments.limit),
+            "check": contenders.plain_check(folder, limit),
+            "ours": contenders.ours(subject, folder, limit),
         }
-        if not arguments.alone:
-            scores["polygraphy"] = contenders.polygraphy(folder, arguments.limit)
+        if not alone:
+            scores["polygraphy"] = contenders.polygraphy(folder, limit)
         rows.append({"name": subject.name, **{name: asdict(score) for name, score in scores.items()}})
         print(json.dumps(rows[-1]), file=sys.stderr, flush=True)
         shutil.rmtree(folder)
