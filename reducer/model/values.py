@@ -21,7 +21,8 @@ STYLES = ("ones", "zeros", "small integers", "extreme", "scaled integers", "nois
 GENERATED = "generated"  # An input that was ours from the start.
 SIEVED = "sieved"
 # A tensor that is filled with one of these tells nothing about a model.
-_EVERYDAY = np.array([*range(9), 0.5, 0.25, 0.125, 127, 128, 255, *(10.0**-n for n in range(1, 13)), np.inf])
+_GELU = (2**0.5, 2**-0.5, (2 / math.pi) ** 0.5, 0.044715, 1.702)
+_EVERYDAY = np.array([*range(9), *_GELU, 0.5, 0.25, 0.125, 127, 128, 255, *(10.0**-n for n in range(1, 13)), np.inf])
 
 
 @dataclass(frozen=True)
