@@ -2,13 +2,16 @@
 PYTHON ?= python3
 PYTEST_FLAGS ?= -n auto
 
-.PHONY: demo test lint test-gpu bench clean
+.PHONY: demo test test-all lint test-gpu bench clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/onnx-reduce demo
 
 test: .venv/installed
-	.venv/bin/python -m pytest $(PYTEST_FLAGS)
+	.venv/bin/python -m pytest -m "not slow" $(PYTEST_FLAGS)
+
+test-all: .venv/installed
+	OPERATOR_TESTS=all .venv/bin/python -m pytest $(PYTEST_FLAGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -27,7 +30,7 @@ clean:
 
 .venv/installed: EXTRAS = cpu,rtx,ray,dev
 .venv-demo/installed: EXTRAS = cpu
-.venv-gpu/installed: EXTRAS = gpu,dev
+.venv-gpu/installed: EXTRAS = gpu,webgpu,dev
 
 %/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv $*

@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("--match", default="", help="only the models whose name holds this text")
     parser.add_argument("--alone", action="store_true", help="leave Polygraphy out")
     parser.add_argument(
-        "--limit", type=float, default=150, help="seconds for one tool on one model; 8 times that if large"
+        "--limit", type=float, default=90, help="seconds for one tool on one model; 8 times that if large"
     )
     parser.add_argument("-o", "--output", type=Path, default=Path("build/bench"))
     arguments = parser.parse_args()

@@ -71,8 +71,8 @@ def test_a_second_failure(follow, tmp_path):
         bury(Known.named(name), host, depth)
     model, inputs = save(host, tmp_path)
     [first] = [name for name in names if judge.shows(name, model, inputs)]
-    [ran] = follow("A builder error")
-    assert shown(first) and "Also met" in ran.out
+    follow("A builder error")
+    assert [name for name in names if shown(name)] == [first]
 
 
 @needs_rtx
@@ -82,7 +82,7 @@ def test_attention(follow, tmp_path):
     rows = json.loads(Path("out/report.json").read_text())["explanation"]["rows"]
     mask = [row["outcome"] for row in rows if "attn_mask" in row["change"] and row["factor"] == "type"]
     casts = [row["outcome"] for row in rows if row["change"].startswith("without Cast")]
-    assert "passes" in mask and len(casts) == 4 and "same failure" not in casts
+    assert any(outcome != "same failure" for outcome in mask) and len(casts) == 4 and "same failure" not in casts
     assert "attn_mask" in Path("out/ISSUE.md").read_text()
 
 

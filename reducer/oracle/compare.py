@@ -83,7 +83,13 @@ def _compare(case: Case, name: str, got: Tensor | None, want: Tensor | None, tol
     if spoilt:
         message = f"'{name}' has NaN or Inf in {spoilt:,} of {size:,} elements where the reference is finite"
         found.append(
-            Failure("nan", "run", "reference", message=message, difference=Difference(name, fraction=spoilt / size))
+            Failure(
+                "nan",
+                "run",
+                "reference",
+                message=message,
+                difference=Difference(name, fraction=spoilt / size, all_finite=want.finite),
+            )
         )
     if wrong:
         difference = Difference(name, error, severity, wrong / size, atol=atol, rtol=rtol)

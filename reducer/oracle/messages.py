@@ -54,6 +54,11 @@ def failure_of(reply: Reply) -> Failure:
     return Failure("error", reply.stage, code, number, clip(message), log=log)
 
 
+def is_kernel_fault(message: str) -> bool:
+    """A wild access on the GPU. Its code depends on the address, and its place on which call comes next."""
+    return bool(re.search(r"CUDA failure (700|71[4-9])\b|cudaErrorIllegalAddress|illegal memory access", message))
+
+
 def clip(text: str) -> str:
     half = _LOG_CHARACTERS // 2
     return text if len(text) <= _LOG_CHARACTERS else f"{text[:half]}\n[...]\n{text[-half:]}"
@@ -76,6 +81,8 @@ def readable(message: str, names: Collection[str], ops: Collection[str]) -> str:
 
 def fragments(message: str, names: Collection[str], ops: Collection[str]) -> list[str]:
     """The longest pieces of a message that hold nothing masked, for a script to look for."""
+    if is_kernel_fault(message):
+        return [word for word in ("CUDA", "Cuda") if word in message][:1]
     pieces = re.split(r"[\0\n]|\S+\.(?:cpp|cc|cu|cuh|h|hpp|py)\S*", _mask(message, names, ops))
     stripped = [piece.strip(" ,.:;([") for piece in pieces]
     longest = sorted({piece for piece in stripped if piece and piece in message}, key=lambda p: (-len(p), p))[:2]

@@ -72,6 +72,15 @@ class Signature:
             return first.code == "values" and self._is_plain(other.difference)
         if first.kind == "check":
             return bool(self.demands.codes or other.code == first.code) and other.message == first.message
+        if (
+            self.plain
+            and first.difference
+            and other.difference
+            and first.difference.all_finite > other.difference.all_finite
+        ):
+            return False
+        if messages.is_kernel_fault(first.message) and messages.is_kernel_fault(other.message):
+            return True
         if other.code != first.code or first.kind in ("nan", "hang"):
             return other.code == first.code
         if first.frames and other.frames and first.frames[:_FRAMES] != other.frames[:_FRAMES]:

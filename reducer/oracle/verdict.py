@@ -30,6 +30,7 @@ class Difference:
     stepped: bool = False  # It follows a rounding or a comparison, which can turn noise into a whole step.
     atol: float = 0.0
     rtol: float = 0.0
+    all_finite: bool = False  # For NaN: the reference is finite everywhere, and not only where they differ.
 
 
 @dataclass(frozen=True)

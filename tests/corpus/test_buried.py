@@ -14,7 +14,14 @@ from corpus.known import PINNED, Known, all_known, count_nodes
 from tests.helpers import buried, environment_with, needs_ort, needs_rtx, ops, run_script
 
 CASES = [
-    pytest.param(known, id=known.name, marks=needs_ort if known.name.startswith("ort") else needs_rtx)
+    pytest.param(
+        known,
+        id=known.name,
+        marks=[
+            needs_ort if known.name.startswith("ort") else needs_rtx,
+            *[pytest.mark.slow] * ("fuzz" in known.facts["source"]),
+        ],
+    )
     for known in all_known()
     if known.fails_when_pinned and not known.on_gpu
 ]

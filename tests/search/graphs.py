@@ -65,7 +65,7 @@ class _Graph:
         elif form == "constant":
             y = add("Mul", x, add("Sqrt", add("Constant", value=numpy_helper.from_array(np.array(0.25, np.float32)))))
         elif form == "cast":
-            y = add("Cast", add("Cast", x, to=TensorProto.DOUBLE), to=TensorProto.FLOAT)
+            y = add("Cast", add("Neg", add("Cast", x, to=TensorProto.DOUBLE)), to=TensorProto.FLOAT)
         elif form == "sequence":
             y = add("SequenceAt", add("SequenceConstruct", x, self._pick()), self._weight(np.int64(1)))
         elif form == "if":
