@@ -32,6 +32,10 @@ _WRAPPERS = re.compile(
 _MYELIN_ERROR = re.compile(r"^Internal Error: ([\s\S]*?)(?=^\[TensorRT |^Internal Error: |\Z)", re.MULTILINE)
 _LAST_WORDS = re.compile(r"assert|terminate called|what\(\)|corrupt|free\(\)|malloc|check failed|fatal", re.I)
 _ERROR_CODES = re.compile(r"\[ONNXRuntimeError\] : (\d+) : (\w+)|Error Code (\d+)")
+_KERNEL_FAULT = re.compile(
+    r"CUDA failure (700|71[4-9])\b|illegal memory access"
+    r"|cudaError(IllegalAddress|InvalidAddressSpace|MisalignedAddress|LaunchFailure)"
+)
 _LOG_CHARACTERS = 20_000
 
 
@@ -56,7 +60,7 @@ def failure_of(reply: Reply) -> Failure:
 
 def is_kernel_fault(message: str) -> bool:
     """A wild access on the GPU. Its code depends on the address, and its place on which call comes next."""
-    return bool(re.search(r"CUDA failure (700|71[4-9])\b|cudaErrorIllegalAddress|illegal memory access", message))
+    return bool(_KERNEL_FAULT.search(message))
 
 
 def clip(text: str) -> str:

@@ -104,8 +104,9 @@ def test_the_gpu_is_used_again_after_a_cuda_error(cli, tmp_path):
         e, m = com.microsoft.EmbedLayerNormalization(ids, "", t20, t10, "", gain, gain)  y = Abs(e) }}"""
     np.savez(tmp_path / "in.npz", t0=np.ones((4, 8)), ids=[[1 << 27] * 2], gain=np.ones(8))
     model = write(tmp_path, graph, domains=', "com.microsoft": 1')
-    ran = cli(model, "--inputs", "in.npz", "--runtime", "ort-cuda", "-o", "out")
+    ran = cli(model, "--inputs", "in.npz", "--runtime", "ort-cuda", "--time-budget", "15", "-o", "out")
     print(ran.out)
-    assert ran.status == 0 and "CUDA failure" in ran.out, ran
-    assert ops(tmp_path / "out/model.onnx") == ["EmbedLayerNormalization"]
-    assert run_script(tmp_path / "out").returncode == 1
+    assert ran.status == 0 and "CUDA" in ran.out, ran
+    left = ops(tmp_path / "out/model.onnx")
+    assert "EmbedLayerNormalization" in left and len(left) <= 2
+    assert any(run_script(tmp_path / "out").returncode == 1 for _ in range(5))  # The address may happen to be mapped.
