@@ -86,7 +86,10 @@ class Scrubber:
         paths = [Path(file) for file in files if isinstance(file, (str, os.PathLike))]
         folders = {str(p) for path in (*paths, Path.cwd(), Path.home(), Path(sys.prefix)) for p in _forms(path)}
         self._paths = sorted((path for path in folders if path != "/"), key=len, reverse=True)
-        words = {socket.gethostname(), *(path.name for path in paths if path.name not in ("model.onnx", "inputs.npz"))}
+        words = {
+            socket.gethostname(),
+            *(path.name for path in paths if path.suffix and path.name not in ("model.onnx", "inputs.npz")),
+        }
         with contextlib.suppress(KeyError, OSError):
             words.add(getpass.getuser())
         self._words = sorted((word for word in words - {"root", "user", "out"} if len(word) > 2), key=len, reverse=True)
