@@ -1,3 +1,4 @@
+import os
 from typing import NamedTuple
 
 import pytest
@@ -9,6 +10,7 @@ from reducer.oracle.trace import Tracer
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.spec import REFERENCES
 
+os.environ["ONNX_REDUCE_DEBUG"] = "1"  # In tests, an edit that raises is a failure.
 settings.register_profile(
     "seeded",
     derandomize=True,

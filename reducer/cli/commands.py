@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -39,13 +40,8 @@ def reduce(arguments: argparse.Namespace, console: Console) -> Ending:
 
 
 def _run(model: Path, folder: Path, settings: Settings, console: Console, notes: Sequence[str] = ()) -> Ending:
-    with Display(console, notes) as display:
-        try:
-            report = jobs.reduce_into(folder, model, settings, display)
-        except KeyboardInterrupt:
-            if display.has_result and (folder / "model.onnx").exists():
-                raise KeyboardInterrupt(f"the best result so far is in {folder}; the same command resumes") from None
-            raise
+    with _reducing(console, notes, folder) as display:
+        report = jobs.reduce_into(folder, model, settings, display)
     show_reduction(console, report, folder)
     if report["withheld"]:
         say(
@@ -55,6 +51,17 @@ def _run(model: Path, folder: Path, settings: Settings, console: Console, notes:
             "bold red",
         )
     return 2 if report["withheld"] else 0, {**report, "output": str(folder), "private": read_private(folder)}
+
+
+@contextlib.contextmanager
+def _reducing(console: Console, notes: Sequence[str], folder: Path) -> Iterator[Display]:
+    with Display(console, notes) as display:
+        try:
+            yield display
+        except KeyboardInterrupt:
+            if display.has_result and (folder / "model.onnx").exists():
+                raise KeyboardInterrupt(f"the best result so far is in {folder}; the same command resumes") from None
+            raise
 
 
 def check(arguments: argparse.Namespace, console: Console) -> Ending:
@@ -119,7 +126,7 @@ def workaround(arguments: argparse.Namespace, console: Console) -> Ending:
     notes: list[str] = []
     settings = grammar.settings_of(arguments, notes.append)
     folder = arguments.output or Path(f"{arguments.model.stem}-repro")
-    with Display(console, notes) as display:
+    with _reducing(console, notes, folder) as display:
         found = work_around(folder, arguments.model, settings, display)
     show_workaround(console, found, folder)
     return 0 if found["model"] or found["setting"] else 1, found

@@ -11,7 +11,7 @@ from typing import NoReturn
 from reducer.cli import arguments as grammar
 from reducer.cli import commands
 from reducer.cli.display import make_console, say
-from reducer.errors import DoesNotFail, ReducerError
+from reducer.errors import DoesNotFail, ReducerError, debugging
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,6 +33,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interrupt:
         say(console, "Interrupted", str(interrupt) or "nothing was written", "bold yellow")
         status, result = 130, {"status": "interrupted", "message": str(interrupt)}
+    except Exception as error:  # Python would exit 1, which from `check` is a verdict.
+        if debugging():
+            raise
+        message = f"internal error ({type(error).__name__}: {error}); ONNX_REDUCE_DEBUG=1 shows where"
+        say(make_console(stderr=True), "onnx-reduce", message, "bold red")
+        status, result = 2, {"status": "error", "message": message}
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

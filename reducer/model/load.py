@@ -16,6 +16,8 @@ from onnx import ModelProto, NodeProto, TensorProto
 
 from reducer.errors import ReducerError
 from reducer.model import limits, wire
+from reducer.model.names import named_things
+from reducer.model.scopes import all_nodes
 from reducer.model.store import Store
 from reducer.model.tensor import Span, byte_length, inline_limit, refer, span_of
 from reducer.runtimes.weights import model_tensors, subgraphs
@@ -44,6 +46,9 @@ def load_model(source: Any, store: Store) -> ModelProto:
     if not model.graph.node:
         raise ReducerError(f"{source if scanned else 'the model'} has no nodes: it is empty, or not an ONNX model")
     limits.check_model(model)
+    texts = [*(name for _, name in named_things(model)), *(t for n in all_nodes(model) for t in (n.op_type, n.domain))]
+    if broken := next((text for text in texts if not isinstance(text, str)), None):
+        raise ReducerError(f"the model is damaged: the name {broken!r:.80} is not UTF-8. Copy or export it again")
     for tensor in model_tensors(model):
         if tensor.data_location == TensorProto.EXTERNAL:
             _resolve(tensor, folders, scanned)

@@ -8,9 +8,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from reducer import passes
+from reducer.errors import debugging
 from reducer.model.case import Size
 from reducer.model.edits import Edit, apply
 from reducer.model.facts import Candidate
@@ -21,6 +23,7 @@ from reducer.progress import Progress
 from reducer.search import rate
 
 Group = Sequence[Edit]
+Made = TypeVar("Made")
 _FEW_EDITS = 6  # Halving so few saves no checks.
 _SMALL_BYTES = 1 << 20
 _QUICK_MEASURE_SECONDS = 0.5
@@ -60,6 +63,7 @@ class Search:
         self._ran: set[Pass] = set()
         self._climbed: set[Hashable] = set()
         self._measured_early = False
+        self._tripped = False
 
     @property
     def best(self) -> Candidate:
@@ -127,7 +131,21 @@ class Search:
             size = 1 if len(edits) <= _FEW_EDITS else (min(size, len(edits)) + 1) // 2
 
     def _list(self, each: Pass) -> list[Any]:
-        return list(each.edits(Context(self.best, self._oracle.signature.failure, self._seed)))
+        context = Context(self.best, self._oracle.signature.failure, self._seed)
+        return self._guarded(lambda: list(each.edits(context))) or []
+
+    def _guarded(self, work: Callable[[], Made]) -> Made | None:
+        """A model that is odd enough to trip one edit must not cost the user a long run."""
+        try:
+            return work()
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+            if debugging():
+                raise
+            if not self._tripped:
+                self._progress.note(f"skipping edits that cannot handle this model ({type(error).__name__}: {error})")
+            self._tripped = True
+            self.inconclusive += 1
+            return None
 
     def _take_first(self, edits: Sequence[Edit]) -> int | None:
         """Accept the first edit that works, and say which it was."""
@@ -177,7 +195,7 @@ class Search:
         try:
             while queue and len(running) < self._jobs:
                 group = queue.popleft()
-                candidate = apply(group, parent)
+                candidate = self._guarded(partial(apply, group, parent))
                 if candidate and self._is_progress(candidate.case.size, parent.case.size):
                     key = candidate.case.key
                     if key not in running and key not in self._visited:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from corpus.known import CASES
-from tests.helpers import HAS_GPU, chain, needs_ort, needs_rtx, write
+from tests.helpers import HAS_GPU, chain, needing, needs_ort, needs_rtx, write
 
 no_gpu = pytest.mark.skipif(HAS_GPU, reason="needs a machine without a GPU")
 WRONG = CASES / "ort-transpose-matmul-vector/model.onnxtxt"
@@ -94,3 +94,17 @@ def test_doctor_notices_both_wheels(cli, tmp_path, monkeypatch):
         (folder / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
     monkeypatch.syspath_prepend(tmp_path)
     assert "overwrite each other's files" in cli("doctor", "--runtime", "reference").out
+
+
+def test_a_fault_of_ours_is_no_verdict_and_costs_no_run(cli, tmp_path, monkeypatch):
+    def broken(*_):
+        raise KeyError("oops")
+
+    monkeypatch.delenv("ONNX_REDUCE_DEBUG")
+    model = write(tmp_path, chain(3, {1: "Erf"}))
+    monkeypatch.setattr("reducer.passes.dims.ties_of", broken)
+    ran = cli(model, "-o", "out", "--check", *needing("Erf"))
+    assert ran.status == 0 and "skipping edits" in ran.out and "A smaller one may exist" in ran.out
+    monkeypatch.setattr("reducer.checking.load_cases", broken)
+    ran = cli("check", model, "--runtime", "reference")
+    assert ran.status == 2 and "internal error (KeyError" in ran.err
