@@ -62,7 +62,7 @@ ORT_CONFIG = """\
 """
 
 ORT_LIBRARIES = """\
-    for library in os.environ["CUSTOM_OPS"].split(os.pathsep):
+    for library in filter(None, os.environ.get("CUSTOM_OPS", "").split(os.pathsep)):
         options.register_custom_ops_library(library)
 """
 
@@ -134,7 +134,7 @@ $configure    plan = builder.build_serialized_network(network, config)
 """
 
 TRT_PLUGINS = """\
-    for library in os.environ["PLUGINS"].split(os.pathsep):
+    for library in filter(None, os.environ.get("PLUGINS", "").split(os.pathsep)):
         ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
 """
 
