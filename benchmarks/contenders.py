@@ -112,4 +112,5 @@ def _trouble(usage: Usage) -> str:
     if usage.status is None:
         return "stopped at the time limit"
     errors = re.findall(r"\[ONNXRuntimeError\]|^\[!\] .{0,80}|^\w+Error\b.{0,60}", usage.output, re.MULTILINE)
+    errors = [text for text in errors if "symbolic_shape_infer" not in text]  # Polygraphy goes on without that.
     return f"exit {usage.status} {''.join(errors[-1:])}".strip() if usage.status else ""

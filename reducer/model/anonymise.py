@@ -62,5 +62,18 @@ class Strip:
         return Candidate(draft.case(feeds=feeds), base.facts)
 
 
+@dataclass(frozen=True)
+class Reorder:
+    """List inputs, weights and outputs as the nodes meet them, so that the path of the search leaves no trace."""
+
+    @classmethod
+    def apply(cls, edits: Sequence[Reorder], base: Candidate) -> Candidate | None:
+        case = base.case
+        met = dict.fromkeys(name for node in case.nodes for name in (*node.reads, *node.outputs))
+        parts = {field: getattr(case, field) for field in ("inputs", "outputs", "constants", "feeds")}
+        ordered = {field: {name: part[name] for name in (*met, *part) if name in part} for field, part in parts.items()}
+        return Candidate(case.but(**ordered), base.facts)
+
+
 def original_names(case: Case) -> list[Thing]:
     return [thing for thing in named_things(case.model()) if thing[1] not in case.aliases]

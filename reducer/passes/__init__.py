@@ -64,4 +64,8 @@ TIERS = (
 )
 
 # Run last, even when the time budget is spent.
-CLOSING = (Pass("remove metadata", names.metadata, Mode.HALVE), Pass("rename", names.names, Mode.HALVE))
+CLOSING = (
+    Pass("remove metadata", names.metadata, Mode.HALVE),
+    Pass("order the inputs", names.order, Mode.EACH),
+    Pass("rename", names.names, Mode.HALVE),
+)

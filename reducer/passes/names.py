@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from reducer.model.anonymise import Rename, Strip, original_names
+from reducer.model.anonymise import Rename, Reorder, Strip, original_names
 from reducer.model.names import remarks
 from reducer.passes.base import Context
 
 
 def metadata(context: Context) -> Iterator[Strip]:
     yield from map(Strip, sorted(remarks(context.case.model())) or ["unknown fields"])
+
+
+def order(context: Context) -> Iterator[Reorder]:
+    yield Reorder()
 
 
 def names(context: Context) -> Iterator[Rename]:
