@@ -29,6 +29,7 @@ def test_bisection_skips_what_cannot_be_judged(history, found):
 
 
 @needs_ort
+@pytest.mark.slow
 def test_a_regression_is_found_among_real_releases(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(environments, "cache_folder", lambda: tmp_path / "cache")
     name, out = "ort-reshape-feeds-shape", tmp_path / "out"

@@ -74,6 +74,7 @@ def test_of_several_samples_one_that_fails_is_used(cli, tmp_path):
         ("trt-or-true-cast", "tensorrt-rtx==1.6.1.120"),
     ],
 )
+@pytest.mark.slow
 def test_a_bug_of_an_old_release_reduces_in_its_own_environment(case, package, cli, tmp_path):
     python, known = environment_with(tmp_path / "env", package), Known.named(case)
     model, inputs = buried(tmp_path, case)
