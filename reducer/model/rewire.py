@@ -48,15 +48,16 @@ def alike(first: str, second: str, base: Candidate) -> bool:
 
 @dataclass(frozen=True)
 class DropOutput:
+    """Drop a graph output, and the nodes that served only it."""
+
     name: str
-    prune: bool = True  # Also remove the nodes that served only this output.
 
     @classmethod
     def apply(cls, edits: Sequence[DropOutput], base: Candidate) -> Candidate | None:
         case, facts = base
         dropped = {edit.name for edit in edits}
         outputs = {name: value for name, value in case.outputs.items() if name not in dropped}
-        nodes = without_orphans(case, case.nodes, outputs) if edits[0].prune else case.nodes
+        nodes = without_orphans(case, case.nodes, outputs)
         if not outputs or not nodes:
             return None
         return Candidate(tidy(case, case.but(nodes=nodes, outputs=outputs)), facts)

@@ -8,9 +8,9 @@ from reducer.model.rewire import DropOutput, DropUnused
 from reducer.passes.base import Context
 
 
-def outputs(context: Context, prune: bool = True) -> Iterator[DropOutput]:
+def outputs(context: Context) -> Iterator[DropOutput]:
     if len(context.case.outputs) > 1:
-        yield from (DropOutput(name, prune) for name in context.case.outputs)
+        yield from map(DropOutput, context.case.outputs)
 
 
 def unused(context: Context) -> Iterator[DropUnused]:
