@@ -15,7 +15,7 @@ from typing import Any
 
 import reducer
 from benchmarks import contenders, generation, internals, subjects, tables
-from reducer.units import format_bytes
+from reducer.base.units import format_bytes
 
 _SUITES = {"corpus": subjects.corpus, "real": subjects.real, "large": subjects.large}
 _DEFAULT = [*_SUITES, "scaling", "flaky", "generation"]

@@ -14,12 +14,12 @@ import onnx
 import reducer
 from benchmarks.measure import measure
 from corpus import hosts
+from reducer.edits.cut import Cut
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
+from reducer.graph.load import load_model
+from reducer.graph.store import Store
 from reducer.jobs import scratch_executor
-from reducer.model.case import Case
-from reducer.model.cut import Cut
-from reducer.model.facts import Candidate
-from reducer.model.load import load_model
-from reducer.model.store import Store
 from reducer.oracle.trace import Trace, Tracer
 from reducer.sandbox.spec import REFERENCES
 

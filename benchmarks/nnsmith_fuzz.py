@@ -15,7 +15,7 @@ from pathlib import Path
 import onnx
 
 from reducer.fuzz.ledger import Ledger
-from reducer.model.case import Case
+from reducer.graph.case import Case
 
 # NNSmith 0.1.0 predates PyTorch's new exporter, and calls a private function that onnx has since removed.
 _PROGRAM = """

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from reducer.units import format_bytes
+from reducer.base.units import format_bytes
 
 Row = Mapping[str, Any]  # A subject's name, and a score for each contender.
 

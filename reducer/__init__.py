@@ -4,7 +4,7 @@ The names in `__all__` are the public API. Every submodule is private.
 """
 
 from reducer.api import Result, reduce
-from reducer.errors import DoesNotFail, ReducerError
+from reducer.base.errors import DoesNotFail, ReducerError
 
 __all__ = ["DoesNotFail", "ReducerError", "Result", "reduce"]
 __version__ = "0.1.0"

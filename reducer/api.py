@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from reducer.base.progress import Progress
+from reducer.base.units import parse_bytes
 from reducer.jobs import reduce_into
-from reducer.progress import Progress
 from reducer.settings import Settings, Source
-from reducer.units import parse_bytes
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -101,8 +101,8 @@ def reduce(
         report = reduce_into(folder, model, settings, Progress())
         import onnx
 
+        from reducer.graph.case import Case
         from reducer.inputs.fit import read_inputs
-        from reducer.model.case import Case
 
         reduced = onnx.load(folder / "model.onnx")
         arrays = read_inputs(folder / "inputs.npz", Case.of(reduced))

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from onnx import TensorProto
 
-from reducer.errors import DoesNotFail, ReducerError
+from reducer.base.errors import DoesNotFail, ReducerError
+from reducer.base.progress import Progress
+from reducer.graph.case import Case
+from reducer.graph.profile import guessed_profiles, shape_flags
+from reducer.graph.store import Store
+from reducer.graph.tensor import FLOATS
 from reducer.inputs.generate import recipes
 from reducer.lineup import Lineup
-from reducer.model.case import Case
-from reducer.model.profile import guessed_profiles, shape_flags
-from reducer.model.store import Store
-from reducer.model.tensor import FLOATS
 from reducer.oracle.guard import Cache
 from reducer.oracle.recorded import confirm, read_recorded
 from reducer.oracle.runs import run_case
@@ -25,7 +26,6 @@ from reducer.oracle.signature import Filter, Signature
 from reducer.oracle.tolerance import Tolerance
 from reducer.oracle.user_probes import CommandProbe, FunctionProbe, trivial_case
 from reducer.oracle.verdict import Observation, Probe, Question
-from reducer.progress import Progress
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.spec import Spec
 from reducer.search.rate import STEADY_RUNS

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from reducer.base.errors import DoesNotFail, ReducerError
+from reducer.base.progress import Progress
 from reducer.baseline import Baseline, Examination, make_probe
-from reducer.errors import DoesNotFail, ReducerError
+from reducer.graph.case import Case
+from reducer.graph.store import Store
 from reducer.lineup import Lineup, line_up
-from reducer.model.case import Case
-from reducer.model.store import Store
-from reducer.progress import Progress
 from reducer.replay import Replay
 from reducer.report import record
 from reducer.sandbox.executor import Executor

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from reducer.base.errors import ReducerError
 from reducer.baseline import Baseline
-from reducer.errors import ReducerError
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
+from reducer.graph.load import load_model
 from reducer.inputs.fit import read_inputs
-from reducer.model.case import Case
-from reducer.model.facts import Candidate
-from reducer.model.load import load_model
 from reducer.oracle import findings
 from reducer.oracle.oracle import Oracle, SideFinding
 from reducer.oracle.runtime_probe import RuntimeProbe

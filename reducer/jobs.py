@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
+from reducer.base.progress import Progress
 from reducer.lineup import line_up
-from reducer.progress import Progress
 from reducer.sandbox.executor import Executor
 from reducer.settings import Settings
 from reducer.workspace import Workspace

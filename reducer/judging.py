@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from reducer.baseline import Baseline
+from reducer.graph.store import Store
 from reducer.lineup import Lineup
-from reducer.model.store import Store
 from reducer.oracle.guard import Cache
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.trace import Tracer

@@ -9,19 +9,19 @@ from dataclasses import replace
 from typing import Any
 
 from reducer import __version__
+from reducer.base.errors import ReducerError
+from reducer.base.progress import Progress
 from reducer.baseline import Baseline, Examination, make_probe
-from reducer.errors import ReducerError
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
+from reducer.graph.store import Store
 from reducer.handover import Handover, check_min_good
 from reducer.judging import make_oracle
 from reducer.lineup import Lineup
-from reducer.model.case import Case
-from reducer.model.facts import Candidate
-from reducer.model.store import Store
 from reducer.oracle.runtime_probe import RuntimeProbe
 from reducer.oracle.signature import Filter, Signature
 from reducer.oracle.trace import Trace
 from reducer.oracle.verdict import Failure
-from reducer.progress import Progress
 from reducer.report import record
 from reducer.report.bundle import BackgroundWriter, Bundle
 from reducer.report.privacy import Scrubber

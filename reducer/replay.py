@@ -8,9 +8,9 @@ import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reducer.errors import ReducerError
-from reducer.model.case import Case, Profile
-from reducer.model.store import Store
+from reducer.base.errors import ReducerError
+from reducer.graph.case import Case, Profile
+from reducer.graph.store import Store
 from reducer.oracle.signature import Filter, Signature
 from reducer.oracle.verdict import Failure
 from reducer.report import record

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
 from reducer.sandbox.spec import Spec
 
 KINDS = ("crash", "error", "nan", "mismatch", "hang")

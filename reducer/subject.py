@@ -9,19 +9,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
+from reducer.edits.sizes.shrink import made_static
+from reducer.edits.values import GENERATED
+from reducer.graph.case import Case, Origin
+from reducer.graph.load import load_model
+from reducer.graph.store import Store
+from reducer.graph.tensor import span_of
+from reducer.graph.types import dims_of, is_container
 from reducer.inputs.files import Reader, Sample
 from reducer.inputs.fit import fit_inputs
 from reducer.inputs.generate import Recipe, generate_inputs, parse_ranges
 from reducer.inputs.loader import run_loader
-from reducer.model.case import Case, Origin
-from reducer.model.load import load_model
-from reducer.model.profile import given_profiles, holds_shape, parse_shapes
-from reducer.model.sizes.shrink import made_static
-from reducer.model.store import Store
-from reducer.model.tensor import span_of
-from reducer.model.types import dims_of, is_container
-from reducer.model.values import GENERATED
+from reducer.inputs.shapes import given_profiles, holds_shape, parse_shapes
 from reducer.runtimes.weights import model_tensors
 from reducer.sandbox.spec import Spec
 from reducer.settings import Settings

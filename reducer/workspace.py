@@ -12,7 +12,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
 
 TOOL = "onnx-reducer"
 _WORK = ".onnx-reduce"

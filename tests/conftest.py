@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from reducer.cli.main import main
-from reducer.model.store import Store
+from reducer.graph.store import Store
 from reducer.oracle.trace import Tracer
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.spec import REFERENCES

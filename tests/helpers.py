@@ -14,7 +14,7 @@ import pytest
 from corpus import hosts
 from corpus.bury import bury, opset_of, save
 from corpus.known import PINNED, Known
-from reducer.model.case import Case
+from reducer.graph.case import Case
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 ROOT = Path(__file__).parent.parent

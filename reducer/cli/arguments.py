@@ -10,11 +10,11 @@ from dataclasses import fields
 from pathlib import Path
 
 from reducer import __version__
+from reducer.base.errors import ReducerError
+from reducer.base.units import parse_bytes
 from reducer.cli import polygraphy, trtexec
-from reducer.errors import ReducerError
 from reducer.sandbox.spec import RUNTIMES
 from reducer.settings import KINDS, Settings
-from reducer.units import parse_bytes
 
 _OVERVIEW = """\
 other commands:

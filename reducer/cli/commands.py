@@ -13,18 +13,18 @@ from typing import Any
 from rich.console import Console
 
 from reducer import jobs
+from reducer.base.errors import DoesNotFail, ReducerError
+from reducer.base.units import plural
 from reducer.cli import arguments as grammar
 from reducer.cli import polygraphy
 from reducer.cli.diagnosis import show_table, show_workaround
 from reducer.cli.display import Display, make_console, say
 from reducer.cli.summary import show_diagnosis, show_reduction
 from reducer.doctor import diagnose
-from reducer.errors import DoesNotFail, ReducerError
 from reducer.lineup import installed
 from reducer.report.files import read_private
 from reducer.sandbox.spec import Spec
 from reducer.settings import Settings
-from reducer.units import plural
 
 Ending = tuple[int, dict[str, Any]]
 

@@ -11,8 +11,8 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from reducer.progress import Progress
-from reducer.units import format_bytes, plural
+from reducer.base.progress import Progress
+from reducer.base.units import format_bytes, plural
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
+from reducer.base.errors import DoesNotFail, ReducerError, debugging
 from reducer.cli import arguments as grammar
 from reducer.cli import commands
 from reducer.cli.display import make_console, say
-from reducer.errors import DoesNotFail, ReducerError, debugging
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,7 +8,7 @@ import re
 import shutil
 from pathlib import Path
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
 
 _IGNORED_SWITCHES = (
     "--no-reduce-inputs", "--no-reduce-outputs", "--show-output", "--hide-fail-output", "--no-shape-inference",

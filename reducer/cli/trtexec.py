@@ -7,10 +7,10 @@ import re
 import shlex
 from pathlib import Path
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
+from reducer.base.units import MIB, parse_bytes
 from reducer.lineup import installed
 from reducer.sandbox.spec import Spec
-from reducer.units import MIB, parse_bytes
 
 _SWITCHES = {"fp16": "fp16", "bf16": "bf16", "int8": "int8", "stronglyTyped": "typed", "noTF32": "tf32=0"}
 _VALUES = {

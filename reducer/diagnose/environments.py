@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
 
 PACKAGES = {
     "ort-cpu": "onnxruntime", "ort-cuda": "onnxruntime-gpu", "ort-trt": "onnxruntime-gpu", "trt": "tensorrt",

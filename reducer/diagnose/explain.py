@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from reducer.base.errors import ReducerError
+from reducer.base.progress import Progress
 from reducer.diagnose import optimisers
 from reducer.diagnose.factors import model_variations, option_variations
 from reducer.diagnose.outcomes import DIFFERENT, PASSES, SAME, UNKNOWN, outcome_of
-from reducer.errors import ReducerError
-from reducer.model.case import Case
-from reducer.model.edits import apply
-from reducer.model.facts import Candidate
+from reducer.edits.base import apply
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.runtime_probe import RuntimeProbe
 from reducer.oracle.trace import Trace
-from reducer.progress import Progress
 from reducer.report.files import Report
 
 _MOST_NODES = 200

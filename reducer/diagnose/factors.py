@@ -8,22 +8,22 @@ from typing import NamedTuple
 import onnx.defs
 from onnx import TensorProto
 
-from reducer.model.bodies import BypassInside
-from reducer.model.case import STANDARD, Case
-from reducer.model.cut import Cut
-from reducer.model.draft import Draft
-from reducer.model.edits import Edit
-from reducer.model.facts import Candidate
-from reducer.model.lift import Lift
-from reducer.model.rewire import Bypass
-from reducer.model.roles import descriptions
-from reducer.model.scopes import attribute
-from reducer.model.sizes.shrink import MakeStatic, Shrink
-from reducer.model.sizes.survey import ties_of
-from reducer.model.sizes.ties import AXIS
-from reducer.model.tensor import FLOATS, type_name
-from reducer.model.types import dims_of, element_type
-from reducer.model.variations import SIMILAR_TYPES, Expose, MakeDynamic, Retype, SetAttribute, SetOpset, Toggle
+from reducer.edits.base import Edit
+from reducer.edits.bodies import BypassInside
+from reducer.edits.cut import Cut
+from reducer.edits.draft import Draft
+from reducer.edits.lift import Lift
+from reducer.edits.rewire import Bypass
+from reducer.edits.sizes.shrink import MakeStatic, Shrink
+from reducer.edits.sizes.survey import ties_of
+from reducer.edits.sizes.ties import AXIS
+from reducer.edits.variations import SIMILAR_TYPES, Expose, MakeDynamic, Retype, SetAttribute, SetOpset, Toggle
+from reducer.graph.case import STANDARD, Case
+from reducer.graph.facts import Candidate
+from reducer.graph.roles import descriptions
+from reducer.graph.scopes import attribute
+from reducer.graph.tensor import FLOATS, type_name
+from reducer.graph.types import dims_of, element_type
 from reducer.sandbox.spec import Spec
 
 _OPSETS = (11, 13, 17, 18, 19, 21, 23)

@@ -8,19 +8,19 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from reducer.base.errors import ReducerError
+from reducer.base.files import replacing, write_text
+from reducer.base.progress import Progress
 from reducer.checking import examine_bundle
 from reducer.diagnose.explain import explain
 from reducer.diagnose.versions import across_releases
 from reducer.diagnose.workaround import Workaround
-from reducer.errors import ReducerError
-from reducer.files import replacing, write_text
+from reducer.graph.case import Case
+from reducer.graph.save import Pack, write_model
+from reducer.graph.store import Store
 from reducer.jobs import os_errors, reduction_in
 from reducer.judging import make_oracle
 from reducer.lineup import line_up
-from reducer.model.case import Case
-from reducer.model.save import Pack, write_model
-from reducer.model.store import Store
-from reducer.progress import Progress
 from reducer.replay import Replay
 from reducer.report.archive import write_documents
 from reducer.report.files import Report

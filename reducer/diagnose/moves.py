@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from onnx import GraphProto, TensorProto, ValueInfoProto
 
 from reducer.diagnose.surgery import Surgery
-from reducer.model.cut import Cut, Feed, constant_tensors
-from reducer.model.facts import Candidate
-from reducer.model.names import rename_tensors
-from reducer.model.node import defined_in, redirect
-from reducer.model.scopes import Place, Site, attribute, graphs, keep_only, key_of, names_read
-from reducer.model.variations import Expose
+from reducer.edits.cut import Cut, Feed, constant_tensors
+from reducer.edits.variations import Expose
+from reducer.graph.facts import Candidate
+from reducer.graph.names import rename_tensors
+from reducer.graph.node import defined_in, redirect
+from reducer.graph.scopes import Place, Site, attribute, graphs, keep_only, key_of, names_read
 from reducer.runtimes.weights import subgraphs
 
 LOW_PRECISION = (TensorProto.FLOAT16, TensorProto.BFLOAT16)

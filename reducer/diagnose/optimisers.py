@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from reducer.diagnose.outcomes import PASSES, outcome_of
-from reducer.model.case import Case
+from reducer.graph.case import Case
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.runs import run_case
 from reducer.oracle.runtime_probe import RuntimeProbe

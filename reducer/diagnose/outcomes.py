@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from reducer.model.case import Case
+from reducer.graph.case import Case
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.runtime_probe import NOT_EXECUTED
 from reducer.oracle.signature import Filter, Signature

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from onnx import NodeProto
 
-from reducer.model.case import Case
-from reducer.model.scopes import Place, Site, places
+from reducer.graph.case import Case
+from reducer.graph.scopes import Place, Site, places
 
 
 class Sites:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
-from reducer.model.draft import Draft
-from reducer.model.facts import Candidate
-from reducer.model.index import Index
-from reducer.model.node import Node
-from reducer.model.scopes import Place
-from reducer.model.tensor import numpy_type
-from reducer.model.types import Dim, dims_of, element_type
+from reducer.edits.draft import Draft
+from reducer.graph.facts import Candidate
+from reducer.graph.index import Index
+from reducer.graph.node import Node
+from reducer.graph.scopes import Place
+from reducer.graph.tensor import numpy_type
+from reducer.graph.types import Dim, dims_of, element_type
 from reducer.runtimes.weights import subgraphs
 
 

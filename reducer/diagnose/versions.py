@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from reducer.base.errors import ReducerError
+from reducer.base.progress import Progress
 from reducer.baseline import default_timeout, make_probe
 from reducer.diagnose import environments
 from reducer.diagnose.outcomes import PASSES, SAME, UNKNOWN, describe
-from reducer.errors import ReducerError
+from reducer.graph.case import Case
 from reducer.lineup import line_up
-from reducer.model.case import Case
 from reducer.oracle.trace import WHOLE_MODEL_REFUSED
 from reducer.oracle.verdict import Question
-from reducer.progress import Progress
 from reducer.replay import Replay
 from reducer.report import wording
 from reducer.report.files import Report

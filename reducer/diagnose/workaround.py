@@ -9,15 +9,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from reducer.base.errors import ReducerError
+from reducer.base.progress import Progress
 from reducer.diagnose import optimisers
 from reducer.diagnose.factors import option_variations
 from reducer.diagnose.moves import DECOMPOSE, FP32, KINDS, ON_INPUTS, Move, is_narrow
 from reducer.diagnose.outcomes import PASSES, outcome_of
 from reducer.diagnose.sites import Sites
-from reducer.errors import ReducerError
-from reducer.model.case import Case
-from reducer.model.facts import Candidate
-from reducer.model.scopes import Place, places
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
+from reducer.graph.scopes import Place, places
 from reducer.oracle import compare
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.runs import Run, run_case
@@ -25,7 +26,6 @@ from reducer.oracle.runtime_probe import RuntimeProbe
 from reducer.oracle.tolerance import Tolerance
 from reducer.oracle.trace import Trace
 from reducer.oracle.verdict import Question
-from reducer.progress import Progress
 from reducer.report.files import Report
 from reducer.search.halving import minimise
 

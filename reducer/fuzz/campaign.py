@@ -16,26 +16,26 @@ from pathlib import Path
 from onnx import ModelProto
 
 import strategies
+from reducer.base.errors import ReducerError
+from reducer.base.progress import Progress
 from reducer.baseline import make_probe
 from reducer.diagnose.optimisers import culprits
-from reducer.errors import ReducerError
 from reducer.fuzz import trial
 from reducer.fuzz.fragments import fragments_of
 from reducer.fuzz.identity import Bug, read_bugs
 from reducer.fuzz.ledger import Ledger
 from reducer.fuzz.support import is_refusal, unsupported
+from reducer.graph.case import Case
+from reducer.graph.profile import shape_flags
+from reducer.graph.save import self_contained
+from reducer.graph.store import Store
+from reducer.graph.tensor import Array
 from reducer.jobs import make_executor, os_errors
 from reducer.lineup import line_up
-from reducer.model.case import Case
-from reducer.model.profile import shape_flags
-from reducer.model.save import self_contained
-from reducer.model.store import Store
-from reducer.model.tensor import Array
 from reducer.oracle.guard import Guard
 from reducer.oracle.rounding import WRONG
 from reducer.oracle.runtime_probe import RuntimeProbe
 from reducer.oracle.trace import Tracer
-from reducer.progress import Progress
 from reducer.reduction import Reduction
 from reducer.report.archive import write_documents
 from reducer.report.files import read_private, write_private

@@ -6,15 +6,15 @@ import random
 
 from onnx import ModelProto
 
-from reducer.model.case import STANDARD, Case
-from reducer.model.cut import Cut, Feed
-from reducer.model.edits import Edit, apply
-from reducer.model.facts import Candidate
-from reducer.model.save import self_contained
-from reducer.model.sizes.shrink import MakeStatic, Shrink
-from reducer.model.tensor import FLOATS
-from reducer.model.types import value_info
-from reducer.model.variations import Toggle
+from reducer.edits.base import Edit, apply
+from reducer.edits.cut import Cut, Feed
+from reducer.edits.sizes.shrink import MakeStatic, Shrink
+from reducer.edits.variations import Toggle
+from reducer.graph.case import STANDARD, Case
+from reducer.graph.facts import Candidate
+from reducer.graph.save import self_contained
+from reducer.graph.tensor import FLOATS
+from reducer.graph.types import value_info
 from reducer.oracle.guard import Guard
 from reducer.oracle.trace import Trace, Tracer
 

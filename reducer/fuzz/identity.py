@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from reducer.errors import ReducerError
-from reducer.model.case import Case
+from reducer.base.errors import ReducerError
+from reducer.graph.case import Case
 from reducer.oracle import messages
 from reducer.oracle.verdict import Failure
 from reducer.report import record

@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from reducer.errors import ReducerError
-from reducer.files import write_text
-from reducer.model.case import Case
-from reducer.model.scopes import all_nodes
+from reducer.base.errors import ReducerError
+from reducer.base.files import write_text
+from reducer.graph.case import Case
+from reducer.graph.scopes import all_nodes
 from reducer.report import wording
 from reducer.report.files import Report
 from reducer.report.issue import markdown_table

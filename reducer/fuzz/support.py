@@ -9,7 +9,7 @@ from concurrent.futures import Executor as Pool
 from onnx import TensorProto
 
 import strategies
-from reducer.model.case import Case
+from reducer.graph.case import Case
 from reducer.oracle.verdict import Failure
 
 # A deliberate refusal, as opposed to an internal error.

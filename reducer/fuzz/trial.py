@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from reducer.diagnose.optimisers import disabling
+from reducer.edits.draft import Draft
 from reducer.fuzz.identity import Bug
 from reducer.fuzz.support import is_refusal
-from reducer.model.case import Case
-from reducer.model.draft import Draft
-from reducer.model.profile import guessed_profiles
-from reducer.model.scopes import all_nodes
+from reducer.graph.case import Case
+from reducer.graph.profile import guessed_profiles
+from reducer.graph.scopes import all_nodes
 from reducer.oracle import rounding, tools
 from reducer.oracle.runs import run_case
 from reducer.oracle.runtime_probe import RuntimeProbe

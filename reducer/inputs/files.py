@@ -19,9 +19,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, ValueInfoProto, numpy_helper
 
-from reducer.errors import ReducerError
-from reducer.model.tensor import Array, Shape, numpy_type, type_name
-from reducer.model.types import dims_of, element_type, format_shape
+from reducer.base.errors import ReducerError
+from reducer.graph.tensor import Array, Shape, numpy_type, type_name
+from reducer.graph.types import dims_of, element_type, format_shape
 
 Sample = dict[str, Array]
 _RAW_SUFFIXES = (".bin", ".dat", ".raw", ".data")

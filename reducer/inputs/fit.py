@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, ValueInfoProto
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
+from reducer.graph.case import Case
+from reducer.graph.tensor import FLOATS, Array, numpy_type, type_name
+from reducer.graph.types import dims_of, element_type, format_shape, is_container, static_shape
 from reducer.inputs.files import Reader, match_name
-from reducer.model.case import Case
-from reducer.model.tensor import FLOATS, Array, numpy_type, type_name
-from reducer.model.types import dims_of, element_type, format_shape, is_container, static_shape
 from reducer.runtimes.tensors import NUMPY_TYPES
 
 

@@ -12,11 +12,11 @@ from typing import Literal
 import numpy as np
 from onnx import TensorProto
 
-from reducer.errors import ReducerError
-from reducer.model import limits
-from reducer.model.case import Case
-from reducer.model.tensor import FLOATS, Array, Shape, byte_length, numpy_type
-from reducer.model.types import Dim, dims_of, element_type, is_container
+from reducer.base.errors import ReducerError
+from reducer.graph import limits
+from reducer.graph.case import Case
+from reducer.graph.tensor import FLOATS, Array, Shape, byte_length, numpy_type
+from reducer.graph.types import Dim, dims_of, element_type, is_container
 
 _MOVES_DATA = {
     "Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand", "Tile",

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
 from reducer.inputs.files import Sample, read_npz
 
 MOST_SAMPLES = 100

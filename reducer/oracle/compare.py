@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
-from reducer.model.case import Case
-from reducer.model.tensor import FLOATS, Array, Tensor, type_name
-from reducer.model.types import format_shape
+from reducer.graph.case import Case
+from reducer.graph.tensor import FLOATS, Array, Tensor, type_name
+from reducer.graph.types import format_shape
 from reducer.oracle.tolerance import Tolerance, stepped_tensors
 from reducer.oracle.verdict import Difference, Failure
 

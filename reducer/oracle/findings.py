@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from reducer.model.case import Case
-from reducer.model.tensor import Tensor
+from reducer.graph.case import Case
+from reducer.graph.tensor import Tensor
 from reducer.oracle import compare, rounding
 from reducer.oracle.messages import failure_of
 from reducer.oracle.runs import Run, explain, run_case

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from reducer.model.case import Case
+from reducer.graph.case import Case
 from reducer.oracle import rounding, tools
 from reducer.oracle.runs import run_case
 from reducer.oracle.runtime_probe import RuntimeProbe

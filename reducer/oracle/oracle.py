@@ -6,8 +6,8 @@ import math
 import threading
 from dataclasses import dataclass, replace
 
-from reducer.model.case import Case
-from reducer.model.facts import Candidate
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
 from reducer.oracle.guard import Cache, Guard
 from reducer.oracle.signature import Filter, Signature
 from reducer.oracle.trace import Tracer

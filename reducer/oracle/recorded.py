@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from reducer.errors import DoesNotFail, ReducerError
+from reducer.base.errors import DoesNotFail, ReducerError
+from reducer.graph.case import Case
+from reducer.graph.store import Store
+from reducer.graph.tensor import numpy_type
 from reducer.inputs.files import Reader, match_name
-from reducer.model.case import Case
-from reducer.model.store import Store
-from reducer.model.tensor import numpy_type
 from reducer.oracle import compare
 from reducer.oracle.runs import Run, run_case
 from reducer.oracle.runtime_probe import RuntimeProbe

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from reducer.model.case import Case
-from reducer.model.precision import ULP, nudged, widened
-from reducer.model.tensor import Tensor
+from reducer.edits.precision import ULP, nudged, widened
+from reducer.graph.case import Case
+from reducer.graph.tensor import Tensor
 from reducer.oracle.compare import worst_error
 from reducer.oracle.runs import run_case
 from reducer.oracle.runtime_probe import RuntimeProbe

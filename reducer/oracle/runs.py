@@ -9,11 +9,11 @@ from typing import Any
 
 from onnx import TensorProto
 
-from reducer.model.case import Case
-from reducer.model.profile import full_profiles
-from reducer.model.store import Store
-from reducer.model.tensor import Span, Tensor
-from reducer.model.types import element_type
+from reducer.graph.case import Case
+from reducer.graph.profile import full_profiles
+from reducer.graph.store import Store
+from reducer.graph.tensor import Span, Tensor
+from reducer.graph.types import element_type
 from reducer.oracle.verdict import Question
 from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.spec import Spec

@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 from dataclasses import replace
 
-from reducer.model.case import Case
+from reducer.base.units import plural
+from reducer.graph.case import Case
 from reducer.oracle import compare
 from reducer.oracle.messages import failure_of
 from reducer.oracle.runs import Run, explain, run_case
@@ -13,7 +14,6 @@ from reducer.oracle.tolerance import Tolerance
 from reducer.oracle.verdict import Observation, Question
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.spec import Spec
-from reducer.units import plural
 
 NOT_EXECUTED = "the model builds, but its engine was not executed"
 BOTH_NON_FINITE = (

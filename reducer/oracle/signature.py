@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reducer.model.case import Case
+from reducer.graph.case import Case
 from reducer.oracle import messages
 from reducer.oracle.verdict import Difference, Failure, Observation
 

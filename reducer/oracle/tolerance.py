@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import TensorProto
 
-from reducer.model.case import Case
-from reducer.model.node import walk
-from reducer.model.tensor import FLOATS, Tensor
+from reducer.graph.case import Case
+from reducer.graph.node import walk
+from reducer.graph.tensor import FLOATS, Tensor
 from reducer.runtimes.weights import node_tensors
 
 # For each precision, coarsest first: the relative tolerance, and the least absolute one.

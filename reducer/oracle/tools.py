@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from onnx import GraphProto, ModelProto, TypeProto, helper
 
-from reducer.model.case import Case
-from reducer.model.store import Store
+from reducer.graph.case import Case
+from reducer.graph.store import Store
 from reducer.runtimes.weights import subgraphs
 from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.spec import TOOLS

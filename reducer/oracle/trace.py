@@ -14,14 +14,14 @@ from functools import cached_property
 import numpy as np
 from onnx import TensorProto, TypeProto, ValueInfoProto
 
+from reducer.graph.case import Case, Profile
+from reducer.graph.node import Node
+from reducer.graph.profile import extent
+from reducer.graph.roles import describes
+from reducer.graph.store import Store
+from reducer.graph.tensor import FLOATS, Array, Shape, Tensor, byte_length
+from reducer.graph.types import Dim, dims_of, element_type, is_container, static_shape
 from reducer.inputs.generate import Recipe, concrete_shape, generate
-from reducer.model.case import Case, Profile
-from reducer.model.node import Node
-from reducer.model.profile import extent
-from reducer.model.roles import describes
-from reducer.model.store import Store
-from reducer.model.tensor import FLOATS, Array, Shape, Tensor, byte_length
-from reducer.model.types import Dim, dims_of, element_type, is_container, static_shape
 from reducer.oracle import tools
 from reducer.oracle.messages import names_in
 from reducer.oracle.runs import Run, run_case

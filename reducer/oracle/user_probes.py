@@ -16,10 +16,10 @@ from pathlib import Path
 import numpy as np
 import onnx.parser
 
-from reducer.errors import ReducerError
-from reducer.model.case import Case
-from reducer.model.save import Pack, self_contained, write_arrays, write_model
-from reducer.model.tensor import Tensor
+from reducer.base.errors import ReducerError
+from reducer.graph.case import Case
+from reducer.graph.save import Pack, self_contained, write_arrays, write_model
+from reducer.graph.tensor import Tensor
 from reducer.oracle.messages import clip
 from reducer.oracle.verdict import Failure, Observation, Question
 from reducer.sandbox.executor import Executor, Job

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
-from reducer.model.case import Case
+from reducer.graph.case import Case
 
 
 class Verdict(enum.Enum):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from reducer.model.values import STYLES
+from reducer.edits.values import STYLES
 from reducer.passes import bypass, control_flow, cut, dims, fold, names, optional, ports, values, windows
 from reducer.passes.base import Mode, Pass, Tier
 

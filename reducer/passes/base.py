@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from reducer.model.case import Case
-from reducer.model.edits import Edit
-from reducer.model.facts import Candidate
+from reducer.edits.base import Edit
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
 from reducer.oracle.verdict import Failure
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from reducer.model.rewire import Bypass, alike
-from reducer.model.types import element_type
+from reducer.edits.rewire import Bypass, alike
+from reducer.graph.types import element_type
 from reducer.passes.base import Context
 
 _REACH = 8

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from reducer.model.bodies import BypassInside, CutInside, DropResult
-from reducer.model.draft import Draft
-from reducer.model.edits import called
-from reducer.model.lift import Lift, SetTrips
-from reducer.model.node import defined_in
-from reducer.model.scopes import Place, attribute
-from reducer.model.trim import DropFunction, Inline
-from reducer.model.types import dims_of, element_type
+from reducer.edits.base import called
+from reducer.edits.bodies import BypassInside, CutInside, DropResult
+from reducer.edits.draft import Draft
+from reducer.edits.lift import Lift, SetTrips
+from reducer.edits.trim import DropFunction, Inline
+from reducer.graph.node import defined_in
+from reducer.graph.scopes import Place, attribute
+from reducer.graph.types import dims_of, element_type
 from reducer.passes.base import Context, Ladder
 from reducer.runtimes.weights import subgraphs
 

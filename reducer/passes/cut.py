@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from onnx import TensorProto
 
-from reducer.model.cut import Cut, Feed
-from reducer.model.retype import CutAs
-from reducer.model.types import element_type
+from reducer.edits.cut import Cut, Feed
+from reducer.edits.retype import CutAs
+from reducer.graph.types import element_type
 from reducer.passes.base import Context
 
 STYLES = list(itertools.product(Feed, (True, False)))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from reducer.model.sizes.shrink import MakeStatic, NarrowProfiles, Shrink
-from reducer.model.sizes.survey import ties_of
-from reducer.model.types import dims_of
-from reducer.model.values import original_slots
+from reducer.edits.sizes.shrink import MakeStatic, NarrowProfiles, Shrink
+from reducer.edits.sizes.survey import ties_of
+from reducer.edits.values import original_slots
+from reducer.graph.types import dims_of
 from reducer.passes.base import Context, Ladder
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from reducer.model.cut import Cut, Feed, constant_tensors
-from reducer.model.rewire import FoldAll
+from reducer.edits.cut import Cut, Feed, constant_tensors
+from reducer.edits.rewire import FoldAll
 from reducer.passes.base import Context
 
 _MOST_BYTES_TO_LOAD = 64 << 20

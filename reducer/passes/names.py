@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from reducer.model.anonymise import Rename, Reorder, Strip, original_names
-from reducer.model.names import remarks
+from reducer.edits.anonymise import Rename, Reorder, Strip, original_names
+from reducer.graph.names import remarks
 from reducer.passes.base import Context
 
 

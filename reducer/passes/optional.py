@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import onnx.defs
 from onnx import AttributeProto, NodeProto, helper
 
-from reducer.model.case import STANDARD
-from reducer.model.scopes import all_graphs, all_nodes, names_read, places
-from reducer.model.trim import DropAttribute, DropPort, DropSetting
+from reducer.edits.trim import DropAttribute, DropPort, DropSetting
+from reducer.graph.case import STANDARD
+from reducer.graph.scopes import all_graphs, all_nodes, names_read, places
 from reducer.passes.base import Context
 
 # Without these, a comparison would allow for less rounding than there is.

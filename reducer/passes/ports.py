@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from reducer.model.rewire import DropOutput, DropUnused
+from reducer.edits.rewire import DropOutput, DropUnused
 from reducer.passes.base import Context
 
 

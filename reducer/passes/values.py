@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import TensorProto
 
-from reducer.model.values import GENERATED, Erase, Replace, data_slots, fill_of, original_slots
+from reducer.edits.values import GENERATED, Erase, Replace, data_slots, fill_of, original_slots
 from reducer.passes.base import Context
 
 _PARTS = 8

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from reducer.model.case import Case
-from reducer.model.cut import Cut
-from reducer.model.node import Node, walk
+from reducer.edits.cut import Cut
+from reducer.graph.case import Case
+from reducer.graph.node import Node, walk
 from reducer.oracle.messages import names_in
 from reducer.passes.base import Context
 

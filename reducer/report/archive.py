@@ -8,8 +8,8 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from reducer.files import replacing, write_text
-from reducer.model.case import Case
+from reducer.base.files import replacing, write_text
+from reducer.graph.case import Case
 from reducer.report.issue import issue_text
 from reducer.report.page import page_text
 from reducer.report.record import Report

@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from reducer.files import replacing, write_text
-from reducer.model.case import Case
-from reducer.model.save import Pack, write_arrays, write_model
-from reducer.model.tensor import Tensor
+from reducer.base.files import replacing, write_text
+from reducer.graph.case import Case
+from reducer.graph.save import Pack, write_arrays, write_model
+from reducer.graph.tensor import Tensor
 from reducer.report.record import Report
 from reducer.workspace import Workspace
 

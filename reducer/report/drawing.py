@@ -7,10 +7,10 @@ from html import escape
 
 from onnx import GraphProto, TypeProto
 
-from reducer.model.case import Case
-from reducer.model.scopes import Place, graphs, places
-from reducer.model.tensor import Tensor, type_name
-from reducer.model.types import dims_of, element_type, format_shape
+from reducer.graph.case import Case
+from reducer.graph.scopes import Place, graphs, places
+from reducer.graph.tensor import Tensor, type_name
+from reducer.graph.types import dims_of, element_type, format_shape
 from reducer.runtimes.weights import subgraphs
 
 _MOST_NODES = 150

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from reducer.files import write_text
+from reducer.base.files import write_text
 
 Report = dict[str, Any]
 PRIVATE = "private.json"

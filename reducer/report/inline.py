@@ -11,10 +11,10 @@ import onnx.parser
 import onnx.printer
 from onnx import ModelProto
 
-from reducer.model.case import Case
-from reducer.model.save import plain, self_contained
-from reducer.model.scopes import all_nodes
-from reducer.model.tensor import Array, Tensor
+from reducer.graph.case import Case
+from reducer.graph.save import plain, self_contained
+from reducer.graph.scopes import all_nodes
+from reducer.graph.tensor import Array, Tensor
 from reducer.runtimes.weights import model_tensors
 
 _MOST_MODEL_BYTES = 6000

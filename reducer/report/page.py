@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from importlib import resources
 
-from reducer.model.case import Case
+from reducer.base.units import format_bytes, plural
+from reducer.graph.case import Case
 from reducer.report import wording
 from reducer.report.drawing import draw
 from reducer.report.record import Report
-from reducer.units import format_bytes, plural
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 

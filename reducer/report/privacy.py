@@ -19,12 +19,12 @@ import numpy as np
 import onnx.defs
 from onnx import AttributeProto, NodeProto
 
-from reducer.model.anonymise import original_names
-from reducer.model.case import Case
-from reducer.model.names import PUBLIC_DOMAINS, remarks
-from reducer.model.scopes import all_graphs, all_nodes, key_of
-from reducer.model.tensor import type_name
-from reducer.model.values import fill_of, original_slots
+from reducer.edits.anonymise import original_names
+from reducer.edits.values import fill_of, original_slots
+from reducer.graph.case import Case
+from reducer.graph.names import PUBLIC_DOMAINS, remarks
+from reducer.graph.scopes import all_graphs, all_nodes, key_of
+from reducer.graph.tensor import type_name
 from reducer.oracle.signature import Signature
 from reducer.oracle.verdict import Failure
 

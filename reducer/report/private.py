@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from reducer.model.case import Case
-from reducer.model.profile import shape_flags
-from reducer.model.save import Pack, write_arrays, write_model
-from reducer.model.scopes import all_nodes
+from reducer.graph.case import Case
+from reducer.graph.profile import shape_flags
+from reducer.graph.save import Pack, write_arrays, write_model
+from reducer.graph.scopes import all_nodes
 from reducer.oracle.oracle import SideFinding
 from reducer.sandbox.spec import Spec
 from reducer.settings import KINDS, Settings

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from reducer.errors import ReducerError
-from reducer.model.case import Case
-from reducer.model.node import walk
+from reducer.base.errors import ReducerError
+from reducer.graph.case import Case
+from reducer.graph.node import walk
 from reducer.oracle.signature import Signature
 from reducer.report.files import Report as Report
 from reducer.workspace import TOOL

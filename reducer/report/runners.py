@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from onnx import TensorProto
 
-from reducer.model.case import Case
-from reducer.model.types import element_type
+from reducer.graph.case import Case
+from reducer.graph.types import element_type
 from reducer.oracle.runs import profile_request
 from reducer.report import snippets
 from reducer.report.snippets import fill

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from reducer.model.case import Case
-from reducer.model.tensor import Tensor
-from reducer.model.types import is_container
+from reducer.graph.case import Case
+from reducer.graph.tensor import Tensor
+from reducer.graph.types import is_container
 from reducer.oracle import messages
 from reducer.oracle.verdict import Failure
 from reducer.report import snippets

@@ -5,8 +5,8 @@ from __future__ import annotations
 import onnx.printer
 from onnx import ModelProto
 
-from reducer.model.case import Case
-from reducer.model.tensor import byte_length
+from reducer.graph.case import Case
+from reducer.graph.tensor import byte_length
 from reducer.runtimes.weights import model_tensors
 
 _SHOWN_BYTES = 128

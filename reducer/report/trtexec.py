@@ -6,8 +6,8 @@ import shlex
 
 from onnx import TensorProto
 
-from reducer.model.case import Case
-from reducer.model.profile import quoted, shape_flags
+from reducer.graph.case import Case
+from reducer.graph.profile import quoted, shape_flags
 from reducer.sandbox.spec import Spec
 
 _SWITCHES = {"fp16": "--fp16", "bf16": "--bf16", "int8": "--int8", "typed": "--stronglyTyped"}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+from reducer.base.units import format_bytes, plural
 from reducer.report.files import Report
-from reducer.units import format_bytes, plural
 
 _PRODUCTS = {"trt": "TensorRT", "trt-rtx": "TensorRT-RTX", "reference": "onnx.reference", "ort-cpu": "ONNX Runtime"}
 

@@ -17,8 +17,8 @@ from typing import Any
 from onnx import ModelProto
 
 import reducer
-from reducer.errors import ReducerError
-from reducer.model.tensor import Span, refer, span_of
+from reducer.base.errors import ReducerError
+from reducer.graph.tensor import Span, refer, span_of
 from reducer.runtimes.weights import model_tensors
 from reducer.sandbox.executor import ClusterLost, Executor, Job
 from reducer.sandbox.outpost import Outpost

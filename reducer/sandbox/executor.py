@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
 from reducer.sandbox import memory
 from reducer.sandbox.spec import COMMAND, Spec
 from reducer.sandbox.worker import Reply, Unavailable, Worker

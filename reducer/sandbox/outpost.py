@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
 from reducer.sandbox.executor import Cancelled, Executor, Job
 from reducer.sandbox.spec import Spec
 from reducer.sandbox.worker import Reply

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
 
 
 @dataclass(frozen=True)

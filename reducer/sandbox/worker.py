@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from reducer import runtimes
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
 from reducer.sandbox import memory
 from reducer.sandbox.spec import Spec
 

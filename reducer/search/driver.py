@@ -12,14 +12,14 @@ from functools import partial
 from typing import Any, TypeVar
 
 from reducer import passes
-from reducer.errors import debugging
-from reducer.model.case import Size
-from reducer.model.edits import Edit, apply
-from reducer.model.facts import Candidate
+from reducer.base.errors import debugging
+from reducer.base.progress import Progress
+from reducer.edits.base import Edit, apply
+from reducer.graph.case import Size
+from reducer.graph.facts import Candidate
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.verdict import Verdict
 from reducer.passes.base import Context, Ladder, Mode, Pass
-from reducer.progress import Progress
 from reducer.search import rate
 
 Group = Sequence[Edit]

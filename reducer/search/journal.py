@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from reducer.errors import ReducerError
-from reducer.files import replacing
+from reducer.base.errors import ReducerError
+from reducer.base.files import replacing
 
 FORMAT = 1
 _SYNC_SECONDS = 2.0

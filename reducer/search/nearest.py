@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reducer.model.case import Case
-from reducer.model.edits import Edit, apply
-from reducer.model.facts import Candidate
+from reducer.edits.base import Edit, apply
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.runtime_probe import NOT_EXECUTED
 from reducer.passes import bypass, control_flow, cut, dims, optional, ports

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from reducer.model.case import Case
+from reducer.graph.case import Case
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.verdict import Verdict
 

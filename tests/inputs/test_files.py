@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
 from reducer.settings import Settings
 from reducer.subject import load_cases
 from tests.helpers import noise, parse, write

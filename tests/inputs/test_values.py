@@ -2,11 +2,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
+from reducer.graph.save import write_arrays
 from reducer.inputs.fit import fit_inputs, read_inputs
 from reducer.inputs.generate import Recipe, generate_inputs
-from reducer.model.profile import parse_shapes
-from reducer.model.save import write_arrays
+from reducer.inputs.shapes import parse_shapes
 from tests.helpers import case_of
 
 PAIR = "g (float[N,2] x, int32[1] k) => (float[N,2] y) { y = Abs(x) }"

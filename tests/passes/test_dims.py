@@ -6,11 +6,11 @@ import pytest
 
 import reducer
 from corpus import hosts
-from reducer.model.case import Case
-from reducer.model.facts import Candidate
-from reducer.model.load import load_model
-from reducer.model.save import self_contained
-from reducer.model.sizes.shrink import Shrink
+from reducer.edits.sizes.shrink import Shrink
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
+from reducer.graph.load import load_model
+from reducer.graph.save import self_contained
 from reducer.oracle.trace import Trace
 from tests.helpers import evaluate, noise, ops, parse
 

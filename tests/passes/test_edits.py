@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 
 import reducer
-from reducer.model.case import Profile
-from reducer.model.cut import Cut
-from reducer.model.facts import Candidate
-from reducer.model.rewire import FoldAll
-from reducer.model.save import self_contained
+from reducer.edits.cut import Cut
+from reducer.edits.rewire import FoldAll
+from reducer.graph.case import Profile
+from reducer.graph.facts import Candidate
+from reducer.graph.save import self_contained
 from reducer.oracle.trace import Trace
 from tests.helpers import case_of, chain, evaluate, noise, ops, parse
 

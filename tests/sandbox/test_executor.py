@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
 from reducer.sandbox.executor import Cancelled, Executor, Job
 from reducer.sandbox.memory import Budget
 from reducer.sandbox.spec import COMMAND, Spec

@@ -2,16 +2,16 @@ import onnx
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reducer.model.case import Case
-from reducer.model.cut import Cut, Feed
-from reducer.model.facts import Candidate
-from reducer.model.save import self_contained
+from reducer.base.progress import Progress
+from reducer.edits.cut import Cut, Feed
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
+from reducer.graph.save import self_contained
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.signature import Filter, Signature
 from reducer.oracle.trace import Trace
 from reducer.oracle.user_probes import FunctionProbe
 from reducer.oracle.verdict import Question, Verdict
-from reducer.progress import Progress
 from reducer.search.driver import Search
 from reducer.search.journal import Journal
 from tests.helpers import evaluate, noise

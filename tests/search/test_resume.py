@@ -12,7 +12,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from reducer.errors import ReducerError
+from reducer.base.errors import ReducerError
 from reducer.search.journal import Journal
 from tests.helpers import CLI, ENVIRONMENT, chain, needing, ops, write
 

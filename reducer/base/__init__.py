@@ -1,0 +1,1 @@
+"""What every other package needs: errors, failures, units, safe writes and progress events."""

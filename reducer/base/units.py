@@ -1,0 +1,30 @@
+"""Sizes and counts, as people type and read them."""
+
+from __future__ import annotations
+
+import re
+
+from reducer.base.errors import ReducerError
+
+MIB = 1 << 20
+
+
+def parse_bytes(text: str) -> int:
+    """Read `512M`, `4G` or `1.5GiB`. A bare number is MiB, as in trtexec."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([KMGT]?)(i?B)?", text.strip(), re.IGNORECASE)
+    if not match:
+        raise ReducerError(f"'{text}' is not a size; write it like 512M or 4G")
+    prefix = match[2].upper() or ("" if match[3] else "M")
+    return int(float(match[1]) * 1024 ** ("", "K", "M", "G", "T").index(prefix))
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("B", "KB", "MB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.2f} GB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

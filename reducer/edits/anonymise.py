@@ -1,0 +1,79 @@
+"""Edits that take the author's words out of a model."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reducer.edits.draft import Draft
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
+from reducer.graph.names import Thing, named_things, remarks, rename
+
+_PREFIXES = {"node": "n", "graph": "g", "dimension": "d", "function": "F", "domain": "local", "parameter": "p"}
+
+
+@dataclass(frozen=True)
+class Rename:
+    thing: Thing
+
+    @classmethod
+    def apply(cls, edits: Sequence[Rename], base: Candidate) -> Candidate | None:
+        case, draft, chosen = base.case, Draft(base.case), {edit.thing for edit in edits}
+        things = named_things(draft.model)
+        taken = {thing[1] for thing in things if thing not in chosen} | case.aliases.keys()
+        new: dict[Thing, str] = {}
+        for thing in filter(chosen.__contains__, things):
+            prefix = _PREFIXES.get(thing[0]) or _tensor_prefix(case, thing[1])
+            new[thing] = next(name for n in itertools.count() if (name := f"{prefix}{n}") not in taken)
+            taken.add(new[thing])
+        rename(draft.model, new)
+
+        def tensor(name: str) -> str:
+            return new.get(("tensor", name), name)
+
+        after = draft.case(
+            feeds={tensor(name): feed for name, feed in case.feeds.items()},
+            profiles={tensor(name): profile for name, profile in case.profiles.items()},
+            origins={tensor(name): origin for name, origin in case.origins.items() if name in case.names},
+            aliases={**case.aliases, **{given: old for (_, old), given in new.items()}},
+        )
+        return Candidate(after, base.facts.renewed(after, altered=False))
+
+
+def _tensor_prefix(case: Case, name: str) -> str:
+    return "w" if name in case.constants else "x" if name in case.inputs else "y" if name in case.outputs else "t"
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Remove one kind of metadata, and the fields that this release of onnx does not know."""
+
+    kind: str
+
+    @classmethod
+    def apply(cls, edits: Sequence[Strip], base: Candidate) -> Candidate | None:
+        draft = Draft(base.case)
+        for edit in edits:
+            remarks(draft.model, edit.kind)
+        draft.model.DiscardUnknownFields()
+        feeds = {name: feed.named("") for name, feed in draft.feeds.items()}
+        return Candidate(draft.case(feeds=feeds), base.facts)
+
+
+@dataclass(frozen=True)
+class Reorder:
+    """List inputs, weights and outputs as the nodes meet them, so that the path of the search leaves no trace."""
+
+    @classmethod
+    def apply(cls, edits: Sequence[Reorder], base: Candidate) -> Candidate | None:
+        case = base.case
+        met = dict.fromkeys(name for node in case.nodes for name in (*node.reads, *node.outputs))
+        parts = {field: getattr(case, field) for field in ("inputs", "outputs", "constants", "feeds")}
+        ordered = {field: {name: part[name] for name in (*met, *part) if name in part} for field, part in parts.items()}
+        return Candidate(case.but(**ordered), base.facts)
+
+
+def original_names(case: Case) -> list[Thing]:
+    return [thing for thing in named_things(case.model()) if thing[1] not in case.aliases]

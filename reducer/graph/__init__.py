@@ -1,0 +1,1 @@
+"""The immutable case: its index, its tensors, loading and saving. Nothing here edits or runs a model."""

@@ -1,0 +1,183 @@
+"""A case: a model with its inputs, their profile and the runtime's options."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from onnx import ModelProto, ValueInfoProto
+
+from reducer.graph.index import Index
+from reducer.graph.names import named_things
+from reducer.graph.node import Node, walk
+from reducer.graph.tensor import Shape, Tensor, span_of
+from reducer.graph.types import static_shape, value_info
+from reducer.graph.wire import frame
+from reducer.runtimes.weights import model_tensors
+
+_GRAPH, _INITIALIZER, _INPUT, _OUTPUT, _VALUE_INFO = 7, 5, 11, 12, 13
+STANDARD = ("", "ai.onnx")
+_EDITED_FIELDS = ("node", "initializer", "input", "output", "value_info")
+
+
+class Profile(NamedTuple):
+    """The range of shapes for which TensorRT builds."""
+
+    min: Shape
+    opt: Shape
+    max: Shape
+
+
+class Size(NamedTuple):
+    """Compared in this order. No edit may raise the rank."""
+
+    functions: int
+    nodes: int
+    ports: int  # Graph inputs, outputs and weights.
+    bytes: int
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        return self[:3]
+
+
+class Origin(NamedTuple):
+    """How a value was made, if it is not the user's, or not all of it."""
+
+    style: str
+    among: int = 0  # When some of the user's elements were kept: how many they were chosen from.
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """Immutable. Cases share their nodes and tensors, so making one copies no proto and no weight."""
+
+    shell: ModelProto  # All that is not listed below: opsets, functions, metadata, sparse weights.
+    nodes: tuple[Node, ...]
+    inputs: Mapping[str, ValueInfoProto]  # A name may be a constant too, as old IR versions demand.
+    outputs: Mapping[str, ValueInfoProto]
+    constants: Mapping[str, Tensor]
+    annotations: Mapping[str, ValueInfoProto]
+    feeds: Mapping[str, Tensor] = field(default_factory=dict)
+    profiles: Mapping[str, Profile] = field(default_factory=dict)  # An input without one has its feed's shape.
+    options: Mapping[str, str] = field(default_factory=dict)
+    origins: Mapping[str, Origin] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)  # For each name that we gave, the original one.
+
+    @classmethod
+    def of(cls, model: ModelProto) -> Case:
+        """Index a loaded model, which nothing may change afterwards."""
+        graph, shell = model.graph, ModelProto()
+        shell.CopyFrom(model)
+        for name in _EDITED_FIELDS:
+            shell.graph.ClearField(name)
+        return cls(
+            shell=ModelProto.FromString(shell.SerializeToString()),
+            nodes=tuple(Node.of(position, proto) for position, proto in enumerate(graph.node)),
+            inputs={value.name: value for value in graph.input},
+            outputs={value.name: value for value in graph.output},
+            constants={tensor.name: Tensor(tensor) for tensor in graph.initializer},
+            annotations={value.name: value for value in graph.value_info},
+        )
+
+    def but(self, **changes: Any) -> Case:
+        return replace(self, **changes)
+
+    def remodelled(self, model: ModelProto) -> Case:
+        """The same inputs, options and history, with another model."""
+        new = Case.of(model)
+        return self.but(
+            shell=new.shell,
+            nodes=new.nodes,
+            inputs=new.inputs,
+            outputs=new.outputs,
+            constants=new.constants,
+            annotations=new.annotations,
+            feeds={name: feed for name, feed in self.feeds.items() if name in new.inputs},
+            profiles={name: profile for name, profile in self.profiles.items() if name in new.inputs},
+        )
+
+    @cached_property
+    def opset(self) -> int:
+        return max((entry.version for entry in self.shell.opset_import if entry.domain in STANDARD), default=1)
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(self.nodes)
+
+    @cached_property
+    def memo(self) -> dict[str, Any]:
+        """Room for analyses that are asked for again and again."""
+        return {}
+
+    @cached_property
+    def wire(self) -> bytes:
+        """The serialised model. Its large weights are references."""
+        listed = dict(self.inputs)
+        if self.shell.ir_version < 4:
+            new = {name: tensor for name, tensor in self.constants.items() if name not in listed}
+            listed |= {name: value_info(name, tensor.dtype, tensor.shape) for name, tensor in new.items()}
+        parts = [self.shell.graph.SerializeToString(), *(node.wire for node in self.nodes)]
+        parts += (frame(_INITIALIZER, tensor.wire) for tensor in self.constants.values())
+        for number, values in ((_INPUT, listed), (_OUTPUT, self.outputs), (_VALUE_INFO, self.annotations)):
+            parts += (frame(number, value.SerializeToString()) for value in values.values())
+        rest = ModelProto()
+        rest.CopyFrom(self.shell)
+        rest.ClearField("graph")
+        return bytes(rest.SerializeToString()) + frame(_GRAPH, b"".join(parts))
+
+    def model(self) -> ModelProto:
+        return ModelProto.FromString(self.wire)
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for cases with equal content."""
+        digest = hashlib.sha1(self.wire)
+        digest.update(json.dumps([list(self.feeds), dict(self.profiles), dict(self.options)]).encode())
+        for feed in self.feeds.values():
+            digest.update(feed.wire)
+        return digest.hexdigest()
+
+    @cached_property
+    def weight(self) -> int:
+        """Bytes of the weights that `wire` only refers to."""
+        spans = [*(tensor.span for tensor in self.constants.values()), *map(span_of, model_tensors(self.shell))]
+        return sum(span.length for span in spans if span) + sum(node.weight for node in self.nodes)
+
+    @property
+    def model_bytes(self) -> int:
+        return len(self.wire) + self.weight
+
+    @property
+    def feed_bytes(self) -> int:
+        return sum(feed.nbytes for feed in self.feeds.values())
+
+    @cached_property
+    def size(self) -> Size:
+        in_functions = sum(1 for function in self.shell.functions for node in function.node for _ in walk(node))
+        ports = len(self.inputs.keys() | self.constants.keys()) + len(self.outputs)
+        nodes = sum(node.count for node in self.nodes) + in_functions
+        return Size(len(self.shell.functions), nodes, ports, self.model_bytes + self.feed_bytes)
+
+    @property
+    def free_inputs(self) -> dict[str, ValueInfoProto]:
+        """The inputs that must be fed."""
+        return {name: value for name, value in self.inputs.items() if name not in self.constants}
+
+    @cached_property
+    def dynamic(self) -> bool:
+        return any(static_shape(value.type) is None for value in self.free_inputs.values())
+
+    @cached_property
+    def ops(self) -> frozenset[str]:
+        top = [*(node.proto for node in self.nodes), *(n for f in self.shell.functions for n in f.node)]
+        return frozenset(node.op_type for proto in top for node in walk(proto))
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Every name of a node, a tensor, a graph, a dimension or a function, at any depth."""
+        return frozenset(name for _, name in named_things(self.model()))

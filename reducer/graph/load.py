@@ -1,0 +1,148 @@
+"""Turn what the user gave into a model whose large weights are references."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import onnx
+import onnx.parser
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, NodeProto, TensorProto
+
+from reducer.base.errors import ReducerError
+from reducer.graph import limits, wire
+from reducer.graph.names import named_things
+from reducer.graph.scopes import all_nodes
+from reducer.graph.store import Store
+from reducer.graph.tensor import Span, byte_length, inline_limit, refer, span_of
+from reducer.runtimes.weights import model_tensors, subgraphs
+
+_TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
+_OTHER_FILES = (
+    (rb"\Z", "empty; copy or export it again"),
+    (rb"version https://git-lfs", "a Git LFS pointer, not the model; run `git lfs pull`"),
+    (rb"[fp]trt", "a TensorRT engine; give the ONNX model that it was built from"),
+    (rb"PK.*?\.npy", "an .npz file of arrays; give it as --inputs, and the ONNX model first"),
+    (rb"PK|\x80[\x02-\x05]", "a PyTorch, pickle or zip file, which is never loaded; export it with torch.onnx.export"),
+    (rb"....ORTM", "in ONNX Runtime's own format; give the ONNX model that it was converted from"),
+    (rb'GGUF|.{4}\0{4}\{"', "a file of weights with no graph; export the model to ONNX"),
+    (rb"(?i)\s*<(!doctype|html)", "a web page, not the model; download the raw file"),
+)
+
+
+def load_model(source: Any, store: Store) -> ModelProto:
+    """Accept a path, a `ModelProto` or a graphsurgeon `Graph`, and leave it unchanged."""
+    scanned = None
+    if isinstance(source, (str, os.PathLike)):
+        model, scanned = _read(Path(source))
+        folders = [Path(source).absolute().parent, Path(source).resolve().parent]
+    else:
+        model, folders = _copy(source), [Path.cwd()]
+    if not model.graph.node:
+        raise ReducerError(f"{source if scanned else 'the model'} has no nodes: it is empty, or not an ONNX model")
+    limits.check_model(model)
+    texts = [*(name for _, name in named_things(model)), *(t for n in all_nodes(model) for t in (n.op_type, n.domain))]
+    if broken := next((text for text in texts if not isinstance(text, str)), None):
+        raise ReducerError(f"the model is damaged: the name {broken!r:.80} is not UTF-8. Copy or export it again")
+    for tensor in model_tensors(model):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            _resolve(tensor, folders, scanned)
+        else:
+            tensor.ClearField("external_data")
+    store.spill(model)
+    _inline_attributes([*model.graph.node, *(node for function in model.functions for node in function.node)])
+    return model
+
+
+def _read(path: Path) -> tuple[ModelProto, str]:
+    try:
+        with path.open("rb") as file:
+            head = file.read(512)
+        if kind := next((kind for pattern, kind in _OTHER_FILES if re.match(pattern, head, re.DOTALL)), None):
+            raise ReducerError(f"{path} is {kind}")
+        if path.suffix.lower() in _TEXT_SUFFIXES or re.match(rb"(\xef\xbb\xbf)?\s*<\s*(ir_version|opset_import)", head):
+            text = path.read_text(encoding="utf-8-sig")
+            limits.check_nesting(
+                max(itertools.accumulate(1 if c == "{" else -1 for c in re.findall("[{}]", text)), default=0) - 2
+            )
+            return onnx.parser.parse_model(text), str(path.resolve())
+        return wire.scan(str(path))
+    except OSError as error:
+        raise ReducerError(f"cannot read the model {path}: {error.strerror}") from None
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+        reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
+        raise ReducerError(f"{path} is not a model in ONNX text syntax: {reason}") from None
+    except DecodeError as error:
+        raise ReducerError(
+            f"{path} is not an ONNX model, or is truncated, damaged or nested too deeply: {error}. "
+            "Copy or export it again"
+        ) from None
+
+
+def _copy(source: Any) -> ModelProto:
+    if isinstance(source, ModelProto):
+        model = ModelProto()
+        model.CopyFrom(source)
+        return model
+    if any(kind.__module__.startswith("onnx_graphsurgeon") for kind in type(source).__mro__):
+        import onnx_graphsurgeon
+
+        return _copy(onnx_graphsurgeon.export_onnx(source, do_type_check=False))
+    raise ReducerError(f"the model must be a path, a ModelProto or a graphsurgeon Graph, not {type(source).__name__}")
+
+
+def _resolve(tensor: TensorProto, folders: list[Path], scanned: str | None) -> None:
+    place = {entry.key: entry.value for entry in tensor.external_data}
+    location = place.get("location", "")
+    if location == scanned:
+        path = Path(location)
+    elif not location or location.startswith("/") or ".." in PurePosixPath(location).parts:
+        raise ReducerError(f"the weights of '{tensor.name}' are said to be at '{location}', outside the model's folder")
+    else:
+        paths = [folder / location for folder in folders]
+        path = next((path for path in paths if path.is_file()), paths[0])
+        # In a hub cache the model and its data are both links, and lead into one folder.
+        if not any(folder.resolve() in path.resolve().parents for folder in folders):
+            raise ReducerError(
+                f"{path}, which holds the weights of '{tensor.name}', is a link that leads outside the model's folder. "
+                "Its bytes could end up in a public zip; if it is the right file, copy it beside the model"
+            )
+    try:
+        offset, size = int(place.get("offset", 0)), path.stat().st_size
+        length = int(place.get("length", 0)) or byte_length(tensor.data_type, tensor.dims) or 0
+    except OSError as error:
+        raise ReducerError(
+            f"cannot read {path}, which holds the weights of '{tensor.name}': {error.strerror}"
+        ) from None
+    except ValueError:
+        raise ReducerError(f"the offset or length of the weights of '{tensor.name}' is not a number") from None
+    if min(offset, length) < 0 or offset + length > size:
+        raise ReducerError(
+            f"{path} is truncated: it has {size:,} bytes and '{tensor.name}' ends at {offset + length:,}"
+        )
+    refer(tensor, Span(str(path) if location == scanned else os.path.realpath(path), offset, length))
+    if length < inline_limit(tensor.data_type):
+        _inline(tensor)
+
+
+def _inline_attributes(nodes: Iterable[NodeProto]) -> None:
+    """Only Constant may refer to its tensor: other operators' kernels do not follow references."""
+    for node in nodes:
+        if node.op_type != "Constant":
+            for attribute in node.attribute:
+                for tensor in [attribute.t] if attribute.HasField("t") else attribute.tensors:
+                    _inline(tensor)
+            for graph in subgraphs(node):
+                _inline_attributes(graph.node)
+
+
+def _inline(tensor: TensorProto) -> None:
+    if span := span_of(tensor):
+        tensor.raw_data = b"".join(span.chunks())
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")

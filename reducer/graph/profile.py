@@ -1,0 +1,70 @@
+"""TensorRT's optimisation profile, in trtexec's spelling.
+
+The profile of an input with a static shape is one of values: TensorRT calls such an input a shape tensor.
+"""
+
+from __future__ import annotations
+
+from onnx import TensorProto
+
+from reducer.graph.case import Case, Profile
+from reducer.graph.roles import describes
+from reducer.graph.tensor import Shape
+from reducer.graph.types import dims_of, static_shape
+
+
+def extent(case: Case, name: str) -> Shape:
+    """What the input's profile ranges over: its shape, or its values."""
+    feed = case.feeds[name]
+    return feed.shape if static_shape(case.inputs[name].type) is None else tuple(feed.array().ravel().tolist())
+
+
+def guessed_profiles(case: Case, from_one: bool) -> dict[str, Profile]:
+    """Let each dynamic dimension range up to twice its size, from 1 or from its size."""
+    profiles = {}
+    for name, feed in case.feeds.items():
+        dims = dims_of(case.inputs[name].type) or [None] * len(feed.shape)
+        sizes = list(zip(dims, feed.shape, strict=True))
+        low = tuple(n if isinstance(d, int) or not from_one else min(n, 1) for d, n in sizes)
+        high = tuple(n if isinstance(d, int) else 2 * n for d, n in sizes)
+        if high != feed.shape:
+            profiles[name] = Profile(low, feed.shape, high)
+    return profiles
+
+
+def full_profiles(case: Case, static: bool) -> dict[str, Profile]:
+    """A profile for every dynamic input, and for each shape tensor whose values vary."""
+    ranges = {} if static else case.profiles
+    return {
+        name: ranges.get(name, Profile(feed.shape, feed.shape, feed.shape))
+        for name, feed in case.feeds.items()
+        if static_shape(case.inputs[name].type) is None or name in ranges
+    }
+
+
+def shape_flags(case: Case, with_run: bool = False) -> list[str]:
+    """The profile as trtexec's flags, which are ours too. `with_run` adds the inputs' shapes where they differ."""
+    profiles = full_profiles(case, "static" in case.options)
+    for name, feed in case.feeds.items() if with_run else ():
+        sizes = (
+            feed.dtype in (TensorProto.INT32, TensorProto.INT64)
+            and len(feed.shape) <= 1
+            and describes(case, name, feed)
+        )
+        if sizes and name not in profiles:
+            profiles[name] = Profile(*[extent(case, name)] * 3)
+    flags = {
+        f"--{bound}Shapes": {name: p[at] for name, p in profiles.items()} for at, bound in enumerate(Profile._fields)
+    }
+    if with_run and any(extent(case, name) != p.opt for name, p in profiles.items()):
+        flags["--shapes"] = {name: extent(case, name) for name in profiles}
+    return [
+        f"{flag}="
+        + ",".join(f"{quoted(name)}:{'x'.join(map(str, shape)) or 'scalar'}" for name, shape in shapes.items())
+        for flag, shapes in flags.items()
+        if shapes
+    ]
+
+
+def quoted(name: str) -> str:
+    return f"'{name}'" if ":" in name else name

@@ -1,0 +1,62 @@
+"""The shapes and the profile that the user gives on the command line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from onnx import TensorProto
+
+from reducer.base.errors import ReducerError
+from reducer.graph.case import Case, Profile
+from reducer.graph.profile import extent
+from reducer.graph.tensor import Shape
+from reducer.graph.types import element_type, format_shape, static_shape
+from reducer.inputs.files import match_name
+from reducer.inputs.fit import check_shape
+
+Shapes = Mapping[str, Shape]
+
+
+def parse_shapes(text: str | None, case: Case) -> dict[str, Shape]:
+    """Read `name:1x3x8,other:4`. A name may hold colons, and may be in single quotes."""
+    shapes = {}
+    for item in filter(None, (part.strip() for part in (text or "").split(","))):
+        name, _, sizes = item.rpartition(":")
+        name = name.strip("'")
+        if not name or not re.fullmatch(r"\d+(x\d+)*|scalar", sizes):
+            raise ReducerError(f"'{item}' is not a shape; write it like input:1x3x224x224")
+        name = match_name(name, case.free_inputs) or name
+        if name not in case.free_inputs:
+            raise ReducerError(f"the model has no input '{name}'; it has {', '.join(case.free_inputs) or 'none'}")
+        shapes[name] = () if sizes == "scalar" else tuple(map(int, sizes.split("x")))
+        if not holds_shape(case, name, shapes[name]):
+            check_shape(shapes[name], case.inputs[name])
+    return shapes
+
+
+def holds_shape(case: Case, name: str, sizes: Shape) -> bool:
+    """Whether these sizes can only be meant as the input's values."""
+    declared = case.inputs[name].type
+    shape = static_shape(declared)
+    integer = element_type(declared) in (TensorProto.INT32, TensorProto.INT64)
+    return integer and shape != sizes and shape in ((len(sizes),), *[()] * (len(sizes) == 1))
+
+
+def given_profiles(case: Case, low: Shapes, best: Shapes, high: Shapes) -> dict[str, Profile]:
+    """Complete the user's profile: a missing bound is the shape of the input's value."""
+    profiles = {}
+    for name, sizes in {**low, **best, **high}.items():
+        if static_shape(case.inputs[name].type) is not None and not holds_shape(case, name, sizes):
+            continue
+        shape = extent(case, name)
+        profile = Profile(low.get(name, shape), best.get(name, shape), high.get(name, shape))
+        if len({len(shape), *map(len, profile)}) > 1 or not all(
+            a <= b <= c and a <= n <= c for a, b, c, n in zip(*profile, shape, strict=True)
+        ):
+            bounds = " <= ".join(map(format_shape, profile))
+            raise ReducerError(
+                f"the profile of '{name}' must satisfy {bounds} and cover its value {format_shape(shape)}"
+            )
+        profiles[name] = profile
+    return profiles
