@@ -15,11 +15,11 @@ import reducer
 from benchmarks.measure import measure
 from corpus import hosts
 from reducer.edits.cut import Cut
+from reducer.entry import scratch_executor
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.load import load_model
 from reducer.graph.store import Store
-from reducer.jobs import scratch_executor
 from reducer.oracle.trace import Trace, Tracer
 from reducer.sandbox.spec import REFERENCES
 
@@ -53,7 +53,7 @@ def candidate_seconds(nodes: int = 5_000) -> float:
     host = hosts.branchy(nodes, 17)
     with scratch_executor() as (executor, scratch):
         store = Store(scratch / "store")
-        case = Case.of(load_model(host.model, store)).but(feeds={"input": store.put(host.inputs["input"])})
+        case = Case.of(load_model(host.model, store)).replace(feeds={"input": store.put(host.inputs["input"])})
         base = Candidate(case, Trace(Tracer(executor, store, list(REFERENCES), 600), case))
         order, times = [node.id for node in case.index.order], []
         cuts = [Cut(frozenset(order[start : start + nodes // 10])) for start in range(0, nodes, nodes // 10)]

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import onnx
 
-from reducer.fuzz.ledger import Ledger
 from reducer.graph.case import Case
+from reducer.jobs.fuzz.index import CampaignIndex
 
 # NNSmith 0.1.0 predates PyTorch's new exporter, and calls a private function that onnx has since removed.
 _PROGRAM = """
@@ -38,14 +38,12 @@ def main(python: str, folder: Path, seconds: int) -> None:
     ]
     command = [python, "-c", _PROGRAM, *options, "fuzz.root=reports", "fuzz.save_test=tests", "debug.viz=false"]
     subprocess.run(command, cwd=folder, env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"}, check=True)
-    ledger = Ledger({})
+    index = CampaignIndex({})
     for path in folder.glob("tests/*/model.onnx"):
-        ledger.cover(Case.of(onnx.load(path, load_external_data=False)))
-        ledger.models += 1
+        index.cover(Case.of(onnx.load(path, load_external_data=False)))
+        index.models += 1
     reports = len(list(folder.glob("reports/bug-*")))
-    print(
-        f"{ledger.models} models, {len(ledger.operators)} operators, {len(ledger.pairs)} pairs, {reports} bug reports"
-    )
+    print(f"{index.models} models, {len(index.operators)} operators, {len(index.pairs)} pairs, {reports} bug reports")
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from reducer.base.progress import Progress
 from reducer.base.units import parse_bytes
-from reducer.jobs import reduce_into
-from reducer.settings import Settings, Source
+from reducer.entry import reduce_into
+from reducer.jobs.setup.settings import Settings, Source
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -9,9 +9,9 @@ import importlib.util
 import os
 from dataclasses import dataclass
 
+from reducer.jobs.setup.settings import NO_REFERENCE, Settings
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.spec import COMMAND, REFERENCES, RUNTIMES, TOOLS, Spec
-from reducer.settings import NO_REFERENCE, Settings
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from reducer import __version__
 from reducer.base.errors import ReducerError
 from reducer.base.units import parse_bytes
 from reducer.cli import polygraphy, trtexec
+from reducer.jobs.setup.settings import KINDS, Settings
 from reducer.sandbox.spec import RUNTIMES
-from reducer.settings import KINDS, Settings
 
 _OVERVIEW = """\
 other commands:

@@ -12,19 +12,19 @@ from typing import Any
 
 from rich.console import Console
 
-from reducer import jobs
+from reducer import entry as jobs
 from reducer.base.errors import DoesNotFail, ReducerError
 from reducer.base.units import plural
+from reducer.bundle.files import read_private
 from reducer.cli import arguments as grammar
 from reducer.cli import polygraphy
 from reducer.cli.diagnosis import show_table, show_workaround
 from reducer.cli.display import Display, make_console, say
 from reducer.cli.summary import show_diagnosis, show_reduction
-from reducer.doctor import diagnose
+from reducer.jobs.doctor import diagnose
+from reducer.jobs.setup.settings import Settings
 from reducer.lineup import installed
-from reducer.report.files import read_private
 from reducer.sandbox.spec import Spec
-from reducer.settings import Settings
 
 Ending = tuple[int, dict[str, Any]]
 
@@ -77,7 +77,7 @@ def check(arguments: argparse.Namespace, console: Console) -> Ending:
 
 
 def demo(arguments: argparse.Namespace, console: Console) -> Ending:
-    from reducer.demo import DEMOS
+    from reducer.jobs.demo import DEMOS
 
     with tempfile.TemporaryDirectory(prefix="onnx-reduce-") as folder:
         for demo in (demo for demo in DEMOS if installed(Spec(demo.runtime))):
@@ -133,7 +133,7 @@ def workaround(arguments: argparse.Namespace, console: Console) -> Ending:
 
 
 def fuzz(arguments: argparse.Namespace, console: Console) -> Ending:
-    from reducer.fuzz import campaign
+    from reducer.jobs.fuzz import campaign
 
     folder, plan = (
         arguments.output or Path("findings"),
@@ -141,9 +141,9 @@ def fuzz(arguments: argparse.Namespace, console: Console) -> Ending:
     )
     with Display(console, unit="model") as display:
         try:
-            ledger = campaign.fuzz(folder, grammar.settings_of(arguments, display.note), plan, display)
+            index = campaign.fuzz(folder, grammar.settings_of(arguments, display.note), plan, display)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(f"the findings so far are in {folder}; the same command resumes") from None
-    say(console, "Ran", ledger.summary)
-    say(console, "Found", f"{plural(len(ledger.findings), 'distinct bug')}; see {folder / 'index.md'}", "bold green")
-    return int(bool(ledger.findings)), asdict(ledger)
+    say(console, "Ran", index.summary)
+    say(console, "Found", f"{plural(len(index.findings), 'distinct bug')}; see {folder / 'index.md'}", "bold green")
+    return int(bool(index.findings)), asdict(index)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rich.console import Console
 
+from reducer.bundle.files import Report
 from reducer.cli.display import say
-from reducer.report.files import Report
 from reducer.runtimes.ort import LEVELS
 
 _STYLES = {"passes": "bold green", "same failure": "bold red"}

@@ -10,10 +10,10 @@ from typing import Any
 from rich.console import Console
 
 from reducer.base.units import format_bytes, plural
+from reducer.bundle import wording
+from reducer.bundle.files import PRIVATE, read_private
 from reducer.cli.display import say
-from reducer.doctor import Diagnosis
-from reducer.report import wording
-from reducer.report.files import PRIVATE, read_private
+from reducer.jobs.doctor import Diagnosis
 
 _MOST_MAPPED = 20
 _GITHUB_LIMIT = 25_000_000

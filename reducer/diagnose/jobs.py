@@ -11,25 +11,25 @@ from pathlib import Path
 from reducer.base.errors import ReducerError
 from reducer.base.files import replacing, write_text
 from reducer.base.progress import Progress
-from reducer.checking import examine_bundle
-from reducer.diagnose.explain import explain
-from reducer.diagnose.versions import across_releases
-from reducer.diagnose.workaround import Workaround
+from reducer.bundle.archive import write_documents
+from reducer.bundle.files import Report
+from reducer.bundle.privacy import Scrubber
+from reducer.bundle.workspace import Workspace
+from reducer.entry import os_errors, reduction_in
 from reducer.graph.case import Case
-from reducer.graph.save import Pack, write_model
+from reducer.graph.save import WeightsFile, write_model
 from reducer.graph.store import Store
-from reducer.jobs import os_errors, reduction_in
-from reducer.judging import make_oracle
+from reducer.jobs.check import examine_bundle
+from reducer.jobs.explain.job import explain
+from reducer.jobs.setup.oracle import make_oracle
+from reducer.jobs.setup.replay import Replay
+from reducer.jobs.setup.settings import Settings
+from reducer.jobs.versions.job import across_releases
+from reducer.jobs.workaround.finder import Workaround
 from reducer.lineup import line_up
-from reducer.replay import Replay
-from reducer.report.archive import write_documents
-from reducer.report.files import Report
-from reducer.report.privacy import Scrubber
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.spec import Spec
 from reducer.search.journal import Journal
-from reducer.settings import Settings
-from reducer.workspace import Workspace
 
 _INLINE_BYTES = 1 << 30
 
@@ -60,7 +60,7 @@ def work_around(folder: Path, model: Path, settings: Settings, progress: Progres
         found = Workaround(reduction.oracle, history[0].case, history[-1].case, progress).find()
         if found.case:
             with replacing(folder / "workaround.onnx") as partial:
-                write_model(found.case, partial, Pack(folder / "workaround.onnx.data"), _INLINE_BYTES)
+                write_model(found.case, partial, WeightsFile(folder / "workaround.onnx.data"), _INLINE_BYTES)
         write_text(folder / "workaround.json", json.dumps(found.report, indent=2) + "\n")
     return found.report
 

@@ -9,25 +9,25 @@ from dataclasses import dataclass
 from reducer.edits.draft import Draft
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.graph.names import Thing, named_things, remarks, rename
+from reducer.graph.names import Name, metadata_kinds, names_in_model, rename
 
 _PREFIXES = {"node": "n", "graph": "g", "dimension": "d", "function": "F", "domain": "local", "parameter": "p"}
 
 
 @dataclass(frozen=True)
 class Rename:
-    thing: Thing
+    name: Name
 
     @classmethod
     def apply(cls, edits: Sequence[Rename], base: Candidate) -> Candidate | None:
-        case, draft, chosen = base.case, Draft(base.case), {edit.thing for edit in edits}
-        things = named_things(draft.model)
-        taken = {thing[1] for thing in things if thing not in chosen} | case.aliases.keys()
-        new: dict[Thing, str] = {}
-        for thing in filter(chosen.__contains__, things):
-            prefix = _PREFIXES.get(thing[0]) or _tensor_prefix(case, thing[1])
-            new[thing] = next(name for n in itertools.count() if (name := f"{prefix}{n}") not in taken)
-            taken.add(new[thing])
+        case, draft, chosen = base.case, Draft(base.case), {edit.name for edit in edits}
+        names = names_in_model(draft.model)
+        taken = {name[1] for name in names if name not in chosen} | case.aliases.keys()
+        new: dict[Name, str] = {}
+        for name in filter(chosen.__contains__, names):
+            prefix = _PREFIXES.get(name[0]) or _tensor_prefix(case, name[1])
+            new[name] = next(new_name for n in itertools.count() if (new_name := f"{prefix}{n}") not in taken)
+            taken.add(new[name])
         rename(draft.model, new)
 
         def tensor(name: str) -> str:
@@ -56,7 +56,7 @@ class Strip:
     def apply(cls, edits: Sequence[Strip], base: Candidate) -> Candidate | None:
         draft = Draft(base.case)
         for edit in edits:
-            remarks(draft.model, edit.kind)
+            metadata_kinds(draft.model, edit.kind)
         draft.model.DiscardUnknownFields()
         feeds = {name: feed.named("") for name, feed in draft.feeds.items()}
         return Candidate(draft.case(feeds=feeds), base.facts)
@@ -72,8 +72,8 @@ class Reorder:
         met = dict.fromkeys(name for node in case.nodes for name in (*node.reads, *node.outputs))
         parts = {field: getattr(case, field) for field in ("inputs", "outputs", "constants", "feeds")}
         ordered = {field: {name: part[name] for name in (*met, *part) if name in part} for field, part in parts.items()}
-        return Candidate(case.but(**ordered), base.facts)
+        return Candidate(case.replace(**ordered), base.facts)
 
 
-def original_names(case: Case) -> list[Thing]:
-    return [thing for thing in named_things(case.model()) if thing[1] not in case.aliases]
+def original_names(case: Case) -> list[Name]:
+    return [name for name in names_in_model(case.model()) if name[1] not in case.aliases]

@@ -36,7 +36,7 @@ def tidy(before: Case, after: Case) -> Case:
     inputs = {name: value for name, value in after.inputs.items() if stays(name)}
     constants = {name: tensor for name, tensor in after.constants.items() if stays(name)}
     annotated = [*constants, *(name for node in after.nodes for name in node.outputs if name not in after.outputs)]
-    return after.but(
+    return after.replace(
         shell=without_functions(after.shell, called(before) - called(after)),
         inputs=inputs,
         constants=constants,
@@ -96,9 +96,9 @@ def declare_outputs(names: Sequence[str], facts: Facts) -> dict[str, ValueInfoPr
 def retyped(case: Case, stale: Iterable[str], facts: Facts) -> Candidate:
     """Finish an edit that changed values, and perhaps the types of the tensors in `stale`."""
     stale = set(stale)
-    case = case.but(annotations={name: value for name, value in case.annotations.items() if name not in stale})
+    case = case.replace(annotations={name: value for name, value in case.annotations.items() if name not in stale})
     outputs = [name for name in case.outputs if name in stale]
     if not outputs:
         return Candidate(case, facts.renewed(case))
-    facts = facts.renewed(case.but(outputs={k: v for k, v in case.outputs.items() if k not in stale}))
-    return Candidate(case.but(outputs={**case.outputs, **declare_outputs(outputs, facts)}), facts)
+    facts = facts.renewed(case.replace(outputs={k: v for k, v in case.outputs.items() if k not in stale}))
+    return Candidate(case.replace(outputs={**case.outputs, **declare_outputs(outputs, facts)}), facts)

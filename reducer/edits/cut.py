@@ -58,7 +58,7 @@ class Cut:
         dynamic = dynamic or bool(profiles)
         inputs = {name: _declare_input(name, value, facts, dynamic) for name, value in feeds.items()}
         constants = {name: value.named(name) for name, value in values.items() if name not in feeds}
-        after = case.but(
+        after = case.replace(
             nodes=kept,
             inputs={**case.inputs, **inputs},
             outputs={**outputs, **declare_outputs(exposed, facts)},

@@ -40,7 +40,7 @@ class Draft:
         self._case = case
         # Bodies must be sorted; the top level need not be, and pruning relies on the order.
         if not _is_sorted(case):
-            self.model = case.but(nodes=tuple(case.index.order)).model()
+            self.model = case.replace(nodes=tuple(case.index.order)).model()
 
     @cached_property
     def places(self) -> dict[Site, Place]:
@@ -70,7 +70,7 @@ class Draft:
         return name
 
     def case(self, **changes: Any) -> Case:
-        return self._case.remodelled(self.model).but(feeds=self.feeds, profiles=self.profiles).but(**changes)
+        return self._case.with_model(self.model).replace(feeds=self.feeds, profiles=self.profiles).replace(**changes)
 
     def pruned(self, base: Candidate, stale: Iterable[str] = ()) -> Candidate | None:
         """Finish an edit of the structure. The types of `stale` tensors, and of all after them, are found anew."""

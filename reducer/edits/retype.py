@@ -39,7 +39,7 @@ class CutAs:
                 changed.type.tensor_type.elem_type = new
             return changed
 
-        case = case.but(
+        case = case.replace(
             inputs={name: declare(value) for name, value in case.inputs.items()},
             feeds={name: convert(feed) for name, feed in case.feeds.items()},
             constants={name: convert(tensor).named(name) for name, tensor in case.constants.items()},

@@ -36,7 +36,7 @@ class Bypass:
             return None
         reshaped = [producer[old] for old, new in sources.items() if not alike(old, new, base)]
         stale = case.index.downstream(reshaped) | (outputs.keys() - case.outputs.keys())
-        return retyped(tidy(case, case.but(nodes=nodes, outputs=outputs)), stale, facts)
+        return retyped(tidy(case, case.replace(nodes=nodes, outputs=outputs)), stale, facts)
 
 
 def alike(first: str, second: str, base: Candidate) -> bool:
@@ -60,7 +60,7 @@ class DropOutput:
         nodes = without_orphans(case, case.nodes, outputs)
         if not outputs or not nodes:
             return None
-        return Candidate(tidy(case, case.but(nodes=nodes, outputs=outputs)), facts)
+        return Candidate(tidy(case, case.replace(nodes=nodes, outputs=outputs)), facts)
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class DropUnused:
         shell.graph.sparse_initializer.extend(
             sparse for sparse in case.shell.graph.sparse_initializer if sparse.values.name not in dropped
         )
-        after = case.but(
+        after = case.replace(
             shell=shell,
             inputs={name: value for name, value in case.inputs.items() if name not in dropped},
             constants={name: tensor for name, tensor in case.constants.items() if name not in dropped},

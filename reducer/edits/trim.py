@@ -18,7 +18,7 @@ class DropFunction:
     @classmethod
     def apply(cls, edits: Sequence[DropFunction], base: Candidate) -> Candidate | None:
         shell = without_functions(base.case.shell, [edit.function for edit in edits])
-        return Candidate(base.case.but(shell=shell), base.facts)
+        return Candidate(base.case.replace(shell=shell), base.facts)
 
 
 @dataclass(frozen=True)

@@ -54,10 +54,10 @@ class Toggle:
         if name in case.feeds:
             feeds, profiles = ({k: v for k, v in part.items() if k != name} for part in (case.feeds, case.profiles))
             constants = {**case.constants, name: case.feeds[name].named(name)}
-            case = case.but(inputs=inputs, feeds=feeds, profiles=profiles, constants=constants)
+            case = case.replace(inputs=inputs, feeds=feeds, profiles=profiles, constants=constants)
         else:
             value = case.constants[name]
-            case = case.but(
+            case = case.replace(
                 inputs={**inputs, name: value_info(name, value.dtype, value.shape)},
                 feeds={**case.feeds, name: value},
                 constants={key: tensor for key, tensor in case.constants.items() if key != name},
@@ -78,7 +78,7 @@ class MakeDynamic:
         for graph in all_graphs(draft.model):
             del graph.value_info[:]
         case = draft.case()
-        case = case.but(profiles={**guessed_profiles(case, from_one=False), **case.profiles})
+        case = case.replace(profiles={**guessed_profiles(case, from_one=False), **case.profiles})
         return retyped(case, case.index.downstream(case.index.consumers.get(name, ())), base.facts)
 
 
@@ -93,7 +93,7 @@ class Expose:
         case = base.case
         names = [edit.name for edit in edits if edit.name in case.index.producer and edit.name not in case.outputs]
         annotations = {name: value for name, value in case.annotations.items() if name not in names}
-        after = case.but(outputs={**case.outputs, **declare_outputs(names, base.facts)}, annotations=annotations)
+        after = case.replace(outputs={**case.outputs, **declare_outputs(names, base.facts)}, annotations=annotations)
         return Candidate(after, base.facts) if names else None
 
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from onnx import ModelProto, ValueInfoProto
 
 from reducer.graph.index import Index
-from reducer.graph.names import named_things
+from reducer.graph.names import names_in_model
 from reducer.graph.node import Node, walk
 from reducer.graph.tensor import Shape, Tensor, span_of
 from reducer.graph.types import static_shape, value_info
@@ -84,13 +85,13 @@ class Case:
             annotations={value.name: value for value in graph.value_info},
         )
 
-    def but(self, **changes: Any) -> Case:
-        return replace(self, **changes)
+    def replace(self, **changes: Any) -> Case:
+        return dataclasses.replace(self, **changes)
 
-    def remodelled(self, model: ModelProto) -> Case:
+    def with_model(self, model: ModelProto) -> Case:
         """The same inputs, options and history, with another model."""
         new = Case.of(model)
-        return self.but(
+        return self.replace(
             shell=new.shell,
             nodes=new.nodes,
             inputs=new.inputs,
@@ -180,4 +181,4 @@ class Case:
     @cached_property
     def names(self) -> frozenset[str]:
         """Every name of a node, a tensor, a graph, a dimension or a function, at any depth."""
-        return frozenset(name for _, name in named_things(self.model()))
+        return frozenset(name for _, name in names_in_model(self.model()))

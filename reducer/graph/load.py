@@ -16,7 +16,7 @@ from onnx import ModelProto, NodeProto, TensorProto
 
 from reducer.base.errors import ReducerError
 from reducer.graph import limits, wire
-from reducer.graph.names import named_things
+from reducer.graph.names import names_in_model
 from reducer.graph.scopes import all_nodes
 from reducer.graph.store import Store
 from reducer.graph.tensor import Span, byte_length, inline_limit, refer, span_of
@@ -46,7 +46,10 @@ def load_model(source: Any, store: Store) -> ModelProto:
     if not model.graph.node:
         raise ReducerError(f"{source if scanned else 'the model'} has no nodes: it is empty, or not an ONNX model")
     limits.check_model(model)
-    texts = [*(name for _, name in named_things(model)), *(t for n in all_nodes(model) for t in (n.op_type, n.domain))]
+    texts = [
+        *(name for _, name in names_in_model(model)),
+        *(t for n in all_nodes(model) for t in (n.op_type, n.domain)),
+    ]
     if broken := next((text for text in texts if not isinstance(text, str)), None):
         raise ReducerError(f"the model is damaged: the name {broken!r:.80} is not UTF-8. Copy or export it again")
     for tensor in model_tensors(model):

@@ -10,34 +10,34 @@ from onnx import FunctionProto, GraphProto, ModelProto, TensorShapeProto, TypePr
 
 from reducer.graph.scopes import all_graphs, all_nodes, declarations, graphs
 
-Thing = tuple[str, str]  # A kind (tensor, node, graph, dimension, function, domain, parameter) and a name.
-_REMARKS = {
+Name = tuple[str, str]  # A kind (tensor, node, graph, dimension, function, domain, parameter) and a name.
+_METADATA = {
     "doc_string", "metadata_props", "denotation", "producer_name", "producer_version", "model_version",
     "training_info", "quantization_annotation", "configuration", "device_configurations",
 }  # fmt: skip
 PUBLIC_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
 
 
-def named_things(model: ModelProto) -> list[Thing]:
+def names_in_model(model: ModelProto) -> list[Name]:
     """In the order in which a reader meets them."""
-    things: list[Thing] = []
+    named: list[Name] = []
     for graph in all_graphs(model):
-        things.append(("graph", graph.name))
-        things += (("tensor", item.name) for part in (graph.input, graph.initializer) for item in part)
-        things += (("tensor", sparse.values.name) for sparse in graph.sparse_initializer)
+        named.append(("graph", graph.name))
+        named += (("tensor", item.name) for part in (graph.input, graph.initializer) for item in part)
+        named += (("tensor", sparse.values.name) for sparse in graph.sparse_initializer)
     for node in all_nodes(model):
-        things += [("node", node.name), *(("tensor", name) for name in (*node.input, *node.output))]
+        named += [("node", node.name), *(("tensor", name) for name in (*node.input, *node.output))]
     for value in declarations(model):
-        things += [("tensor", value.name), *(("dimension", dim.dim_param) for dim in _dims(value.type))]
+        named += [("tensor", value.name), *(("dimension", dim.dim_param) for dim in _dims(value.type))]
     for function in model.functions:
-        things += [("function", function.name), ("function", function.overload)]
-        things += [("domain", function.domain)] * (function.domain not in PUBLIC_DOMAINS)
-        things += (("tensor", name) for name in (*function.input, *function.output))
-        things += (("parameter", name) for name in (*function.attribute, *(a.name for a in function.attribute_proto)))
-    return [thing for thing in dict.fromkeys(things) if thing[1]]
+        named += [("function", function.name), ("function", function.overload)]
+        named += [("domain", function.domain)] * (function.domain not in PUBLIC_DOMAINS)
+        named += (("tensor", name) for name in (*function.input, *function.output))
+        named += (("parameter", name) for name in (*function.attribute, *(a.name for a in function.attribute_proto)))
+    return [entry for entry in dict.fromkeys(named) if entry[1]]
 
 
-def rename(model: ModelProto, new: Mapping[Thing, str]) -> None:
+def rename(model: ModelProto, new: Mapping[Name, str]) -> None:
     def name(kind: str, old: str) -> str:
         return new.get((kind, old), old)
 
@@ -87,24 +87,24 @@ def rename_tensors(scope: GraphProto | FunctionProto, new: Mapping[str, str]) ->
         names[:] = [new.get(name, name) for name in names]
 
 
-def remarks(message: Message, kind: str | None = None) -> set[str]:
+def metadata_kinds(message: Message, kind: str | None = None) -> set[str]:
     """The kinds of metadata that a model holds. The given kind is removed from it instead."""
     found = set()
     for field, value in message.ListFields():
-        is_remark = field.name in _REMARKS or (field.name == "domain" and isinstance(message, ModelProto))
-        if is_remark and field.name == "metadata_props":
+        is_metadata = field.name in _METADATA or (field.name == "domain" and isinstance(message, ModelProto))
+        if is_metadata and field.name == "metadata_props":
             found |= {f"metadata {entry.key}" for entry in value}
             for at in reversed(range(len(value))):
                 if kind == f"metadata {value[at].key}":
                     del value[at]
-        elif is_remark and value:
+        elif is_metadata and value:
             found.add(field.name)
             if kind == field.name:
                 message.ClearField(field.name)
         elif field.message_type is not None:
             children: list[Any] = [value] if isinstance(value, Message) else value
             for child in children:
-                found |= remarks(child, kind)
+                found |= metadata_kinds(child, kind)
                 if field.name in ("t", "tensors", "indices") and child.name:
                     found.add("names of constants")
                     if kind == "names of constants":

@@ -27,7 +27,7 @@ def self_contained(case: Case) -> ModelProto:
     return model
 
 
-class Pack:
+class WeightsFile:
     """One data file for all the models written beside it. Each weight is copied into it once at most.
 
     `onnx.load` follows neither links nor paths out of the model's folder, hence the copy.
@@ -52,8 +52,8 @@ class Pack:
         return model
 
 
-def write_model(case: Case, path: Path, pack: Pack, inline_limit: int) -> None:
-    model = self_contained(case) if case.weight <= inline_limit else pack.relocated(case)
+def write_model(case: Case, path: Path, weights: WeightsFile, inline_limit: int) -> None:
+    model = self_contained(case) if case.weight <= inline_limit else weights.relocated(case)
     path.write_bytes(model.SerializeToString())
 
 

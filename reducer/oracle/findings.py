@@ -14,7 +14,7 @@ from reducer.oracle.runs import Run, explain, run_case
 from reducer.oracle.runtime_probe import RuntimeProbe
 from reducer.oracle.signature import Filter, Signature
 from reducer.oracle.trace import Tracer
-from reducer.oracle.verdict import Difference, Failure, Question
+from reducer.oracle.verdict import Difference, Failure, RunOptions
 from reducer.sandbox.spec import Spec
 
 _BINS = 100
@@ -24,7 +24,7 @@ _MOST_ELEMENTS = 1 << 24
 
 def gather(probe: RuntimeProbe, tracer: Tracer, case: Case, failure: Failure, timeout: float) -> dict[str, Any]:
     """Fields of the report."""
-    question, executor = Question(timeout), tracer.executor
+    question, executor = RunOptions(timeout), tracer.executor
     found: dict[str, Any] = {"elsewhere": {}}
     if failure.stage == "run" and failure.kind != "hang":
         run = run_case(executor, probe.runtime.with_options(case.options), case, question)
@@ -38,7 +38,7 @@ def gather(probe: RuntimeProbe, tracer: Tracer, case: Case, failure: Failure, ti
         evidence = rounding.weigh(probe, tracer, case, failure.difference, question, thorough=True)
         shares = {"response": evidence.response, "float64": evidence.float64}
         found["rounding"] = {"verdict": evidence.verdict, "evidence": str(evidence), **shares}
-    brief = Question(min(timeout, tracer.timeout))
+    brief = RunOptions(min(timeout, tracer.timeout))
     if not failure.difference:
         for spec in filter(executor.works, _references(probe, tracer)):
             run = run_case(executor, spec, case, brief)
@@ -66,13 +66,13 @@ def _outcome(run: Run, case: Case) -> str:
     return explain(run.reply)
 
 
-def _on_plain_tensorrt(probe: RuntimeProbe, tracer: Tracer, case: Case, question: Question) -> dict[str, str]:
+def _on_plain_tensorrt(probe: RuntimeProbe, tracer: Tracer, case: Case, question: RunOptions) -> dict[str, str]:
     """TensorRT's maintainers want a failure shown without ONNX Runtime."""
     for name in ("trt", "trt-rtx"):
         spec = probe.runtime.with_options(case.options).translated(name)
         if tracer.executor.works(spec):
             plain = RuntimeProbe(tracer.executor, spec, list(probe.references), probe.tolerance)
-            seen = plain.observe(case.but(options=spec.options), question)
+            seen = plain.observe(case.replace(options=spec.options), question)
             if seen.failures:
                 return {name: f"fails without ONNX Runtime too ({Signature.of(seen.failures[0], case, Filter())})"}
             return {name: seen.doubt or seen.invalid or "passes, so the failure needs ONNX Runtime"}

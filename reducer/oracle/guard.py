@@ -11,7 +11,7 @@ from reducer.oracle import rounding, tools
 from reducer.oracle.runs import run_case
 from reducer.oracle.runtime_probe import RuntimeProbe
 from reducer.oracle.trace import Tracer
-from reducer.oracle.verdict import Failure, Probe, Question
+from reducer.oracle.verdict import Failure, Probe, RunOptions
 
 _PLAIN_SEVERITY = 25.0
 _NO_REFERENCE = 99
@@ -40,7 +40,7 @@ class Guard:
         position = self._first_reference(case, timeout)
         return position == 0 or position <= self._first_reference(parent)
 
-    def keeps_cause(self, case: Case, found: Failure, parent: Case, before: Failure, question: Question) -> bool:
+    def keeps_cause(self, case: Case, found: Failure, parent: Case, before: Failure, question: RunOptions) -> bool:
         """For a candidate with other values, which shows the failure."""
         if found.kind == "nan" and not found.code:
             # With no reference, a new NaN cannot be told from the old one, unless only one node can make it.
@@ -59,7 +59,7 @@ class Guard:
             not self._is_rounding(case, found, question) or self._is_rounding(parent, before, question)
         )
 
-    def _is_rounding(self, case: Case, failure: Failure, question: Question) -> bool:
+    def _is_rounding(self, case: Case, failure: Failure, question: RunOptions) -> bool:
         def decide() -> bool:
             assert isinstance(self._probe, RuntimeProbe) and failure.difference
             evidence = rounding.weigh(self._probe, self._tracer, case, failure.difference, question)
@@ -72,7 +72,7 @@ class Guard:
 
     def _first_reference(self, case: Case, timeout: float = math.inf) -> int:
         def attempt() -> int:
-            executor, question = self._tracer.executor, Question(min(timeout, self._tracer.timeout))
+            executor, question = self._tracer.executor, RunOptions(min(timeout, self._tracer.timeout))
             for position, spec in enumerate(filter(executor.works, list(self._tracer.references))):
                 run = run_case(executor, spec, case, question)
                 # Another reference is asked only if this one could not load the model.

@@ -12,7 +12,7 @@ from reducer.oracle.guard import Cache, Guard
 from reducer.oracle.signature import Filter, Signature
 from reducer.oracle.trace import Tracer
 from reducer.oracle.user_probes import FunctionProbe
-from reducer.oracle.verdict import Failure, Observation, Probe, Question, Verdict
+from reducer.oracle.verdict import Failure, Observation, Probe, RunOptions, Verdict
 from reducer.sandbox.executor import mentions_memory
 
 _MOST_SIDE_FINDINGS = 10
@@ -28,7 +28,7 @@ class SideFinding:
 class Oracle:
     """Thread-safe. Runs of one case are numbered, so that a resumed search finds each of them again."""
 
-    def __init__(self, probe: Probe, signature: Signature, question: Question, tracer: Tracer, cache: Cache) -> None:
+    def __init__(self, probe: Probe, signature: Signature, question: RunOptions, tracer: Tracer, cache: Cache) -> None:
         self.probe = probe
         self.signature = signature
         self.question = question

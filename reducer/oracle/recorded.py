@@ -16,7 +16,7 @@ from reducer.inputs.files import Reader, match_name
 from reducer.oracle import compare
 from reducer.oracle.runs import Run, run_case
 from reducer.oracle.runtime_probe import RuntimeProbe
-from reducer.oracle.verdict import Question
+from reducer.oracle.verdict import RunOptions
 from reducer.sandbox.executor import Executor
 
 
@@ -42,12 +42,12 @@ def confirm(
         wanted = {n: store.put(np.asarray(recorded[n]).astype(numpy_type(t.dtype))) for n, t in actual.items()}
         return "".join(failure.message for failure in compare.differences(case, actual, wanted, probe.tolerance)[:1])
 
-    run = run_case(executor, probe.runtime.with_options(case.options), case, Question(timeout))
+    run = run_case(executor, probe.runtime.with_options(case.options), case, RunOptions(timeout))
     if not run.executed:
         return
     if not departure(run):
         raise DoesNotFail(f"the model does not fail on {probe.runtime}: its outputs match the expected ones")
-    if problem := departure(probe.expected(case, Question(timeout))):
+    if problem := departure(probe.expected(case, RunOptions(timeout))):
         raise ReducerError(
             f"the reference ({probe.reference}) misses the expected outputs too: {problem}. So the fault lies in the "
             "export, the inputs or the record. Smaller models need a reference that is right; name one with --against"

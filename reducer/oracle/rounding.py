@@ -11,7 +11,7 @@ from reducer.oracle.compare import worst_error
 from reducer.oracle.runs import run_case
 from reducer.oracle.runtime_probe import RuntimeProbe
 from reducer.oracle.trace import Tracer
-from reducer.oracle.verdict import Difference, Question
+from reducer.oracle.verdict import Difference, RunOptions
 
 WRONG, ROUNDING, UNDECIDED = "wrong result", "amplified rounding", "undecided"
 # A runtime rounds at every step, and the nudge only at the start, so this share of the mismatch is enough.
@@ -45,7 +45,7 @@ class Evidence:
 
 
 def weigh(
-    probe: RuntimeProbe, tracer: Tracer, case: Case, found: Difference, question: Question, thorough: bool = False
+    probe: RuntimeProbe, tracer: Tracer, case: Case, found: Difference, question: RunOptions, thorough: bool = False
 ) -> Evidence:
     baseline = probe.expected(case, question)
     if baseline is None or probe.reference is None or found.output not in baseline.outputs:
@@ -62,7 +62,7 @@ def weigh(
     responses = [moved for run in runs if run and (moved := share(run.outputs.get(found.output))) is not None]
     wide = None
     if thorough and runs:
-        variant, brief = widened(case, tracer.store), Question(_FLOAT64_SECONDS)
+        variant, brief = widened(case, tracer.store), RunOptions(_FLOAT64_SECONDS)
         attempts = (run_case(tracer.executor, s, variant, brief) for s in tracer.references if tracer.executor.works(s))
         run = next((run for run in attempts if run.executed), None)
         wide = share(run.outputs.get(found.output)) if run else None

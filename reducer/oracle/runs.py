@@ -14,7 +14,7 @@ from reducer.graph.profile import full_profiles
 from reducer.graph.store import Store
 from reducer.graph.tensor import Span, Tensor
 from reducer.graph.types import element_type
-from reducer.oracle.verdict import Question
+from reducer.oracle.verdict import RunOptions
 from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.spec import Spec
 from reducer.sandbox.worker import Reply
@@ -32,7 +32,7 @@ class Run:
         return "outputs" in self.reply.result
 
 
-def run_case(executor: Executor, spec: Spec, case: Case, question: Question, store: Store | None = None) -> Run:
+def run_case(executor: Executor, spec: Spec, case: Case, question: RunOptions, store: Store | None = None) -> Run:
     request = {
         "until": question.until,
         "runs": question.runs,

@@ -11,7 +11,7 @@ from reducer.oracle import compare
 from reducer.oracle.messages import failure_of
 from reducer.oracle.runs import Run, explain, run_case
 from reducer.oracle.tolerance import Tolerance
-from reducer.oracle.verdict import Observation, Question
+from reducer.oracle.verdict import Observation, RunOptions
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.spec import Spec
 
@@ -40,19 +40,19 @@ class RuntimeProbe:
     def reference(self) -> Spec | None:
         return self.references[0] if self.references else None
 
-    def observe(self, case: Case, question: Question) -> Observation:
+    def observe(self, case: Case, question: RunOptions) -> Observation:
         seen = self._observe(self.runtime.with_options(case.options), case, question)
         if seen.failures and self.control and (objection := self.objection(self.control, case, question)):
             return Observation(invalid=objection, seconds=seen.seconds)
         return seen
 
-    def objection(self, control: Spec, case: Case, question: Question) -> str:
+    def objection(self, control: Spec, case: Case, question: RunOptions) -> str:
         """Why the case does not pass on the control, if it does not. Where no engine can run, to build is to pass."""
         seen = self._observe(control, case, replace(question, until="run"))
         problem = "".join(f.message or f.kind for f in seen.failures[:1]) or seen.invalid or seen.doubt
         return f"it does not pass on {control}: {problem[:300]}" if problem and NOT_EXECUTED not in problem else ""
 
-    def _observe(self, runtime: Spec, case: Case, question: Question) -> Observation:
+    def _observe(self, runtime: Spec, case: Case, question: RunOptions) -> Observation:
         run = run_case(self._executor, runtime, case, question)
         reply = run.reply
         if reply.status == "memory" or (reply.status == "error" and reply.stage == "worker"):
@@ -69,7 +69,7 @@ class RuntimeProbe:
         notes = [f"{runtime.name} left {plural(len(left), 'node')} to the CPU: {listed}"] * bool(left)
         return replace(observation, notes=(*observation.notes, *notes), seconds=observation.seconds + reply.seconds)
 
-    def expected(self, case: Case, question: Question) -> Run | None:
+    def expected(self, case: Case, question: RunOptions) -> Run | None:
         """Run the case on the first reference that can. A case that is asked about again is not run again."""
         if (known := self._expected.get(case.key)) and not question.fresh:
             return known
@@ -87,7 +87,7 @@ class RuntimeProbe:
                     return runs[-1]
         return runs[0] if runs else None
 
-    def _judge_outputs(self, case: Case, run: Run, question: Question) -> Observation:
+    def _judge_outputs(self, case: Case, run: Run, question: RunOptions) -> Observation:
         expected = self.expected(case, question)
         if expected is None:
             return Observation(tuple(compare.non_finite(case, run.outputs)))

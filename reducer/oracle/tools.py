@@ -33,8 +33,8 @@ def fold_constants(executor: Executor, case: Case, store: Store) -> Case | None:
     if model is None:
         return None
     store.spill(model)
-    folded = case.remodelled(model)
-    return folded.but(
+    folded = case.with_model(model)
+    return folded.replace(
         outputs={name: case.outputs.get(name, value) for name, value in folded.outputs.items()},
         annotations={name: value for name, value in folded.annotations.items() if name in case.annotations},
     )
@@ -44,8 +44,8 @@ def inline_functions(executor: Executor, case: Case, functions: list[tuple[str, 
     model = _transform(executor, "inline", case, functions=functions)
     if model is None:
         return None
-    inlined = case.remodelled(model)
-    return inlined.but(annotations={k: v for k, v in inlined.annotations.items() if k in case.annotations})
+    inlined = case.with_model(model)
+    return inlined.replace(annotations={k: v for k, v in inlined.annotations.items() if k in case.annotations})
 
 
 def _transform(executor: Executor, action: str, case: Case, **details: object) -> ModelProto | None:

@@ -25,7 +25,7 @@ from reducer.inputs.generate import Recipe, concrete_shape, generate
 from reducer.oracle import tools
 from reducer.oracle.messages import names_in
 from reducer.oracle.runs import Run, run_case
-from reducer.oracle.verdict import Question
+from reducer.oracle.verdict import RunOptions
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.spec import Spec
 
@@ -119,7 +119,7 @@ class Trace:
             }
             if resized:
                 traces.append(
-                    Trace(replace(self._tracer, values_matter=False), case.but(feeds={**case.feeds, **resized}))
+                    Trace(replace(self._tracer, values_matter=False), case.replace(feeds={**case.feeds, **resized}))
                 )
                 traces[-1].types = self.types
             else:
@@ -194,7 +194,7 @@ class Trace:
         nodes = self._case.index.upstream(names, self._known)
         produced = {name for node in nodes for name in node.outputs}
         reads = dict.fromkeys(name for node in nodes for name in node.reads if name not in produced)
-        part = self._case.but(
+        part = self._case.replace(
             nodes=tuple(nodes),
             inputs={},
             outputs={name: ValueInfoProto(name=name) for name in names},
@@ -204,7 +204,7 @@ class Trace:
             profiles={},
         )
         spec = spec.with_options({**spec.options, "purpose": "trace"})
-        return run_case(self._tracer.executor, spec, part, Question(self._tracer.timeout), self.store)
+        return run_case(self._tracer.executor, spec, part, RunOptions(self._tracer.timeout), self.store)
 
     @cached_property
     def _symbols(self) -> dict[Dim, int]:

@@ -18,10 +18,10 @@ import onnx.parser
 
 from reducer.base.errors import ReducerError
 from reducer.graph.case import Case
-from reducer.graph.save import Pack, self_contained, write_arrays, write_model
+from reducer.graph.save import WeightsFile, self_contained, write_arrays, write_model
 from reducer.graph.tensor import Tensor
 from reducer.oracle.messages import clip
-from reducer.oracle.verdict import Failure, Observation, Question
+from reducer.oracle.verdict import Failure, Observation, RunOptions
 from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.spec import COMMAND
 from reducer.sandbox.worker import describe_status
@@ -44,17 +44,17 @@ class CommandProbe:
         self._executor = executor
         self._folder = folder.absolute()
         self._folder.mkdir(parents=True, exist_ok=True)
-        self._pack = Pack(self._folder / "candidate.weights")
+        self._weights = WeightsFile(self._folder / "candidate.weights")
         self._numbers = itertools.count()
         self._fixed_name = not any("{}" in word for word in command)
         self._turn = threading.Lock() if self._fixed_name else contextlib.nullcontext()
         if self._fixed_name:
             # The command expects the candidate in its current folder, so it runs in a mirror of the user's.
             for entry in Path.cwd().iterdir():
-                if entry.name not in (POLYGRAPHY_FILE, self._pack.path.name):
+                if entry.name not in (POLYGRAPHY_FILE, self._weights.path.name):
                     (self._folder / entry.name).symlink_to(entry)
 
-    def observe(self, case: Case, question: Question) -> Observation:
+    def observe(self, case: Case, question: RunOptions) -> Observation:
         with self._turn, self._files(case) as (model, inputs):
             argv = [word.replace("{inputs}", str(inputs)).replace("{}", str(model)) for word in self.command]
             if self._fixed_name:
@@ -81,7 +81,7 @@ class CommandProbe:
         model = self._folder / (POLYGRAPHY_FILE if self._fixed_name else f"{stem}.onnx")
         inputs = self._folder / f"{stem}.npz"
         try:
-            write_model(case, model, self._pack, _INLINE_BYTES)
+            write_model(case, model, self._weights, _INLINE_BYTES)
             if any("{inputs}" in word for word in self.command):
                 write_arrays(case.feeds, inputs)
             yield model, inputs
@@ -107,7 +107,7 @@ class FunctionProbe:
                 positional[1].default is inspect.Parameter.empty or positional[1].name == "inputs"
             )
 
-    def observe(self, case: Case, question: Question) -> Observation:
+    def observe(self, case: Case, question: RunOptions) -> Observation:
         arguments: list[object] = [self_contained(case)]
         if self._wants_inputs:
             arguments.append({name: feed.array().copy() for name, feed in case.feeds.items()})
@@ -126,4 +126,4 @@ def trivial_case(original: Case) -> Case:
     model = onnx.parser.parse_model(
         f'<ir_version: 7, opset_import: ["": 13]> g (float[2] x) => (float[2] y) {{ y = {op}(x) }}'
     )
-    return Case.of(model).but(feeds={"x": Tensor(onnx.numpy_helper.from_array(np.ones(2, np.float32)))})
+    return Case.of(model).replace(feeds={"x": Tensor(onnx.numpy_helper.from_array(np.ones(2, np.float32)))})

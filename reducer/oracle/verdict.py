@@ -70,7 +70,7 @@ class Observation:
 
 
 @dataclass(frozen=True)
-class Question:
+class RunOptions:
     """How far to run a case."""
 
     timeout: float
@@ -84,4 +84,4 @@ class Question:
 class Probe(Protocol):
     """A way to run cases: a runtime, the user's command or the user's function."""
 
-    def observe(self, case: Case, question: Question) -> Observation: ...
+    def observe(self, case: Case, question: RunOptions) -> Observation: ...

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from reducer.edits.anonymise import Rename, Reorder, Strip, original_names
-from reducer.graph.names import remarks
+from reducer.graph.names import metadata_kinds
 from reducer.passes.base import Context
 
 
 def metadata(context: Context) -> Iterator[Strip]:
-    yield from map(Strip, sorted(remarks(context.case.model())) or ["unknown fields"])
+    yield from map(Strip, sorted(metadata_kinds(context.case.model())) or ["unknown fields"])
 
 
 def order(context: Context) -> Iterator[Reorder]:

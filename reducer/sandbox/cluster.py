@@ -19,12 +19,12 @@ from onnx import ModelProto
 import reducer
 from reducer.base.errors import ReducerError
 from reducer.graph.tensor import Span, refer, span_of
+from reducer.jobs.setup.settings import Settings
 from reducer.runtimes.weights import model_tensors
 from reducer.sandbox.executor import ClusterLost, Executor, Job
-from reducer.sandbox.outpost import Outpost
+from reducer.sandbox.remote import RemoteExecutor
 from reducer.sandbox.spec import RUNTIMES, Spec
 from reducer.sandbox.worker import Reply, Unavailable
-from reducer.settings import Settings
 
 _START_SECONDS = 120
 _MOST_JOBS_EACH = 8
@@ -39,8 +39,8 @@ class _Machine:
 
 
 @dataclass(eq=False)
-class _Post:
-    actor: Any
+class _Actor:
+    handle: Any
     machine: _Machine
     slots: int
     load: int = 0
@@ -55,28 +55,28 @@ class ClusterExecutor(Executor):
             raise ReducerError("--ray runs runtimes; your own check or predicate can run only on this machine")
         self._ray = _import_ray(str(settings.ray))
         self._connected = not self._ray.is_initialized()
-        self._posts: list[_Post] = []
+        self._actors: list[_Actor] = []
         try:
             if self._connected:
                 _connect(self._ray, str(settings.ray))
-            self._open_posts(settings)
+            self._start_actors(settings)
         except BaseException:
             self.__exit__()
             raise
 
     def __exit__(self, *details: object) -> None:
         super().__exit__(*details)
-        if self._posts:
+        if self._actors:
             self._ray.wait(
-                [post.actor.close.remote() for post in self._posts], num_returns=len(self._posts), timeout=10
+                [actor.handle.close.remote() for actor in self._actors], num_returns=len(self._actors), timeout=10
             )
-        for post in self._posts:
-            self._ray.kill(post.actor)
+        for actor in self._actors:
+            self._ray.kill(actor.handle)
         if self._connected:
             self._ray.shutdown()
 
     def tuned(self, settings: Settings) -> Settings:
-        return replace(settings, jobs=settings.jobs or sum(post.slots for post in self._posts))
+        return replace(settings, jobs=settings.jobs or sum(actor.slots for actor in self._actors))
 
     def warm(self, spec: Spec, count: int = 1) -> None:
         if spec.name not in RUNTIMES:
@@ -87,8 +87,8 @@ class ClusterExecutor(Executor):
             return super().versions(spec)
         key = str(spec.process)
         if key not in self._versions:
-            asked = [(post, post.actor.versions.remote(spec)) for post in list(self._posts)]
-            answers = [answer for post, future in asked if (answer := self._await(post, future)) is not None]
+            asked = [(actor, actor.handle.versions.remote(spec)) for actor in list(self._actors)]
+            answers = [answer for actor, future in asked if (answer := self._await(actor, future)) is not None]
             failed = next((answer for answer in answers if isinstance(answer, Exception)), None)
             kinds = {", ".join(f"{k} {v}" for k, v in a.items() if k not in _MAY_DIFFER) for a in answers if not failed}
             if len(kinds) > 1:
@@ -113,11 +113,11 @@ class ClusterExecutor(Executor):
         number = next(self._numbers)
         output = self._scratch / f"output-{number}"
 
-        def attempt(post: _Post) -> Any:
-            future = post.actor.run.remote(number, self._shipped(job, post))
+        def attempt(actor: _Actor) -> Any:
+            future = actor.handle.run.remote(number, self._shipped(job, actor))
             while not self._ray.wait([future], timeout=0.05)[0]:
                 if job.cancel.is_set() or self._closed:
-                    post.actor.cancel.remote(number)
+                    actor.handle.cancel.remote(number)
                     break
             return future
 
@@ -131,74 +131,74 @@ class ClusterExecutor(Executor):
 
     def run_script(self, runtime: Spec, folder: Path, timeout: float) -> Reply:
         files = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
-        reply: Reply = self._anywhere(lambda post: post.actor.run_script.remote(runtime, files, timeout))
+        reply: Reply = self._anywhere(lambda actor: actor.handle.run_script.remote(runtime, files, timeout))
         return reply
 
-    def _open_posts(self, settings: Settings) -> None:
+    def _start_actors(self, settings: Settings) -> None:
         """One for each GPU, or where none is used, one for each machine."""
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         nodes, run = [node for node in self._ray.nodes() if node["Alive"]], uuid.uuid4().hex[:12]
         wants_gpu = settings.runtime is None or Spec.parse(settings.runtime).on_gpu
         use_gpus = wants_gpu and any(node["Resources"].get("GPU") for node in nodes)
-        remote = self._ray.remote(Outpost)
+        remote = self._ray.remote(RemoteExecutor)
         for node in nodes:
             cores, machine = int(node["Resources"].get("CPU", 0)), _Machine()
             count = int(node["Resources"].get("GPU", 0)) if use_gpus else min(cores, 1)
             for _ in range(count):
                 slots = max(1, min(4 if use_gpus else _MOST_JOBS_EACH, cores // count))
-                actor = remote.options(
+                handle = remote.options(
                     num_cpus=0,
                     num_gpus=int(use_gpus),
                     max_concurrency=4 * _MOST_JOBS_EACH,
                     scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
                 ).remote(f"onnx-reduce-{run}-{node['NodeID'][:8]}", settings.memory)
-                self._posts.append(_Post(actor, machine, slots))
+                self._actors.append(_Actor(handle, machine, slots))
         try:
-            stores = self._ray.get([post.actor.store.remote() for post in self._posts], timeout=_START_SECONDS)
+            stores = self._ray.get([actor.handle.store.remote() for actor in self._actors], timeout=_START_SECONDS)
         except self._ray.exceptions.RayError as error:
             raise ReducerError(
                 f"the cluster cannot start our workers; are its GPUs in use? {str(error)[:300]}"
             ) from None
-        for post, store in zip(self._posts, stores, strict=True):
-            post.machine.store = store
+        for actor, store in zip(self._actors, stores, strict=True):
+            actor.machine.store = store
 
-    def _anywhere(self, submit: Callable[[_Post], Any]) -> Any:
-        """Do it on the least busy post. If that machine is lost, do it again on another."""
+    def _anywhere(self, submit: Callable[[_Actor], Any]) -> Any:
+        """Do it on the least busy actor. If that machine is lost, do it again on another."""
         while True:
             with self._lock:
-                if not self._posts:
+                if not self._actors:
                     raise ClusterLost("the cluster has no machine left; the same command resumes")
-                post = min(self._posts, key=lambda post: post.load / post.slots)
-                post.load += 1
+                actor = min(self._actors, key=lambda actor: actor.load / actor.slots)
+                actor.load += 1
             try:
-                answer = self._await(post, submit(post))
+                answer = self._await(actor, submit(actor))
             finally:
                 with self._lock:
-                    post.load -= 1
+                    actor.load -= 1
             if isinstance(answer, Exception):
                 raise answer
             if answer is not None:
                 return answer
 
-    def _await(self, post: _Post, future: Any) -> Any:
+    def _await(self, actor: _Actor, future: Any) -> Any:
         try:
             return self._ray.get(future)
         except self._ray.exceptions.RayTaskError as error:
             raise ReducerError(f"a machine of the cluster failed: {error.cause}") from None
         except self._ray.exceptions.RayError:
             with self._lock:
-                self._posts = [other for other in self._posts if other is not post]
+                self._actors = [other for other in self._actors if other is not actor]
             return None
 
-    def _shipped(self, job: Job, post: _Post) -> dict[str, Any]:
+    def _shipped(self, job: Job, actor: _Actor) -> dict[str, Any]:
         """The job, referring to that machine's copies."""
         model = ModelProto.FromString(job.model)
         for tensor in model_tensors(model):
             if span := span_of(tensor):
-                refer(tensor, self._copy_of(span, post))
+                refer(tensor, self._copy_of(span, actor))
         feeds = {
-            name: {**feed, **self._copy_of(Span(feed["path"], feed["offset"], feed["length"]), post)._asdict()}
+            name: {**feed, **self._copy_of(Span(feed["path"], feed["offset"], feed["length"]), actor)._asdict()}
             if "path" in feed
             else feed
             for name, feed in job.request["feeds"].items()
@@ -213,15 +213,15 @@ class ClusterExecutor(Executor):
             "fresh": job.fresh,
         }
 
-    def _copy_of(self, span: Span, post: _Post) -> Span:
-        name, machine = hashlib.sha1(repr((span, os.stat(span.path).st_mtime_ns)).encode()).hexdigest(), post.machine
+    def _copy_of(self, span: Span, actor: _Actor) -> Span:
+        name, machine = hashlib.sha1(repr((span, os.stat(span.path).st_mtime_ns)).encode()).hexdigest(), actor.machine
         with machine.lock:
             if name not in machine.sent:
                 offset = 0
                 for chunk in span.chunks():
-                    self._await(post, post.actor.put.remote(name, offset, chunk))
+                    self._await(actor, actor.handle.put.remote(name, offset, chunk))
                     offset += len(chunk)
-                if post in self._posts:
+                if actor in self._actors:
                     machine.sent.add(name)
         return Span(f"{machine.store}/{name}", 0, span.length)
 

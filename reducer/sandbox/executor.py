@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from reducer.base.errors import ReducerError
+from reducer.jobs.setup.settings import Settings
 from reducer.sandbox import memory
 from reducer.sandbox.spec import COMMAND, Spec
 from reducer.sandbox.worker import Reply, Unavailable, Worker
-from reducer.settings import Settings
 
 # After one of these, a CUDA context is unusable for the rest of its process.
 _DEVICE_ERROR = re.compile(r"CUDA failure|cudaError|CUDA error|CUBLAS|CUDNN|Cuda Runtime|illegal memory", re.IGNORECASE)

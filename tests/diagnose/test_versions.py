@@ -4,9 +4,9 @@ import pytest
 
 from corpus import judge
 from corpus.known import CASES
-from reducer.diagnose import environments
-from reducer.diagnose.outcomes import PASSES, SAME
-from reducer.diagnose.versions import NOT_INSTALLABLE, TOO_OLD, boundary
+from reducer.jobs.versions import environments
+from reducer.jobs.versions.job import NOT_INSTALLABLE, TOO_OLD, boundary
+from reducer.oracle.outcomes import PASSES, SAME
 from tests.helpers import needs_ort
 
 OUTCOMES = {"f": SAME, "p": PASSES, "o": TOO_OLD, "x": NOT_INSTALLABLE}

@@ -4,8 +4,8 @@ import onnx
 import pytest
 
 from corpus import hosts, judge
-from reducer.fuzz.identity import Bug
-from reducer.fuzz.support import is_refusal
+from reducer.jobs.fuzz.identity import Bug
+from reducer.jobs.fuzz.support import is_refusal
 from reducer.oracle.verdict import Difference, Failure
 from tests.helpers import needs_ort, run_script
 

@@ -8,7 +8,7 @@ from reducer.base.errors import ReducerError
 from reducer.graph import limits
 from reducer.graph.case import Case
 from reducer.graph.load import load_model
-from reducer.graph.save import Pack, self_contained, write_model
+from reducer.graph.save import WeightsFile, self_contained, write_model
 from tests.helpers import chain, parse
 
 
@@ -46,7 +46,7 @@ def test_external_data_behind_hub_cache_links(model, store, tmp_path):
 
 
 def test_a_pack_copies_each_weight_once(model, store, tmp_path):
-    case, pack = Case.of(load_model(model, store)), Pack(tmp_path / "pack")
+    case, pack = Case.of(load_model(model, store)), WeightsFile(tmp_path / "pack")
     for name in ("a.onnx", "b.onnx"):
         write_model(case, tmp_path / name, pack, inline_limit=0)
     assert pack.path.stat().st_size == case.weight

@@ -10,14 +10,14 @@ import onnx
 import pytest
 
 from reducer.base.progress import Progress
+from reducer.bundle.workspace import Workspace
 from reducer.graph.case import Case
 from reducer.graph.load import load_model
 from reducer.graph.save import self_contained
 from reducer.graph.scopes import all_nodes
+from reducer.jobs.reduce.reduction import Reduction
+from reducer.jobs.setup.settings import Settings
 from reducer.lineup import line_up
-from reducer.reduction import Reduction
-from reducer.settings import Settings
-from reducer.workspace import Workspace
 
 EVERY = os.environ.get("OPERATOR_TESTS") == "all"
 

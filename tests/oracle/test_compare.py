@@ -11,7 +11,7 @@ MATMUL = "g (float[4] x) => (float[4] y) { y = MatMul(x, x) }"
 @pytest.fixture
 def found(store):
     def compare(actual, expected, tolerance=None, graph=MATMUL, x=0.0):
-        case = case_of(graph).but(feeds={"x": store.put(np.float32(x))})
+        case = case_of(graph).replace(feeds={"x": store.put(np.float32(x))})
         outputs = [{"y": store.put(np.asarray(array))} for array in (actual, expected)]
         return [(f.kind, f.code) for f in differences(case, *outputs, tolerance or Tolerance())]
 

@@ -66,7 +66,9 @@ def test_a_graph_that_is_needed_whole_becomes_tiny(name):
 
 def test_a_whole_unet_shrinks_in_one_edit(tracer):
     host = hosts.unet(17, channels=16)
-    case = Case.of(load_model(host.model, tracer.store)).but(feeds={"input": tracer.store.put(host.inputs["input"])})
+    case = Case.of(load_model(host.model, tracer.store)).replace(
+        feeds={"input": tracer.store.put(host.inputs["input"])}
+    )
     small = Shrink.apply([Shrink(None, 2)], Candidate(case, Trace(tracer, case))).case
     onnx.checker.check_model(self_contained(small), full_check=True)
     assert evaluate(self_contained(small), {"input": small.feeds["input"].array()})

@@ -14,7 +14,7 @@ from tests.helpers import case_of, chain, evaluate, noise, ops, parse
 
 
 def start(case, tracer, **arrays):
-    case = case.but(feeds={name: tracer.store.put(array) for name, array in arrays.items()})
+    case = case.replace(feeds={name: tracer.store.put(array) for name, array in arrays.items()})
     return Candidate(case, Trace(tracer, case))
 
 
@@ -67,7 +67,7 @@ def test_an_unused_weight_and_a_loose_node_stay_only_if_needed():
 
 def test_a_cut_keeps_dimensions_dynamic_and_carries_the_profile(tracer):
     case = case_of("g (float[N,3] x) => (float[M,3] y) { d = Concat<axis = 0>(x, x)  y = Abs(d) }")
-    after = cut(start(case.but(profiles={"x": Profile((1, 3), (4, 3), (8, 3))}), tracer, x=noise(2, 3)), 0)
+    after = cut(start(case.replace(profiles={"x": Profile((1, 3), (4, 3), (8, 3))}), tracer, x=noise(2, 3)), 0)
     first, second = after.inputs["d"].type.tensor_type.shape.dim
     assert not first.HasField("dim_value") and second.dim_value == 3
     assert after.profiles == {"d": Profile((2, 3), (8, 3), (16, 3))}

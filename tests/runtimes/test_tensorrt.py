@@ -9,7 +9,7 @@ import pytest
 
 from corpus import hosts
 from corpus.bury import save
-from reducer.doctor import diagnose
+from reducer.jobs.doctor import diagnose
 from reducer.lineup import installed
 from reducer.sandbox.spec import Spec
 from tests.helpers import HAS_GPU, needs_rtx, ops, run_script, write

@@ -11,7 +11,7 @@ from reducer.oracle.oracle import Oracle
 from reducer.oracle.signature import Filter, Signature
 from reducer.oracle.trace import Trace
 from reducer.oracle.user_probes import FunctionProbe
-from reducer.oracle.verdict import Question, Verdict
+from reducer.oracle.verdict import RunOptions, Verdict
 from reducer.search.driver import Search
 from reducer.search.journal import Journal
 from tests.helpers import evaluate, noise
@@ -21,7 +21,7 @@ FEEDS = {"x": noise(2, 4), "y": noise(2, 4) + 1}
 
 
 def start(model, tracer):
-    case = Case.of(model).but(feeds={name: tracer.store.put(array) for name, array in FEEDS.items()})
+    case = Case.of(model).replace(feeds={name: tracer.store.put(array) for name, array in FEEDS.items()})
     return Candidate(case, Trace(tracer, case))
 
 
@@ -54,10 +54,10 @@ def test_every_candidate_is_valid_and_the_result_is_minimal(tracer, model, data)
         return needed <= {node.name for node in candidate.graph.node}
 
     first, probe = start(model, tracer), FunctionProbe(predicate)
-    signature = Signature.of(probe.observe(first.case, Question(60)).failures[0], first.case, Filter())
+    signature = Signature.of(probe.observe(first.case, RunOptions(60)).failures[0], first.case, Filter())
     search = Search(
         first,
-        StrictOracle(probe, signature, Question(60), tracer, Journal()),
+        StrictOracle(probe, signature, RunOptions(60), tracer, Journal()),
         Progress(),
         lambda _: None,
         keep_names=True,

@@ -65,7 +65,7 @@ def _resize(base: Candidate, ties: Ties, changed: Mapping[Number, int], from_end
                 dim.dim_value = changed.get(Number(AXIS, value.name, at), dim.dim_value)
     case = draft.case()
     moved = [name for name in case.profiles if extent(case, name) != extent(base.case, name)]
-    case = case.but(profiles={**case.profiles, **{n: narrowed(case.profiles[n], extent(case, n)) for n in moved}})
+    case = case.replace(profiles={**case.profiles, **{n: narrowed(case.profiles[n], extent(case, n)) for n in moved}})
     return Candidate(case, base.facts.renewed(case))
 
 
@@ -96,7 +96,7 @@ class NarrowProfiles:
     @classmethod
     def apply(cls, edits: Sequence[NarrowProfiles], base: Candidate) -> Candidate | None:
         case = base.case
-        case = case.but(profiles={name: narrowed(p, extent(case, name)) for name, p in case.profiles.items()})
+        case = case.replace(profiles={name: narrowed(p, extent(case, name)) for name, p in case.profiles.items()})
         return Candidate(case, base.facts.renewed(case, altered=False))
 
 

@@ -1,0 +1,54 @@
+"""What is for the user alone and stays out of the zip: original names, the check, and side findings."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from reducer.graph.case import Case
+from reducer.graph.profile import shape_flags
+from reducer.graph.save import WeightsFile, write_arrays, write_model
+from reducer.graph.scopes import all_nodes
+from reducer.jobs.setup.settings import KINDS, Settings
+from reducer.oracle.oracle import SideFinding
+from reducer.sandbox.spec import Spec
+
+_INLINE_BYTES = 16 << 20
+
+
+def original_nodes(case: Case) -> list[dict[str, Any]]:
+    """For each node of the result, what it and its outputs were called."""
+    return [
+        {
+            "op": node.op_type,
+            "outputs": list(node.output),
+            "original_name": case.aliases.get(node.name, node.name),
+            "original_outputs": [case.aliases.get(name, name) for name in node.output],
+        }
+        for node in all_nodes(case.model())
+    ]
+
+
+def write_side_findings(
+    folder: Path, findings: Sequence[SideFinding], runtime: Spec | None, settings: Settings
+) -> list[dict[str, str]]:
+    """Save the smallest model that showed each, and return the commands that reduce them."""
+    home, written = folder / "side-findings", []
+    weights = WeightsFile(home / "weights")
+    for number, finding in enumerate(findings, 1):
+        home.mkdir(exist_ok=True)
+        case, failure = finding.case, finding.signature.failure
+        model, inputs = home / f"{number}.onnx", home / f"{number}.npz"
+        write_model(case, model, weights, _INLINE_BYTES)
+        write_arrays(case.feeds, inputs)
+        words = ["onnx-reduce", str(model), "--inputs", str(inputs), "-o", f"{folder.absolute()}-side-{number}"]
+        words += ["--runtime", str(runtime.with_options(case.options))] if runtime else []
+        words += ["--fail", failure.kind] * (failure.kind in KINDS)
+        words += shape_flags(case) if case.profiles else []
+        for flag in ("against", "atol", "rtol"):
+            words += [f"--{flag}={getattr(settings, flag)}"] * (getattr(settings, flag) is not None)
+        words += ["--check", *settings.check] if settings.check else []
+        written.append({"signature": str(finding.signature), "command": shlex.join(words)})
+    return written

@@ -1,0 +1,1 @@
+"""Show what triggers the failure of a repro."""

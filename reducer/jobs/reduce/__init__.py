@@ -1,0 +1,1 @@
+"""Shrink a failing model, and write a verified bundle."""

@@ -1,0 +1,187 @@
+"""One reduction, from the failing original to a verified bundle."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+from reducer import __version__
+from reducer.base.errors import ReducerError
+from reducer.base.progress import Progress
+from reducer.bundle import record
+from reducer.bundle.privacy import Scrubber
+from reducer.bundle.workspace import TOOL, Workspace
+from reducer.bundle.writer import BackgroundWriter, Bundle
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
+from reducer.graph.store import Store
+from reducer.jobs.reduce.finish import Handover, check_min_good
+from reducer.jobs.setup.baseline import Baseline, Examination, make_probe
+from reducer.jobs.setup.oracle import make_oracle
+from reducer.jobs.setup.samples import identity, load_cases
+from reducer.jobs.setup.settings import Settings
+from reducer.lineup import Lineup
+from reducer.oracle.runtime_probe import RuntimeProbe
+from reducer.oracle.signature import Filter, Signature
+from reducer.oracle.trace import Trace
+from reducer.oracle.verdict import Failure
+from reducer.sandbox.executor import Executor
+from reducer.sandbox.spec import COMMAND
+from reducer.search.driver import Search
+from reducer.search.journal import Journal, identity_of
+
+
+class Reduction:
+    def __init__(
+        self, settings: Settings, lineup: Lineup, executor: Executor, workspace: Workspace, progress: Progress
+    ) -> None:
+        self._settings = settings
+        self._lineup = lineup
+        self._executor = executor
+        self._workspace = workspace
+        self._progress = progress
+        self._store = Store(workspace.scratch / "store")
+        self._bundle = Bundle(workspace)
+        self._writer = BackgroundWriter()
+        self._timeline: list[dict[str, float]] = []
+
+    def run(self, source: Any, started: float) -> record.Report:
+        self._started = started
+        self._prepare(source)
+        try:
+            minimal = self._search()
+            failure = self._write_and_verify()
+            if failure is None:
+                self._progress.note("the result does not fail in a new process; now using one for every check")
+                self.oracle.question = replace(self.oracle.question, fresh=True)
+                self._driver.recheck()
+                minimal = self._search()
+                failure = self._write_and_verify()
+            if failure is None:
+                raise ReducerError(f"the result in {self._bundle.folder} could not be made to fail again")
+        except BaseException:
+            with contextlib.suppress(OSError, ReducerError):
+                self._writer.finish()
+                if not self._on_disk:
+                    self._save(self._driver.best.case)
+            raise
+        report = self._report(self._driver.best.case, "verified", failure)
+        report["minimal"] = minimal and not self._driver.inconclusive
+        self._handover.finish(report, self._driver.history, failure)
+        self._workspace.journal.unlink(missing_ok=True)
+        return report
+
+    @property
+    def history(self) -> list[Candidate]:
+        """Each best case, from the original to the result."""
+        return self._driver.history
+
+    def _prepare(self, source: Any) -> None:
+        settings, lineup, executor, workspace = self._settings, self._lineup, self._executor, self._workspace
+        self._scrubber = Scrubber([source, *settings.input_sources, workspace.folder])
+        check_min_good(settings, workspace.folder)
+        samples = load_cases(source, settings, lineup.runtime, self._store)
+        case = samples[0]
+        self._versions = executor.versions(lineup.runtime) if lineup.runtime else {}
+        probe = make_probe(settings, lineup, executor, workspace.scratch)
+        self._progress.started(lineup.describe(self._versions))
+        executor.share_memory(case.weight + case.feed_bytes)
+        self._identity = identity(samples, settings, self._versions)
+        self._journal = Journal(None if settings.predicate else workspace.journal, self._identity)
+        if self._journal.resumed:
+            self._progress.note(f"resuming, with the answers of {self._journal.resumed} finished checks")
+        self._progress.best(case.size.nodes, case.size.bytes)
+        examination = Examination(settings, lineup, probe, executor, self._store, self._journal, self._progress)
+        self._baseline = baseline = examination.run(samples)
+        self._progress.failing(str(baseline.signature))
+        if {identity_of(workspace.journal), workspace.previous_identity()} - {None, self._identity}:
+            self._progress.note(
+                f"the model, the options or the runtime changed, so this run starts afresh; "
+                f"the earlier one's files are now in {workspace.set_aside()}"
+            )
+        self._journal.start_writing()
+        # While a resumed run catches up, the folder already holds something better than its best.
+        self._on_disk: list[int] = ((workspace.folder / "model.onnx").exists() and self._journal.get("on disk")) or []
+        self._catching_up = bool(self._on_disk)
+        self._set_up_search(baseline)
+
+    def _set_up_search(self, baseline: Baseline) -> None:
+        settings, runtime = self._settings, self._lineup.runtime
+        self.oracle = make_oracle(baseline, settings, self._lineup, self._executor, self._store, self._journal)
+        if runtime:
+            self._executor.warm(runtime, settings.workers)
+            self._executor.warm(COMMAND)
+        self._driver = Search(
+            Candidate(baseline.case, Trace(self.oracle.tracer, baseline.case)),
+            self.oracle,
+            self._progress,
+            self._on_best,
+            jobs=settings.workers,
+            seed=settings.seed,
+            deadline=self._started + (settings.time_budget or math.inf),
+            keep_names=settings.keep_names,
+        )
+        self._mark(baseline.case)
+        self._handover = Handover(settings, runtime, self.oracle, baseline, self._bundle, self._scrubber)
+
+    def _search(self) -> bool:
+        finished = self._driver.run()
+        if not finished:
+            self._progress.note("the time budget is spent; a longer one may give a smaller result")
+        return finished
+
+    def _on_best(self, best: Candidate) -> None:
+        self._mark(best.case)
+        self._progress.best(best.case.size.nodes, best.case.size.bytes)
+        self._catching_up = self._catching_up and list(best.case.size) > self._on_disk
+        if not self._catching_up:
+            self._writer.submit(lambda: self._save(best.case))
+
+    def _mark(self, case: Case) -> None:
+        seconds = round(time.monotonic() - self._started, 3)
+        self._timeline.append({"seconds": seconds, "nodes": case.size.nodes, "bytes": case.size.bytes})
+
+    def _save(self, case: Case) -> None:
+        self._bundle.write_unfinished(case, self._report(case, "unfinished"))
+        self._on_disk = list(case.size)
+        self._journal.put("on disk", self._on_disk)
+
+    def _write_and_verify(self) -> Failure | None:
+        self._progress.begin("verify the result")
+        self._writer.finish()
+        case = self._driver.best.case
+        self._bundle.write_report(self._report(case, "unfinished"))
+        self._on_disk = list(case.size)
+        return self._handover.write_and_verify(case)
+
+    def _report(self, case: Case, status: str, failure: Failure | None = None) -> record.Report:
+        settings, oracle, runtime = self._settings, self.oracle, self._lineup.runtime
+        signature = Signature.of(self._scrubber.failure(failure), case, Filter()) if failure else oracle.signature
+        reference = oracle.probe.reference if isinstance(oracle.probe, RuntimeProbe) else None
+        compared = reference if oracle.question.compare else None
+        return {
+            "tool": TOOL,
+            "format": record.FORMAT,
+            "version": __version__,
+            "run": self._identity,
+            "status": status,
+            "failure": record.describe_failure(signature),
+            "runtime": str(runtime.with_options(case.options).portable) if runtime else None,
+            "against": str(compared.portable) if compared else None,
+            "atol": settings.atol,
+            "rtol": settings.rtol,
+            "profile": record.describe_profile(case),
+            "timeout": self._baseline.timeout,
+            "environment": {**record.describe_machine(), **self._versions},
+            "original": record.describe_size(self._baseline.case),
+            "reduced": {**record.describe_size(case), "ops": record.describe_ops(case)},
+            "rate": self._driver.rate._asdict() if self._driver.rate else None,
+            "repeats": oracle.repeats,
+            "checks": oracle.checks,
+            "seconds": round(time.monotonic() - self._started, 3),
+            "timeline": list(self._timeline),
+            "side_findings": [],
+        }

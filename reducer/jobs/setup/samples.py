@@ -1,0 +1,103 @@
+"""Load the user's model and inputs into the first cases."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+from reducer.base.errors import ReducerError
+from reducer.edits.sizes.shrink import made_static
+from reducer.edits.values import GENERATED
+from reducer.graph.case import Case, Origin
+from reducer.graph.load import load_model
+from reducer.graph.store import Store
+from reducer.graph.tensor import span_of
+from reducer.graph.types import dims_of, is_container
+from reducer.inputs.files import Reader, Sample
+from reducer.inputs.fit import fit_inputs
+from reducer.inputs.generate import Recipe, generate_inputs, parse_ranges
+from reducer.inputs.loader import run_loader
+from reducer.inputs.shapes import given_profiles, holds_shape, parse_shapes
+from reducer.jobs.setup.settings import Settings
+from reducer.runtimes.weights import model_tensors
+from reducer.sandbox.spec import Spec
+
+# These change how fast the answer comes or what is written, not what a check finds, so a run may resume with others.
+_PACE_SETTINGS = {"jobs", "memory", "time_budget", "repeat", "keep_names", "scrub", "min_good", "ray"}
+_HASHED_BYTES = 32 << 20
+
+
+def load_cases(source: Any, settings: Settings, runtime: Spec | None, store: Store) -> list[Case]:
+    """One case for each sample of inputs."""
+    case = Case.of(load_model(source, store)).replace(options=runtime.options if runtime else {})
+    containers = [name for name, value in case.free_inputs.items() if is_container(value.type)]
+    if containers and runtime and runtime.backend != "trt":
+        raise ReducerError(f"the input '{containers[0]}' is a sequence, map or optional; only tensors can be fed")
+    if settings.generates_inputs:
+        return [with_generated_inputs(case, settings, store, Recipe())]
+    fixed, _, best, _ = _shapes(case, settings)
+    reader = Reader(case.free_inputs, {k: v for k, v in {**best, **fixed}.items() if not holds_shape(case, k, v)})
+    samples: list[tuple[str, Mapping[str, Any]]] = []
+    for given in settings.input_sources:
+        samples += (
+            [("the inputs", given)]
+            if isinstance(given, Mapping)
+            else [(os.fspath(given), s) for s in reader.samples(given)]
+        )
+    if script := settings.data_loader_script:
+        samples += [(f"the data loader {script}", sample) for sample in run_loader(os.fspath(script))]
+    return [_with_inputs(case, settings, store, fit_inputs(sample, case, where)) for where, sample in samples]
+
+
+def with_generated_inputs(case: Case, settings: Settings, store: Store, recipe: Recipe) -> Case:
+    fixed, low, best, high = _shapes(case, settings)
+    shapes = {**high, **low, **best, **fixed}
+    values = {name: shape for name, shape in shapes.items() if holds_shape(case, name, shape)}
+    shapes = {name: shape for name, shape in shapes.items() if name not in values}
+    arrays = generate_inputs(case, settings.seed, shapes, recipe, parse_ranges(settings.val_range, case))
+    for name, value in values.items():
+        arrays[name].flat[:] = value
+    return _with_inputs(case.replace(origins=dict.fromkeys(arrays, Origin(GENERATED))), settings, store, arrays)
+
+
+def _shapes(case: Case, settings: Settings) -> list[dict[str, tuple[int, ...]]]:
+    texts = (settings.shapes, settings.min_shapes, settings.opt_shapes, settings.max_shapes)
+    return [parse_shapes(text, case) for text in texts]
+
+
+def _with_inputs(case: Case, settings: Settings, store: Store, arrays: Sample) -> Case:
+    fixed, low, best, high = _shapes(case, settings)
+    for name, shape in fixed.items():
+        if arrays[name].shape != shape and not holds_shape(case, name, shape):
+            raise ReducerError(
+                f"--shapes gives '{name}' the shape {list(shape)}, but its value has {list(arrays[name].shape)}"
+            )
+    case = case.replace(feeds={name: store.put(array) for name, array in arrays.items()})
+    if settings.fix_shapes:
+        case = made_static(case, [(n, at) for n in fixed for at in range(len(dims_of(case.inputs[n].type) or ()))])
+    return case.replace(profiles=given_profiles(case, low, best, high))
+
+
+def identity(cases: Sequence[Case], settings: Settings, versions: dict[str, str]) -> str:
+    """Changes when the model, its weights, the inputs, the options, the check's files or the runtime change."""
+    files = {span.path for tensor in model_tensors(cases[0].model()) if (span := span_of(tensor))}
+    files.update(filter(os.path.isfile, settings.check or ()))
+    chosen = {f.name: getattr(settings, f.name) for f in fields(settings) if f.name not in _PACE_SETTINGS}
+    chosen["inputs"] = settings.inputs is None
+    # Only what was set counts, so that a release with a new option still resumes an older one's run.
+    chosen = {name: value for name, value in chosen.items() if value is not False and value not in (None, (), [])}
+    stamps = [_stamp(path) for path in sorted(files)]
+    keys = [case.key for case in cases]
+    return hashlib.sha1(json.dumps([keys, chosen, versions, stamps], default=repr).encode()).hexdigest()
+
+
+def _stamp(path: str) -> object:
+    status = os.stat(path)
+    if status.st_size > _HASHED_BYTES:
+        return status.st_size, status.st_mtime_ns
+    with open(path, "rb") as file:
+        return hashlib.sha1(file.read()).hexdigest()

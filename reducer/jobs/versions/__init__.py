@@ -1,0 +1,1 @@
+"""Find the releases that broke and fixed a repro."""

@@ -1,0 +1,1 @@
+"""Find a small change that makes the whole model work."""
