@@ -8,7 +8,7 @@ demo: .venv-demo/installed
 	.venv-demo/bin/onnx-reduce demo
 
 test: .venv/installed
-	.venv/bin/python -m pytest -m "not slow" $(PYTEST_FLAGS)
+	.venv/bin/python -m pytest $(PYTEST_FLAGS)
 
 test-all: .venv/installed
 	OPERATOR_TESTS=all .venv/bin/python -m pytest $(PYTEST_FLAGS)
@@ -17,6 +17,7 @@ lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports
 
 test-gpu: .venv-gpu/installed
 	.venv-gpu/bin/python -m pytest -m gpu

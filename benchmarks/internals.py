@@ -15,13 +15,13 @@ import reducer
 from benchmarks.measure import measure
 from corpus import hosts
 from reducer.edits.cut import Cut
-from reducer.entry import scratch_executor
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.load import load_model
 from reducer.graph.store import Store
+from reducer.jobs.setup.resources import scratch_executor
+from reducer.jobs.setup.runtimes import default_references
 from reducer.oracle.trace import Trace, Tracer
-from reducer.sandbox.spec import REFERENCES
 
 _MARKS = ("Erf", "Atan", "Cosh")
 
@@ -51,10 +51,10 @@ def scaling(folder: Path, limit: float) -> list[dict[str, Any]]:
 def candidate_seconds(nodes: int = 5_000) -> float:
     """The median time to cut a tenth out of a graph, then serialise and hash it, once the trace has its values."""
     host = hosts.branchy(nodes, 17)
-    with scratch_executor() as (executor, scratch):
-        store = Store(scratch / "store")
+    with scratch_executor() as executor:
+        store = Store(executor.scratch / "store")
         case = Case.of(load_model(host.model, store)).replace(feeds={"input": store.put(host.inputs["input"])})
-        base = Candidate(case, Trace(Tracer(executor, store, list(REFERENCES), 600), case))
+        base = Candidate(case, Trace(Tracer(executor, store, default_references(), 600), case))
         order, times = [node.id for node in case.index.order], []
         cuts = [Cut(frozenset(order[start : start + nodes // 10])) for start in range(0, nodes, nodes // 10)]
         for cut in cuts * 2:

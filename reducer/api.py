@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shlex
 import tempfile
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from reducer.base.progress import Progress
 from reducer.base.units import parse_bytes
-from reducer.entry import reduce_into
+from reducer.jobs.reduce.job import reduce_into
 from reducer.jobs.setup.settings import Settings, Source
 
 if TYPE_CHECKING:
@@ -106,4 +107,4 @@ def reduce(
 
         reduced = onnx.load(folder / "model.onnx")
         arrays = read_inputs(folder / "inputs.npz", Case.of(reduced))
-    return Result(reduced, arrays, report, None if output is None else folder)
+    return Result(reduced, arrays, json.loads(json.dumps(report)), None if output is None else folder)

@@ -6,9 +6,9 @@ from hypothesis import HealthCheck, Phase, settings
 
 from reducer.cli.main import main
 from reducer.graph.store import Store
+from reducer.jobs.setup.runtimes import default_references
 from reducer.oracle.trace import Tracer
 from reducer.sandbox.executor import Executor
-from reducer.sandbox.spec import REFERENCES
 
 os.environ["ONNX_REDUCE_DEBUG"] = "1"  # In tests, an edit that raises is a failure.
 settings.register_profile(
@@ -50,4 +50,4 @@ def tracer(tmp_path_factory):
     """Warm workers for the tests that drive the parts directly."""
     folder = tmp_path_factory.mktemp("workers")
     with Executor(folder) as executor:
-        yield Tracer(executor, Store(folder / "store"), list(REFERENCES), timeout=60)
+        yield Tracer(executor, Store(folder / "store"), default_references(), timeout=60)

@@ -10,7 +10,7 @@ MIB = 1 << 20
 
 
 def parse_bytes(text: str) -> int:
-    """Read `512M`, `4G` or `1.5GiB`. A bare number is MiB, as in trtexec."""
+    """Read `512M`, `4G` or `1.5GiB`. A bare number is MiB."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([KMGT]?)(i?B)?", text.strip(), re.IGNORECASE)
     if not match:
         raise ReducerError(f"'{text}' is not a size; write it like 512M or 4G")

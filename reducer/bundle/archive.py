@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 import zipfile
 from pathlib import Path
 
 from reducer.base.files import replacing, write_text
-from reducer.bundle.issue import issue_text
+from reducer.bundle import wording
 from reducer.bundle.page import page_text
-from reducer.bundle.record import Report
-from reducer.bundle.trtexec import raw_inputs
+from reducer.bundle.report import REPORT, Report, write_json
+from reducer.bundle.templating import render
 from reducer.graph.case import Case
 
 _SHARED = (
@@ -22,13 +21,14 @@ _SHARED = (
 
 def write_documents(folder: Path, report: Report, case: Case) -> None:
     """Write all that is made from the report. Only the files named here enter the zip."""
-    write_text(folder / "ISSUE.md", issue_text(report))
+    write_text(folder / "ISSUE.md", render("issue.md.j2", report=report, wording=wording))
     write_text(folder / "report.html", page_text(report, case))
-    raw = raw_inputs(case) if (report["runtime"] or "").startswith(("trt", "ort-trt")) else {}
-    for name, (_, data) in (item for item in raw.items() if not os.path.lexists(folder / item[0])):
+    backend = wording.backend_of(report)
+    raw = backend.attachments(case) if backend else {}
+    for name, data in (item for item in raw.items() if not os.path.lexists(folder / item[0])):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(data)
-    write_text(folder / "report.json", json.dumps(report, indent=2) + "\n")
+    write_json(folder / REPORT, report)
     (folder / "repro.zip").unlink(missing_ok=True)
     if report["withheld"]:
         return

@@ -11,7 +11,7 @@ from reducer.graph.case import Case
 from reducer.graph.scopes import Place, graphs, places
 from reducer.graph.tensor import Tensor, type_name
 from reducer.graph.types import dims_of, element_type, format_shape
-from reducer.runtimes.weights import subgraphs
+from reducer.graph.weights import subgraphs
 
 _MOST_NODES = 150
 _WIDTH, _HEIGHT, _ACROSS, _DOWN = 150, 38, 170, 60
@@ -77,7 +77,8 @@ def _boxes(graph: GraphProto, wrong_output: str | None) -> list[_Box]:
         boxes.append(_Box("inner" if len(site) > 1 else "node", node.op_type, detail, sources))
         made.update(dict.fromkeys(filter(None, node.output), boxes[-1]))
     for value in graph.output:
-        style, sources = "wrong" if value.name == wrong_output else "output", [made[value.name]] * (value.name in made)
+        style = "wrong" if value.name == wrong_output else "output"
+        sources = [made[value.name]] if value.name in made else []
         boxes.append(_Box(style, value.name, _describe(value.type), sources))
     return boxes
 

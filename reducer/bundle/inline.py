@@ -15,7 +15,7 @@ from reducer.graph.case import Case
 from reducer.graph.save import plain, self_contained
 from reducer.graph.scopes import all_nodes
 from reducer.graph.tensor import Array, Tensor
-from reducer.runtimes.weights import model_tensors
+from reducer.graph.weights import model_tensors
 
 _MOST_MODEL_BYTES = 6000
 _MOST_ARRAY_BYTES = 1 << 20
@@ -47,9 +47,9 @@ def _model(model: ModelProto) -> str:
     except (ValueError, RuntimeError, onnx.parser.ParseError):
         same = False
     if same and "\\" not in text and '"""' not in text and text.replace("\n", "").isprintable():
-        return f'import onnx.parser\n\nonnx.save(onnx.parser.parse_model("""\n{text}\n"""), str(HERE / "model.onnx"))'
+        return f'onnx.save(onnx.parser.parse_model("""\n{text}\n"""), str(HERE / "model.onnx"))'
     encoded = "\n".join(textwrap.wrap(base64.b64encode(model.SerializeToString()).decode(), 100))
-    return f'import base64\n\n(HERE / "model.onnx").write_bytes(base64.b64decode("""\n{encoded}\n"""))'
+    return f'(HERE / "model.onnx").write_bytes(base64.b64decode("""\n{encoded}\n"""))'
 
 
 def _floats(model: ModelProto) -> list[float]:

@@ -13,12 +13,14 @@ import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx.defs
 from onnx import AttributeProto, NodeProto
 
+from reducer.base.failure import Failure, Kind
+from reducer.bundle.report import Privacy, RemainingValue
 from reducer.edits.anonymise import original_names
 from reducer.edits.values import fill_of, original_slots
 from reducer.graph.case import Case
@@ -26,16 +28,16 @@ from reducer.graph.names import PUBLIC_DOMAINS, metadata_kinds
 from reducer.graph.scopes import all_graphs, all_nodes, key_of
 from reducer.graph.tensor import type_name
 from reducer.oracle.signature import Signature
-from reducer.oracle.verdict import Failure
 
 HIDDEN = "<path>"
+_Fields = TypeVar("_Fields")
 _PATH = re.compile(r"(?<![\w.<>/])/[^\s/:'\"()\[\],]+(?:/[^\s/:'\"()\[\],]+)+")
 _FEW = 4  # Up to this many floats in an attribute are settings, such as an activation's alpha.
 
 
-def leftovers(case: Case) -> dict[str, list[Any]]:
+def leftovers(case: Case) -> Privacy:
     """Shapes, axes, attributes and everyday constants such as 0.5 belong to the graph, and are not listed."""
-    model, values = case.model(), []
+    model, values = case.model(), list[RemainingValue]()
     for slot in original_slots(case):
         tensor, fill = slot.tensor, fill_of(case, slot.name)
         size = math.prod(tensor.shape)
@@ -67,10 +69,12 @@ def _data_in(node: NodeProto, entry: AttributeProto) -> int:
     if node.op_type in ("Constant", "ConstantOfShape"):
         return 0
     tensors = sum(math.prod(tensor.dims) for tensor in ([entry.t] if entry.HasField("t") else entry.tensors))
-    listed = len(entry.floats) * (len(entry.floats) > _FEW)
+    listed = len(entry.floats) if len(entry.floats) > _FEW else 0
     if node.domain in ("", "ai.onnx") and node.op_type not in ("TfIdfVectorizer", "StringNormalizer", "RegexFullMatch"):
         return tensors + listed
-    return tensors + listed + len(entry.strings) + bool(entry.s) + len(entry.ints) * (len(entry.ints) > 2 * _FEW)
+    return (
+        tensors + listed + len(entry.strings) + bool(entry.s) + (len(entry.ints) if len(entry.ints) > 2 * _FEW else 0)
+    )
 
 
 def anonymous(signature: Signature, original: Case) -> str:
@@ -105,16 +109,17 @@ class Scrubber:
             text = re.sub(rf"(?<![\w.]){re.escape(word)}(?!\w)", HIDDEN, text)
         return text
 
-    def fields(self, content: dict[str, Any]) -> dict[str, Any]:
+    def fields(self, content: _Fields) -> _Fields:
         """Scrub every field that holds text, at any depth."""
 
         def scrub(fields: dict[str, Any]) -> dict[str, Any]:
             return {key: self.text(value) if isinstance(value, str) else value for key, value in fields.items()}
 
-        return dict(json.loads(json.dumps(content), object_hook=scrub))
+        scrubbed: _Fields = json.loads(json.dumps(content), object_hook=scrub)
+        return scrubbed
 
     def failure(self, failure: Failure) -> Failure:
-        if failure.kind == "check":  # The user's own program may print anything.
+        if failure.kind is Kind.CHECK:  # The user's own program may print anything.
             return replace(failure, message=failure.message.rpartition(".")[2], log="")
         frames = tuple(map(self.text, failure.frames))
         return replace(failure, message=self.text(failure.message), log=self.text(failure.log), frames=frames)

@@ -5,20 +5,20 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from reducer.base.failure import Kind
+from reducer.bundle.report import OriginalNode, SideCommand
 from reducer.graph.case import Case
 from reducer.graph.profile import shape_flags
 from reducer.graph.save import WeightsFile, write_arrays, write_model
 from reducer.graph.scopes import all_nodes
-from reducer.jobs.setup.settings import KINDS, Settings
 from reducer.oracle.oracle import SideFinding
-from reducer.sandbox.spec import Spec
+from reducer.subjects.runtime import Runtime
 
 _INLINE_BYTES = 16 << 20
 
 
-def original_nodes(case: Case) -> list[dict[str, Any]]:
+def original_nodes(case: Case) -> list[OriginalNode]:
     """For each node of the result, what it and its outputs were called."""
     return [
         {
@@ -32,10 +32,10 @@ def original_nodes(case: Case) -> list[dict[str, Any]]:
 
 
 def write_side_findings(
-    folder: Path, findings: Sequence[SideFinding], runtime: Spec | None, settings: Settings
-) -> list[dict[str, str]]:
-    """Save the smallest model that showed each, and return the commands that reduce them."""
-    home, written = folder / "side-findings", []
+    folder: Path, findings: Sequence[SideFinding], runtime: Runtime | None, flags: Sequence[str]
+) -> list[SideCommand]:
+    """Save the smallest model that showed each, and return the commands that reduce them. `flags` end each."""
+    home, written = folder / "side-findings", list[SideCommand]()
     weights = WeightsFile(home / "weights")
     for number, finding in enumerate(findings, 1):
         home.mkdir(exist_ok=True)
@@ -45,10 +45,7 @@ def write_side_findings(
         write_arrays(case.feeds, inputs)
         words = ["onnx-reduce", str(model), "--inputs", str(inputs), "-o", f"{folder.absolute()}-side-{number}"]
         words += ["--runtime", str(runtime.with_options(case.options))] if runtime else []
-        words += ["--fail", failure.kind] * (failure.kind in KINDS)
+        words += [] if failure.kind is Kind.CHECK else ["--fail", failure.kind]
         words += shape_flags(case) if case.profiles else []
-        for flag in ("against", "atol", "rtol"):
-            words += [f"--{flag}={getattr(settings, flag)}"] * (getattr(settings, flag) is not None)
-        words += ["--check", *settings.check] if settings.check else []
-        written.append({"signature": str(finding.signature), "command": shlex.join(words)})
+        written.append({"signature": str(finding.signature), "command": shlex.join([*words, *flags])})
     return written

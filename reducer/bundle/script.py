@@ -1,129 +1,127 @@
-"""Write `repro.py`. It holds only what this failure needs, and foreign text enters it only through `repr`."""
+"""Write `repro.py` and the issue's snippet: an excerpt of the driver, in a frame that tests for this failure."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from reducer.bundle import snippets
+from reducer.base.failure import Failure, Kind
+from reducer.bundle.excerpt.cutting import Excerpt, excerpt, without_unused_imports
+from reducer.bundle.excerpt.source import literal
 from reducer.bundle.inline import rebuilding
 from reducer.bundle.privacy import HIDDEN
-from reducer.bundle.runners import Runner, runner_for
-from reducer.bundle.snippets import fill
+from reducer.bundle.templating import render
 from reducer.graph.case import Case
 from reducer.graph.tensor import Tensor
 from reducer.graph.types import is_container
-from reducer.oracle import messages
-from reducer.oracle.verdict import Failure
-from reducer.sandbox.spec import Spec
+from reducer.sandbox.launch import source_of
+from reducer.subjects.messages import MessageReader
+from reducer.subjects.subject import ScriptPlan
+
+_FRAME_IMPORTS = [f"import {name}" for name in ("base64", "json", "subprocess", "sys", "tempfile", "traceback")]
+_NUMPY = "import numpy as np"
 
 
 @dataclass(frozen=True)
 class Repro:
-    """What a script must do to show the failure."""
-
     case: Case
     failure: Failure
-    runtime: Spec | None
-    reference: Spec | None
-    command: list[str] | None
+    plan: ScriptPlan
+    messages: MessageReader
     timeout: float
     attempts: int
 
-    @property
-    def needs_expected(self) -> bool:
-        """Whether the reference's outputs are stored, because the runtime's package cannot compute them."""
-        return self._compares and not self._live_reference
-
-    @property
-    def _compares(self) -> bool:
-        return self.failure.kind in ("nan", "mismatch") and self.reference is not None
-
-    @property
-    def _live_reference(self) -> bool:
-        runtime, reference = self.runtime, self.reference
-        same = runtime and reference and runtime.backend == reference.backend == "ort"
-        return bool(same and runtime and reference and runtime.python == reference.python and not reference.plugin)
-
-    @property
-    def _runner(self) -> Runner:
-        assert self.runtime
-        others = [self.reference] if self._compares and self._live_reference and self.reference else []
-        return runner_for(self.case, self.failure.stage, self.runtime.with_options(self.case.options), *others)
-
     def script(self) -> str:
-        imports = [] if self.command else self._runner.imports
-        body = _join(self._command(self.command) if self.command else [*self._runner.parts, self._main()])
-        return fill(
-            snippets.FRAME,
-            needs="the check command" if self.command else self._runner.needs,
-            standard=_standard_imports(body + "".join(imports)),
-            imports=fill(snippets.IMPORTS, lines="\n    ".join(imports)) if imports else "",
-            body=body,
-            main="main()" if self.attempts == 1 else f"int(any(main() == 1 for _ in range({self.attempts})))",
+        fragments = None
+        if self.failure.kind is Kind.ERROR:
+            message = self.failure.message.replace(HIDDEN, "\n")
+            fragments = self.messages.fragments(message, self.case.names, self.case.ops)
+        return self._render(
+            "repro.py.j2",
+            needs=self._needs(),
+            fragments=fragments,
+            passed="ran without failing" if self.plan.executes else "built; the engine is not run",
+            status=self._status(),
+            timeout=f"{round(self.timeout, 1):g}",
+            attempts=self.attempts,
         )
 
     def snippet(self, expected: Mapping[str, Tensor]) -> str | None:
-        """The same without files, to paste into an issue. It ends in an exception or a crash while the bug is there."""
-        files = None if self.command or (self.runtime and self.runtime.libraries) else rebuilding(self.case, expected)
-        if files is None:
+        """None if it would be too long, or would need a file of the user's."""
+        files = rebuilding(self.case, expected) if self._excerpt and not self.plan.libraries else None
+        return files and self._render("snippet.py.j2", files=files)
+
+    @cached_property
+    def _excerpt(self) -> Excerpt | None:
+        if not self.plan.driver:
             return None
-        runner = self._runner
-        end = runner.calls[0]
-        if self.failure.difference:
-            lines = self._main().strip().splitlines()[1:]
-            end = "\n".join([*(line[4:] for line in lines if not line.startswith("    return")), "assert not failed"])
-        body = _join([f"HERE = Path(tempfile.mkdtemp())\n\n{files}", *runner.parts, end])
-        imports = "\n".join(runner.imports)
-        return f"{_standard_imports(body + imports)}from pathlib import Path\n\n{imports}\n\n{body}\n"
+        cut = excerpt(source_of(self.plan.driver).read_text(encoding="utf-8"), self.plan.tasks)
+        return cut if _NUMPY in cut.head.splitlines() else replace(cut, head=f"{_NUMPY}\n{cut.head}".strip())
 
-    def _command(self, command: list[str]) -> list[str]:
-        mirrored = not any("{}" in word for word in command)
-        call = f"{'run_in_mirror' if mirrored else 'subprocess.run'}(command, timeout={round(self.timeout, 1):g})"
-        main = fill(snippets.COMMAND, call=call, status=self._status())
-        return [snippets.IN_MIRROR, main] if mirrored else [main]
-
-    def _status(self) -> str:
-        if self.failure.kind == "hang":
-            return "None"
-        return str(
-            -(self.failure.number or 0) if self.failure.code.startswith("SIG") else self.failure.code.split()[-1]
+    def _render(self, template: str, **values: object) -> str:
+        cut = self._excerpt
+        text = render(
+            template,
+            plan=self.plan,
+            excerpt=cut,
+            imports=sorted(
+                {*_FRAME_IMPORTS, *(cut.standard_imports if cut else ())}, key=lambda line: (line[0] == "f", line)
+            ),
+            call=cut and self._call(0),
+            comparison=cut and self._comparison(),
+            **values,
         )
+        return without_unused_imports(text)
 
-    def _main(self) -> str:
-        assert self.runtime
-        failure, calls = self.failure, self._runner.calls
-        built_only = self.runtime.backend == "trt" and failure.stage != "run"
-        passed = "built; the engine is not run" if built_only else "ran without failing"
-        if failure.kind == "error":
-            pieces = messages.fragments(failure.message.replace(HIDDEN, "\n"), self.case.names, self.case.ops)
-            # TensorRT writes the whole message only to stderr, which a child process lets us read.
-            main = snippets.ERROR_IN_LOG if "trt" in self.runtime.name else snippets.ERROR
-            return fill(main, call=calls[0], expected=repr(pieces), passed=passed)
-        if failure.kind in ("crash", "hang"):
-            timeout = f"{round(self.timeout, 1):g}"
-            return fill(snippets.CRASH, call=calls[0], status=self._status(), timeout=timeout, passed=passed)
-        assert failure.difference
-        name, difference = failure.difference.output, failure.difference
-        pick = f"[{name!r}]"
+    def _needs(self) -> str:
+        if not self._excerpt:
+            return "the check command"
+        packages = dict.fromkeys(["numpy", *self._excerpt.packages])
+        *first, last = [*packages, *(f"your own library, named in ${name}" for name in self.plan.libraries)]
+        return f"{', '.join(first)} and {last}" if first else last
+
+    def _call(self, task: int) -> str:
+        assert self._excerpt
+        return f"run(model, inputs{self._excerpt.arguments[task]})"
+
+    def _status(self) -> int | None:
+        """How the process ends while the failure is there."""
+        failure = self.failure
+        if failure.by_signal:
+            return -(failure.number or 0)
+        ends_by_itself = failure.kind in (Kind.CRASH, Kind.CHECK)
+        return int(failure.code.split()[-1]) if ends_by_itself else None
+
+    def _comparison(self) -> str | None:
+        """Statements that set `failed`."""
+        difference = self.failure.difference
+        if difference is None:
+            return None
+        name = difference.output
         sequence, _, item = name.rpartition("[")
-        if sequence in self.case.outputs and is_container(self.case.outputs[sequence].type):
-            pick = f"[{sequence!r}][{item}"
-        if not self._compares:
-            return fill(snippets.NAN_ALONE, actual=calls[0] + pick)
-        expected = calls[1] + pick if self._live_reference else f'np.load(HERE / "expected.npz")[{name!r}]'
-        test = {"nan": snippets.NAN_TEST, "mismatch": snippets.CLOSE_TEST}[failure.kind]
-        if failure.kind == "mismatch" and not (difference.atol or difference.rtol):
-            test = snippets.EQUAL_TEST if failure.code == "values" else snippets.SHAPE_TEST
-        test = fill(test, atol=f"{difference.atol:.3g}", rtol=f"{difference.rtol:.3g}")
-        return fill(snippets.COMPARE, actual=calls[0] + pick, expected=expected, test=test.strip("\n"))
+        in_sequence = sequence in self.case.outputs and is_container(self.case.outputs[sequence].type)
+        pick = f"[{literal(sequence)}][{item}" if in_sequence else f"[{literal(name)}]"
+        lines = [f"actual = {self._call(0)}{pick}"]
+        if self.plan.compares:
+            stored = f'np.load(HERE / "expected.npz")[{literal(name)}]'
+            lines.append(f"expected = {stored if self.plan.stores_expected else self._call(1) + pick}")
+        lines += [
+            f'print("{side}", {side}.dtype, {side}.shape, {side}, sep="\\n")'
+            for side in ("actual", "expected")[: len(lines)]
+        ]
+        return "\n".join([*lines, f"failed = {self._test()}", 'print("FAILS" if failed else "passes")'])
 
-
-def _join(parts: list[str]) -> str:
-    return "\n\n\n".join(part.strip("\n") for part in parts)
-
-
-def _standard_imports(code: str) -> str:
-    return "".join(
-        f"import {name}\n" for name in ("ctypes", "json", "os", "subprocess", "tempfile") if f"{name}." in code
-    )
+    def _test(self) -> str:
+        failure, difference = self.failure, self.failure.difference
+        assert difference
+        if not self.plan.compares:
+            return "not np.isfinite(actual.astype(float)).all()"
+        if failure.kind is Kind.NAN:
+            return "(~np.isfinite(actual.astype(float)) & np.isfinite(expected.astype(float))).any()"
+        if not failure.wrong_values:
+            return "(actual.shape, actual.dtype) != (expected.shape, expected.dtype)"
+        if not (difference.atol or difference.rtol):
+            return "not np.array_equal(actual, expected)"
+        bounds = f"rtol={difference.rtol:.3g}, atol={difference.atol:.3g}"
+        return f"actual.shape != expected.shape or not np.allclose(actual, expected, {bounds}, equal_nan=True)"

@@ -7,7 +7,7 @@ from onnx import ModelProto
 
 from reducer.graph.case import Case
 from reducer.graph.tensor import byte_length
-from reducer.runtimes.weights import model_tensors
+from reducer.graph.weights import model_tensors
 
 _SHOWN_BYTES = 128
 

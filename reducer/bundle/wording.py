@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from typing import NamedTuple
 
+from reducer.base.failure import Kind, Wrong
 from reducer.base.units import format_bytes, plural
-from reducer.bundle.files import Report
-
-_PRODUCTS = {"trt": "TensorRT", "trt-rtx": "TensorRT-RTX", "reference": "onnx.reference", "ort-cpu": "ONNX Runtime"}
-
-
-def runtime_name(report: Report) -> str:
-    return str(report["runtime"] or "").partition(":")[0]
+from reducer.bundle.report import Report, Size
+from reducer.oracle.evidence import RoundingVerdict
+from reducer.subjects import registry
+from reducer.subjects.backend import Backend, system_fields
 
 
-def product(report: Report) -> str:
-    name = runtime_name(report)
-    provider = report["environment"].get("provider", "").removesuffix("ExecutionProvider")
-    return _PRODUCTS.get(name) or (f"ONNX Runtime ({provider})" if name else "")
+class Table(NamedTuple):
+    heading: str
+    summary: str
+    head: list[str]
+    rows: list[list[str]]
 
 
-def version(report: Report) -> str:
-    found = report["environment"]
-    return str(next((found[key] for key in ("onnxruntime", "tensorrt", "tensorrt_rtx", "onnx") if key in found), ""))
+def backend_of(report: Report) -> Backend | None:
+    """None for the user's own check, and for a runtime whose backend is not installed here."""
+    return registry.backends().get((report["runtime"] or "").partition(":")[0])
+
+
+def release(report: Report) -> str:
+    backend = backend_of(report)
+    return backend.release(report["environment"]) if backend else ""
 
 
 def title(report: Report) -> str:
@@ -32,39 +37,41 @@ def title(report: Report) -> str:
     gist = re.sub(r"^\w+ at \w+: |Error Code \S+:? ?", "", failure["signature"])
     gist = gist if len(gist) <= 80 else gist[:80].rpartition(" ")[0] + " ..."
     what = {
-        "mismatch": f"wrong {'result' if failure['code'] == 'values' else failure['code']} from {ops}",
-        "nan": f"NaN or Inf from {ops}",
-        "crash": f"{failure['code']} at {failure['stage']} on {ops}",
-        "hang": f"hang at {failure['stage']} on {ops}",
-        "error": f"{failure['stage']} error on {ops}: {gist}",
-        "check": f"A check fails on {ops}",
+        Kind.MISMATCH: f"wrong {'result' if failure['code'] == Wrong.VALUES else failure['code']} from {ops}",
+        Kind.NAN: f"NaN or Inf from {ops}",
+        Kind.CRASH: f"{failure['code']} at {failure['stage']} on {ops}",
+        Kind.HANG: f"hang at {failure['stage']} on {ops}",
+        Kind.ERROR: f"{failure['stage']} error on {ops}: {gist}",
+        Kind.CHECK: f"A check fails on {ops}",
     }[failure["kind"]]
-    return f"{product(report)} {version(report)}: {what}" if report["runtime"] else what
+    backend = backend_of(report)
+    product = backend and f"{backend.title(report['environment'])} {release(report)}".strip()
+    return f"{product}: {what}" if product else what
 
 
 def expected(report: Report) -> str:
     kind = report["failure"]["kind"]
-    if kind in ("mismatch", "nan") and report["against"]:
+    if kind in (Kind.MISMATCH, Kind.NAN) and report["against"]:
         return f"The same outputs as on {report['against']}."
-    return {"nan": "Finite outputs.", "check": "The check passes."}.get(kind, "The model loads, builds and runs.")
+    return {Kind.NAN: "Finite outputs.", Kind.CHECK: "The check passes."}.get(kind, "The model loads, builds and runs.")
 
 
 def actual(report: Report) -> str:
     failure = report["failure"]
-    if failure["kind"] == "hang":
+    if failure["kind"] == Kind.HANG:
         return f"No answer in {report['timeout']:.0f} s."
-    if failure["kind"] == "crash":
+    if failure["kind"] == Kind.CRASH:
         return "\n".join(
             filter(None, [f"{failure['code']} at {failure['stage']}", failure["message"], *failure["frames"]])
         )
-    return str(failure["signature"] if failure["kind"] == "check" else failure["message"] or failure["signature"])
+    return str(failure["signature"] if failure["kind"] is Kind.CHECK else failure["message"] or failure["signature"])
 
 
 def facts(report: Report) -> list[tuple[str, str]]:
     """What else was measured on the result."""
     found = []
     if rounding := report.get("rounding"):
-        advice = " This is probably no bug of the runtime." if rounding["verdict"] == "amplified rounding" else ""
+        advice = " This is probably no bug of the runtime." if rounding["verdict"] is RoundingVerdict.ROUNDING else ""
         found.append(("Verdict", f"{rounding['verdict']}: {rounding['evidence']}.{advice}"))
     found += [(f"On {runtime}", outcome) for runtime, outcome in report.get("elsewhere", {}).items()]
     if report.get("on_cpu"):
@@ -93,43 +100,25 @@ def remaining(report: Report) -> str:
     return " ".join(parts)
 
 
-def size(counts: Report) -> str:
+def size(counts: Size) -> str:
     return f"{plural(counts['nodes'], 'node')} ({format_bytes(counts['model_bytes'] + counts['input_bytes'])})"
 
 
 def environment(report: Report) -> list[tuple[str, str]]:
     """The fields of the runtime's issue tracker."""
-    found, name = report["environment"], runtime_name(report)
-    hardware = [
-        (label, found.get(key, "none"))
-        for label, key in (("GPU", "gpu"), ("NVIDIA driver", "driver"), ("CUDA", "cuda"), ("cuDNN", "cudnn"))
-    ]
-    system = [("OS version", found.get("os", "")), ("Python", found.get("python", ""))]
-    if name.startswith("trt"):
-        container = ("Container", found.get("container", "unknown"))
-        tried = ("Latest release tried", report.get("versions", {}).get("latest", "no"))
-        return [(f"{product(report)} version", version(report)), *hardware, *system, container, tried]
-    if not name.startswith("ort"):
-        return [("Platform", found["system"]), *system, *([("onnx", version(report))] if name else [])]
-    return [
-        ("Platform", found["system"]),
-        *system,
-        ("ONNX Runtime installation", found.get("installation", "unknown")),
-        ("ONNX Runtime version", version(report)),
-        ("ONNX Runtime API", "Python"),
-        ("Architecture", {"x86_64": "X64", "aarch64": "ARM64"}.get(found["machine"], found["machine"])),
-        ("Execution provider", found.get("provider", "")),
-        *(hardware if "gpu" in found else []),
-    ]
+    found, backend = report["environment"], backend_of(report)
+    if backend is None:
+        return [("Platform", found.get("system", "")), *system_fields(found)]
+    return backend.tracker_fields(found, report["versions"]["latest"] if "versions" in report else "")
 
 
-def tables(report: Report) -> list[tuple[str, str, list[str], list[list[str]]]]:
-    """What `explain` and `versions` have added: a heading, a summary, column names and rows."""
-    found = []
+def tables(report: Report) -> list[Table]:
+    """What `explain` and `versions` have added."""
+    found: list[Table] = []
     if versions := report.get("versions"):
         rows = [[row["version"], row["outcome"]] for row in versions["rows"]]
-        found.append(("Releases", versions["summary"], ["Release", "Outcome"], rows))
+        found.append(Table("Releases", versions["summary"], ["Release", "Outcome"], rows))
     if explanation := report.get("explanation"):
         rows = [[row["factor"], row["change"], row["outcome"]] for row in explanation["rows"]]
-        found.append(("What triggers it", explanation["summary"], ["Factor", "Change", "Outcome"], rows))
+        found.append(Table("What triggers it", explanation["summary"], ["Factor", "Change", "Outcome"], rows))
     return found

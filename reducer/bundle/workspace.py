@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import itertools
 import json
 import os
@@ -12,9 +11,11 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from reducer.base.errors import ReducerError
+import filelock
 
-TOOL = "onnx-reducer"
+from reducer.base.errors import ReducerError
+from reducer.bundle.report import TOOL
+
 _WORK = ".onnx-reduce"
 _RESULTS = (
     "model.onnx", "model.onnx.data", "model.weights", "inputs.npz", "expected.npz", "repro.py", "report.json",
@@ -33,6 +34,7 @@ class Workspace:
         self.folder = folder
         self.journal = folder / _WORK / "journal.jsonl"
         self.scratch = folder.resolve() / _WORK / "scratch"
+        self._lock = filelock.FileLock(folder.absolute() / _WORK / "lock")
         self._made = [path for path in (folder, *folder.parents) if not path.exists()]
         for file in user_files:
             if isinstance(file, (str, os.PathLike)) and folder.resolve() in Path(file).resolve().parents:
@@ -43,22 +45,29 @@ class Workspace:
             raise ReducerError(f"the output folder {self.folder} is a file; choose another with -o")
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            self._lock = os.open(self.folder, os.O_RDONLY)
         except OSError as error:
             raise ReducerError(f"cannot make the output folder {self.folder}: {error.strerror}") from None
+        self._refuse_foreign_files()
         try:
-            self._claim()
-        except BaseException:
-            os.close(self._lock)
-            raise
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise ReducerError(
+                f"another onnx-reduce is using {self.folder}; wait for it, or choose another -o"
+            ) from None
+        except OSError as error:
+            raise ReducerError(f"cannot write to the output folder {self.folder}: {error.strerror}") from None
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self.scratch.mkdir(exist_ok=True)
         return self
 
     def __exit__(self, *_: object) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)
         with contextlib.suppress(OSError):
+            os.unlink(self._lock.lock_file)
+        self._lock.release()
+        with contextlib.suppress(OSError):
             for folder in (self.folder / _WORK, *self._made):
                 folder.rmdir()
-        os.close(self._lock)
 
     def previous_identity(self) -> str | None:
         """The identity of the run whose results are in the folder."""
@@ -83,15 +92,7 @@ class Workspace:
         for path in (self.folder / name for name in set(_RESULTS).difference(keep)):
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
-    def _claim(self) -> None:
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ReducerError(
-                f"another onnx-reduce is using {self.folder}; wait for it, or choose another -o"
-            ) from None
-        except OSError:
-            pass  # Some network file systems cannot lock a folder.
+    def _refuse_foreign_files(self) -> None:
         marked = (self.folder / _WORK).is_dir() or self.previous_identity() is not None
         names = sorted(entry.name for entry in self.folder.iterdir())
         foreign = [n for n in names if not (_ALSO_OURS.fullmatch(n) or (marked and n in (*_RESULTS, _WORK)))]
@@ -100,8 +101,3 @@ class Workspace:
                 f"the output folder {self.folder} holds files that onnx-reduce did not write "
                 f"({', '.join(foreign[:3])}); choose an empty or new one with -o"
             )
-        shutil.rmtree(self.scratch, ignore_errors=True)
-        try:
-            self.scratch.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise ReducerError(f"cannot write to the output folder {self.folder}: {error.strerror}") from None

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from reducer.base.files import replacing, write_text
-from reducer.bundle.record import Report
+from reducer.bundle.report import REPORT, Report, write_json
 from reducer.bundle.workspace import Workspace
 from reducer.graph.case import Case
 from reducer.graph.save import WeightsFile, write_arrays, write_model
@@ -19,7 +18,7 @@ _INLINE_UNFINISHED = 8 << 20
 _INLINE_FINISHED = 100 << 20
 
 
-class Bundle:
+class BundleWriter:
     def __init__(self, workspace: Workspace) -> None:
         self.folder = workspace.folder
         self._workspace = workspace
@@ -51,7 +50,7 @@ class Bundle:
                 write_arrays(expected, partial)
 
     def write_report(self, report: Report) -> None:
-        write_text(self.folder / "report.json", json.dumps(report, indent=2) + "\n")
+        write_json(self.folder / REPORT, report)
 
     def _write_case(self, case: Case, weights: WeightsFile, inline_limit: int) -> None:
         with replacing(self.folder / "model.onnx") as model, replacing(self.folder / "inputs.npz") as inputs:

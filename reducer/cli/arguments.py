@@ -14,7 +14,7 @@ from reducer.base.errors import ReducerError
 from reducer.base.units import parse_bytes
 from reducer.cli import polygraphy, trtexec
 from reducer.jobs.setup.settings import KINDS, Settings
-from reducer.sandbox.spec import RUNTIMES
+from reducer.subjects import registry
 
 _OVERVIEW = """\
 other commands:
@@ -68,6 +68,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     add, reducing = parser.add_argument, command in ("reduce", "workaround")
     add("--version", action="version", version=f"onnx-reducer {__version__}")
     add("--json", action="store_true", help="print the result as JSON, and all else to stderr")
+    add("-v", "--verbose", action="count", default=0, help="a line for each check; twice, the runtime's own log too")
     if reducing or command in ("demo", "fuzz"):
         default = {"demo": "demo-repro", "fuzz": "findings"}.get(command, "MODEL's name + -repro")
         add("-o", "--output", type=Path, metavar="DIR", help=f"the folder to write (default: {default})")
@@ -118,7 +119,7 @@ def _add_failure_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--runtime",
         metavar="SPEC",
-        help=f"NAME[:key=value,...] with NAME one of {', '.join(RUNTIMES)} (default: the best that works)",
+        help=f"NAME[:key=value,...] with NAME one of {', '.join(registry.names())} (default: the best that works)",
     )
     add("--against", metavar="SPEC", help="the reference, or none (default: ort-cpu:opt=none, then reference)")
     add("--control", metavar="SPEC", help="a runtime on which every candidate must pass")

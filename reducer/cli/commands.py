@@ -5,28 +5,28 @@ from __future__ import annotations
 import argparse
 import contextlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from reducer import entry as jobs
 from reducer.base.errors import DoesNotFail, ReducerError
 from reducer.base.units import plural
-from reducer.bundle.files import read_private
+from reducer.bundle.report import read_private
 from reducer.cli import arguments as grammar
 from reducer.cli import polygraphy
 from reducer.cli.diagnosis import show_table, show_workaround
 from reducer.cli.display import Display, make_console, say
 from reducer.cli.summary import show_diagnosis, show_reduction
+from reducer.jobs.check import check as check_target
 from reducer.jobs.doctor import diagnose
+from reducer.jobs.reduce.job import reduce_into
 from reducer.jobs.setup.settings import Settings
-from reducer.lineup import installed
-from reducer.sandbox.spec import Spec
+from reducer.jobs.workaround.job import work_around
 
-Ending = tuple[int, dict[str, Any]]
+Ending = tuple[int, Mapping[str, Any]]
 
 
 def reduce(arguments: argparse.Namespace, console: Console) -> Ending:
@@ -41,7 +41,7 @@ def reduce(arguments: argparse.Namespace, console: Console) -> Ending:
 
 def _run(model: Path, folder: Path, settings: Settings, console: Console, notes: Sequence[str] = ()) -> Ending:
     with _reducing(console, notes, folder) as display:
-        report = jobs.reduce_into(folder, model, settings, display)
+        report = reduce_into(folder, model, settings, display)
     show_reduction(console, report, folder)
     if report["withheld"]:
         say(
@@ -68,26 +68,27 @@ def check(arguments: argparse.Namespace, console: Console) -> Ending:
     notes: list[str] = []
     settings = grammar.settings_of(arguments, notes.append)
     with Display(console, notes) as display:
-        outcome = jobs.check(arguments.model, settings, display)
-    say(console, "Fails" if outcome.fails else "Passes", outcome.summary, "bold red" if outcome.fails else "bold green")
+        outcome = check_target(arguments.model, settings, display)
+    fails = outcome.failure is not None
+    say(console, "Fails" if fails else "Passes", outcome.summary, "bold red" if fails else "bold green")
     if outcome.failure and outcome.failure["difference"]:
         say(console, "", f"  {outcome.failure['message']}")
-    status = "fails" if outcome.fails else "passes"
-    return int(outcome.fails), {"status": status, "message": outcome.summary, "failure": outcome.failure}
+    status = "fails" if fails else "passes"
+    return int(fails), {"status": status, "message": outcome.summary, "failure": outcome.failure}
 
 
 def demo(arguments: argparse.Namespace, console: Console) -> Ending:
-    from reducer.jobs.demo import DEMOS
+    from reducer.jobs.demo import demos, write_demo
 
     with tempfile.TemporaryDirectory(prefix="onnx-reduce-") as folder:
-        for demo in (demo for demo in DEMOS if installed(Spec(demo.runtime))):
+        for runtime, demo in demos():
             model = Path(folder, "demo.onnx")
-            demo.write(model)
+            write_demo(demo, model)
             try:
-                settings = Settings(runtime=demo.runtime, against=demo.against)
+                settings = Settings(runtime=runtime.name, against=demo.against)
                 ending = _run(model, arguments.output or Path("demo-repro"), settings, console)
             except DoesNotFail:
-                say(console, "Note", f"this release of {demo.runtime} has fixed the demo's bug; trying another")
+                say(console, "Note", f"this release of {runtime} has fixed the demo's bug; trying another")
             else:
                 say(console, "About this demo", demo.story)
                 return ending
@@ -101,7 +102,7 @@ def doctor(arguments: argparse.Namespace, console: Console) -> Ending:
 
 
 def explain(arguments: argparse.Namespace, console: Console) -> Ending:
-    from reducer.diagnose.jobs import explain_bundle
+    from reducer.jobs.explain.job import explain_bundle
 
     with Display(console) as display:
         found = explain_bundle(arguments.model, grammar.settings_of(arguments, display.note), display)
@@ -110,7 +111,7 @@ def explain(arguments: argparse.Namespace, console: Console) -> Ending:
 
 
 def versions(arguments: argparse.Namespace, console: Console) -> Ending:
-    from reducer.diagnose.jobs import bisect_bundle
+    from reducer.jobs.versions.job import bisect_bundle
 
     with Display(console) as display:
         found = bisect_bundle(
@@ -121,8 +122,6 @@ def versions(arguments: argparse.Namespace, console: Console) -> Ending:
 
 
 def workaround(arguments: argparse.Namespace, console: Console) -> Ending:
-    from reducer.diagnose.jobs import work_around
-
     notes: list[str] = []
     settings = grammar.settings_of(arguments, notes.append)
     folder = arguments.output or Path(f"{arguments.model.stem}-repro")

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from rich.console import Console
 
-from reducer.bundle.files import Report
+from reducer.bundle.report import Explanation, Releases
 from reducer.cli.display import say
-from reducer.runtimes.ort import LEVELS
+from reducer.jobs.workaround.report import ModelChange, SettingChange, WorkaroundReport
 
 _STYLES = {"passes": "bold green", "same failure": "bold red"}
 _MOST_NODES = 20
 
 
-def show_table(console: Console, found: Report, folder: Path) -> None:
+def show_table(console: Console, found: Explanation | Releases, folder: Path) -> None:
     rows = [[str(cell) for cell in row.values()] for row in found["rows"]]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     say(console, "", "")
@@ -25,7 +25,7 @@ def show_table(console: Console, found: Report, folder: Path) -> None:
     say(console, "Added to", f"ISSUE.md, report.html and the zip in {folder}")
 
 
-def show_workaround(console: Console, found: Report, folder: Path) -> None:
+def show_workaround(console: Console, found: WorkaroundReport, folder: Path) -> None:
     model, setting = found["model"], found["setting"]
     if model:
         say(console, "Change the model", f"{folder / 'workaround.onnx'}{_speed(model, found)}", "bold green")
@@ -41,7 +41,7 @@ def show_workaround(console: Console, found: Report, folder: Path) -> None:
             setting["runtime"] + _speed(setting, found),
             "bold green",
         )
-        for line in _code(setting):
+        for line in setting["code"]:
             say(console, "", f"  {line}")
     if model or setting:
         compared = (
@@ -56,23 +56,10 @@ def show_workaround(console: Console, found: Report, folder: Path) -> None:
         say(console, "", f"  {entry['change']}: {entry['outcome'][:160]}")
 
 
-def _speed(change: Report, found: Report) -> str:
+def _speed(change: ModelChange | SettingChange, found: WorkaroundReport) -> str:
     after, before = change["seconds"], found["original_seconds"]
     if after is None:
         return " (run time not measured)"
     return f" (runs in {1000 * after:.3g} ms" + (
         f", {after / before - 1:+.0%} against the original)" if before else ")"
     )
-
-
-def _code(setting: Report) -> list[str]:
-    options, on_tensorrt = setting["options"], setting["runtime"].startswith("trt")
-    forms = {
-        "disable": f"InferenceSession(..., disabled_optimizers={options.get('disable', '').split('+')})",
-        "opt": f"options.graph_optimization_level = GraphOptimizationLevel.{LEVELS[options.get('opt', 'all')]}",
-        "tf32": "config.clear_flag(trt.BuilderFlag.TF32)" if on_tensorrt else 'provider option "use_tf32": "0"',
-        "level": f"config.builder_optimization_level = {options.get('level')}",
-        "workspace": f"config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, {options.get('workspace')} << 20)",
-        "static": "build with a profile whose min, opt and max are equal",
-    }
-    return [forms[key] for key in options if key in forms]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 from rich.live import Live
@@ -24,6 +26,26 @@ def make_console(stderr: bool = False) -> Console:
 def say(console: Console, label: str, text: str, style: str = "bold") -> None:
     """Print text that may come from a model or a log, and so may hold anything."""
     console.print(Text.assemble((f"{label}: ", style) if label else "", _CONTROL.sub("?", text)))
+
+
+@contextlib.contextmanager
+def logging_to(console: Console, verbosity: int) -> Iterator[None]:
+    """Through the console, so that the lines scroll past above the live one."""
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            say(console, "", record.getMessage())
+
+    logger, handler = logging.getLogger("reducer"), Handler()
+    level = logger.level
+    if verbosity:
+        logger.setLevel(logging.INFO if verbosity == 1 else logging.DEBUG)
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 class Display(Progress):

@@ -11,7 +11,7 @@ from typing import NoReturn
 from reducer.base.errors import DoesNotFail, ReducerError, debugging
 from reducer.cli import arguments as grammar
 from reducer.cli import commands
-from reducer.cli.display import make_console, say
+from reducer.cli.display import logging_to, make_console, say
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,7 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if number != signal.SIGHUP or handler != signal.SIG_IGN:  # nohup keeps its meaning.
             signal.signal(number, _interrupt)
     try:
-        status, result = command(arguments, console)
+        with logging_to(console, arguments.verbose):
+            status, result = command(arguments, console)
     except DoesNotFail as passed:
         say(console, "Nothing to reduce", str(passed))
         status, result = 3, {"status": "passes", "message": str(passed)}

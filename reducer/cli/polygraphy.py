@@ -13,7 +13,7 @@ from reducer.base.errors import ReducerError
 _IGNORED_SWITCHES = (
     "--no-reduce-inputs", "--no-reduce-outputs", "--show-output", "--hide-fail-output", "--no-shape-inference",
     "--force-fallback-shape-inference", "--no-onnxruntime-shape-inference", "--no-remove-intermediate",
-    "--no-save-all-tensors-to-one-file", "--silent", "--verbose", "-v", "-vv", "-vvv", "--quiet", "-q",
+    "--no-save-all-tensors-to-one-file", "--silent", "--quiet", "-q",
 )  # fmt: skip
 _IGNORED_VALUES = (
     "--mode", "--save-debug-replay", "--load-debug-replay", "--save-external-data", "--external-data-size-threshold",

@@ -5,13 +5,12 @@ from __future__ import annotations
 import shlex
 import textwrap
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 
 from reducer.base.units import format_bytes, plural
 from reducer.bundle import wording
-from reducer.bundle.files import PRIVATE, read_private
+from reducer.bundle.report import PRIVATE, Report, read_private
 from reducer.cli.display import say
 from reducer.jobs.doctor import Diagnosis
 
@@ -19,9 +18,9 @@ _MOST_MAPPED = 20
 _GITHUB_LIMIT = 25_000_000
 
 
-def show_reduction(console: Console, report: dict[str, Any], folder: Path) -> None:
+def show_reduction(console: Console, report: Report, folder: Path) -> None:
     say(console, "", "\n" + textwrap.indent(report["graph"], "  ") + "\n")
-    before, after = (wording.size(report[key]) for key in ("original", "reduced"))
+    before, after = wording.size(report["original"]), wording.size(report["reduced"])
     say(
         console,
         "Reduced",

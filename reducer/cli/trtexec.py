@@ -9,8 +9,7 @@ from pathlib import Path
 
 from reducer.base.errors import ReducerError
 from reducer.base.units import MIB, parse_bytes
-from reducer.lineup import installed
-from reducer.sandbox.spec import Spec
+from reducer.subjects.runtime import Runtime
 
 _SWITCHES = {"fp16": "fp16", "bf16": "bf16", "int8": "int8", "stronglyTyped": "typed", "noTF32": "tf32=0"}
 _VALUES = {
@@ -63,7 +62,7 @@ def translate(arguments: argparse.Namespace) -> list[str]:
     profiled = arguments.min_shapes or arguments.opt_shapes or arguments.max_shapes
     if not (arguments.runtime or arguments.check) and (keys or program or profiled):
         names = ["trt-rtx"] if program.startswith("tensorrt_rtx") else ["trt", "trt-rtx"]
-        arguments.runtime = next((name for name in names if installed(Spec(name))), names[0])
+        arguments.runtime = next((name for name in names if Runtime(name).installed), names[0])
     if keys:
         arguments.runtime += ("," if ":" in arguments.runtime else ":") + ",".join(keys)
     return [f"ignored from the trtexec line: {' '.join(ignored)}"] if ignored else []

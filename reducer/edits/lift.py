@@ -46,7 +46,7 @@ class SetTrips:
         slot.set(base.facts.store.put(np.full(slot.tensor.shape, edit.count, np.int64)))
         assert place
         stacked = len(place.node.output) > len(place.node.input) - 2
-        return draft.pruned(base, [edit.site[0]] * stacked)
+        return draft.pruned(base, edit.site[:1] if stacked else ())
 
 
 def values_inside(base: Candidate, path: Site, names: Sequence[str]) -> dict[str, Tensor]:

@@ -16,7 +16,7 @@ from reducer.graph.types import element_type
 
 @dataclass(frozen=True)
 class CutAs:
-    """Make a cut whose tensor has a type that the runtime allows only inside a graph, as TensorRT does uint8."""
+    """Make a cut whose tensor has a type that the runtime allows only inside a graph, such as uint8."""
 
     cut: Cut
     old: int

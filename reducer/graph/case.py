@@ -17,8 +17,8 @@ from reducer.graph.names import names_in_model
 from reducer.graph.node import Node, walk
 from reducer.graph.tensor import Shape, Tensor, span_of
 from reducer.graph.types import static_shape, value_info
+from reducer.graph.weights import model_tensors
 from reducer.graph.wire import frame
-from reducer.runtimes.weights import model_tensors
 
 _GRAPH, _INITIALIZER, _INPUT, _OUTPUT, _VALUE_INFO = 7, 5, 11, 12, 13
 STANDARD = ("", "ai.onnx")
@@ -26,7 +26,7 @@ _EDITED_FIELDS = ("node", "initializer", "input", "output", "value_info")
 
 
 class Profile(NamedTuple):
-    """The range of shapes for which TensorRT builds."""
+    """The range of shapes for which a runtime builds."""
 
     min: Shape
     opt: Shape

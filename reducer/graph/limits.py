@@ -9,7 +9,7 @@ from onnx import ModelProto
 from reducer.base.errors import ReducerError
 from reducer.base.units import format_bytes
 from reducer.graph.tensor import byte_length
-from reducer.runtimes.weights import model_tensors, subgraphs
+from reducer.graph.weights import model_tensors, subgraphs
 
 MOST_NODES = 500_000
 MOST_NESTING = 24

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -20,26 +20,27 @@ from reducer.graph.names import names_in_model
 from reducer.graph.scopes import all_nodes
 from reducer.graph.store import Store
 from reducer.graph.tensor import Span, byte_length, inline_limit, refer, span_of
-from reducer.runtimes.weights import model_tensors, subgraphs
+from reducer.graph.weights import model_tensors, subgraphs
 
 _TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
 _OTHER_FILES = (
     (rb"\Z", "empty; copy or export it again"),
     (rb"version https://git-lfs", "a Git LFS pointer, not the model; run `git lfs pull`"),
-    (rb"[fp]trt", "a TensorRT engine; give the ONNX model that it was built from"),
     (rb"PK.*?\.npy", "an .npz file of arrays; give it as --inputs, and the ONNX model first"),
     (rb"PK|\x80[\x02-\x05]", "a PyTorch, pickle or zip file, which is never loaded; export it with torch.onnx.export"),
-    (rb"....ORTM", "in ONNX Runtime's own format; give the ONNX model that it was converted from"),
     (rb'GGUF|.{4}\0{4}\{"', "a file of weights with no graph; export the model to ONNX"),
     (rb"(?i)\s*<(!doctype|html)", "a web page, not the model; download the raw file"),
 )
 
 
-def load_model(source: Any, store: Store) -> ModelProto:
-    """Accept a path, a `ModelProto` or a graphsurgeon `Graph`, and leave it unchanged."""
+def load_model(source: Any, store: Store, other_formats: Sequence[tuple[bytes, str]] = ()) -> ModelProto:
+    """Accept a path, a `ModelProto` or a graphsurgeon `Graph`, and leave it unchanged.
+
+    `other_formats` has more kinds of file to recognise by their start, each with what to say of it.
+    """
     scanned = None
     if isinstance(source, (str, os.PathLike)):
-        model, scanned = _read(Path(source))
+        model, scanned = _read(Path(source), [*_OTHER_FILES, *other_formats])
         folders = [Path(source).absolute().parent, Path(source).resolve().parent]
     else:
         model, folders = _copy(source), [Path.cwd()]
@@ -62,11 +63,11 @@ def load_model(source: Any, store: Store) -> ModelProto:
     return model
 
 
-def _read(path: Path) -> tuple[ModelProto, str]:
+def _read(path: Path, others: Sequence[tuple[bytes, str]]) -> tuple[ModelProto, str]:
     try:
         with path.open("rb") as file:
             head = file.read(512)
-        if kind := next((kind for pattern, kind in _OTHER_FILES if re.match(pattern, head, re.DOTALL)), None):
+        if kind := next((kind for pattern, kind in others if re.match(pattern, head, re.DOTALL)), None):
             raise ReducerError(f"{path} is {kind}")
         if path.suffix.lower() in _TEXT_SUFFIXES or re.match(rb"(\xef\xbb\xbf)?\s*<\s*(ir_version|opset_import)", head):
             text = path.read_text(encoding="utf-8-sig")

@@ -31,7 +31,8 @@ def names_in_model(model: ModelProto) -> list[Name]:
         named += [("tensor", value.name), *(("dimension", dim.dim_param) for dim in _dims(value.type))]
     for function in model.functions:
         named += [("function", function.name), ("function", function.overload)]
-        named += [("domain", function.domain)] * (function.domain not in PUBLIC_DOMAINS)
+        if function.domain not in PUBLIC_DOMAINS:
+            named.append(("domain", function.domain))
         named += (("tensor", name) for name in (*function.input, *function.output))
         named += (("parameter", name) for name in (*function.attribute, *(a.name for a in function.attribute_proto)))
     return [entry for entry in dict.fromkeys(named) if entry[1]]

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from onnx import GraphProto, NodeProto
 
 from reducer.graph.tensor import span_of
+from reducer.graph.weights import node_tensors, subgraphs
 from reducer.graph.wire import frame
-from reducer.runtimes.weights import node_tensors, subgraphs
 
 _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
 

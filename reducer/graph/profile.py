@@ -1,6 +1,6 @@
-"""TensorRT's optimisation profile, in trtexec's spelling.
+"""The profile: the range of shapes for which a runtime builds.
 
-The profile of an input with a static shape is one of values: TensorRT calls such an input a shape tensor.
+The profile of an input with a static shape is one of values: such an input is a shape tensor.
 """
 
 from __future__ import annotations
@@ -11,6 +11,8 @@ from reducer.graph.case import Case, Profile
 from reducer.graph.roles import describes
 from reducer.graph.tensor import Shape
 from reducer.graph.types import dims_of, static_shape
+
+STATIC = "static"  # The option that makes a runtime build for the inputs' own shapes, whatever the profile.
 
 
 def extent(case: Case, name: str) -> Shape:
@@ -43,8 +45,8 @@ def full_profiles(case: Case, static: bool) -> dict[str, Profile]:
 
 
 def shape_flags(case: Case, with_run: bool = False) -> list[str]:
-    """The profile as trtexec's flags, which are ours too. `with_run` adds the inputs' shapes where they differ."""
-    profiles = full_profiles(case, "static" in case.options)
+    """The profile as flags. `with_run` adds the inputs' shapes where they differ."""
+    profiles = full_profiles(case, STATIC in case.options)
     for name, feed in case.feeds.items() if with_run else ():
         sizes = (
             feed.dtype in (TensorProto.INT32, TensorProto.INT64)

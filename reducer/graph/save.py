@@ -12,10 +12,9 @@ import numpy as np
 from onnx import ModelProto, TensorProto
 
 from reducer.graph.case import Case
+from reducer.graph.dtypes import NUMPY_TYPES
 from reducer.graph.tensor import Array, Span, Tensor, refer, span_of
-from reducer.runtimes.protocol import DATA_ROOT
-from reducer.runtimes.tensors import NUMPY_TYPES
-from reducer.runtimes.weights import inline_weights, model_tensors
+from reducer.graph.weights import DATA_ROOT, inline_weights, model_tensors
 
 _ALIGNMENT = 64
 _COMPRESSED_BYTES = 1 << 20

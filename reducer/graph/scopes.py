@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from reducer.graph.node import defined_in, reads
-from reducer.runtimes.weights import subgraphs
+from reducer.graph.weights import subgraphs
 
 # A node's first output, after the same for each enclosing node and the attribute that leads down from it.
 Site = tuple[str, ...]

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from reducer.graph.tensor import Array, Span, Tensor, byte_length, inline_limit, refer
-from reducer.runtimes.weights import model_tensors
+from reducer.graph.weights import model_tensors
 
 # Values in typed fields such as int32_data are left as they are until they are worth moving.
 TYPED_FIELD_LIMIT = 1 << 16

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import math
 import os
 from collections.abc import Iterator
@@ -15,20 +14,20 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from reducer.base.errors import ReducerError
-from reducer.runtimes.protocol import DATA_ROOT
+from reducer.graph.weights import DATA_ROOT
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 _TYPES = dict(TensorProto.DataType.items())
 FLOATS = frozenset(code for name, code in _TYPES.items() if "FLOAT" in name or name == "DOUBLE")
-_PACKED_BITS = {
+PACKED_BITS = {
     code: bits
     for name, code in _TYPES.items()
     for bits in (2, 4, 6)
     if name in (f"INT{bits}", f"UINT{bits}") or name.startswith(f"FLOAT{bits}E")
 }
-PACKED = frozenset(_PACKED_BITS)
+PACKED = frozenset(PACKED_BITS)
 _CHUNK_BYTES = 1 << 22
 
 
@@ -52,7 +51,7 @@ def byte_length(dtype: int, shape: Any) -> int | None:
     """The length of such a tensor's raw data, or None for strings and unknown types."""
     if dtype in (TensorProto.STRING, TensorProto.UNDEFINED) or dtype not in _TYPES.values():
         return None
-    bits = _PACKED_BITS.get(dtype) or 8 * numpy_type(dtype).itemsize
+    bits = PACKED_BITS.get(dtype) or 8 * numpy_type(dtype).itemsize
     return (math.prod(shape) * bits + 7) // 8
 
 
@@ -157,12 +156,3 @@ class Tensor:
             file.seek(self.span.offset)
             for start in range(0, size, count):
                 yield np.frombuffer(file.read(min(count, size - start) * dtype.itemsize), dtype)
-
-    def message(self) -> dict[str, Any]:
-        """The form in which a worker receives it."""
-        head = {"dtype": self.dtype, "shape": self.shape}
-        if self.span:
-            return {**head, **self.span._asdict()}
-        if self.dtype == TensorProto.STRING:
-            return {**head, "strings": [text.decode(errors="replace") for text in self.proto.string_data]}
-        return {**head, "data": base64.b64encode(self.raw()).decode()}

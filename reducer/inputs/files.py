@@ -37,7 +37,7 @@ class Reader:
         self._side = side
 
     def samples(self, source: str | os.PathLike[str]) -> list[Sample]:
-        """`source` is a file, a folder, or trtexec's `name:file,other:file`."""
+        """`source` is a file, a folder, or `name:file,other:file`."""
         text, path = os.fspath(source), Path(source)
         with self._reading(text):
             if not os.path.exists(text) and ":" in text:
@@ -116,7 +116,7 @@ class Reader:
             hint = f"; that is {other} as many, so save it again with the right type, or as .npy" if other else ""
             raise ReducerError(
                 f"{path} has {size:,} bytes, but '{name}' ({type_name(element_type(declared))}{format_shape(dims)}) "
-                f"needs {'a multiple of ' * len(open_axes)}{needed:,}{hint}"
+                f"needs {'a multiple of ' if open_axes else ''}{needed:,}{hint}"
             )
         return np.fromfile(path, dtype).reshape([dim if isinstance(dim, int) else -1 for dim in dims])
 

@@ -11,10 +11,10 @@ from onnx import TensorProto, ValueInfoProto
 
 from reducer.base.errors import ReducerError
 from reducer.graph.case import Case
+from reducer.graph.dtypes import NUMPY_TYPES
 from reducer.graph.tensor import FLOATS, Array, numpy_type, type_name
 from reducer.graph.types import dims_of, element_type, format_shape, is_container, static_shape
 from reducer.inputs.files import Reader, match_name
-from reducer.runtimes.tensors import NUMPY_TYPES
 
 
 def fit_inputs(given: Mapping[str, Any], case: Case, where: str) -> dict[str, Array]:

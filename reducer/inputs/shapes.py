@@ -40,7 +40,7 @@ def holds_shape(case: Case, name: str, sizes: Shape) -> bool:
     declared = case.inputs[name].type
     shape = static_shape(declared)
     integer = element_type(declared) in (TensorProto.INT32, TensorProto.INT64)
-    return integer and shape != sizes and shape in ((len(sizes),), *[()] * (len(sizes) == 1))
+    return integer and shape != sizes and (shape == (len(sizes),) or (shape == () and len(sizes) == 1))
 
 
 def given_profiles(case: Case, low: Shapes, best: Shapes, high: Shapes) -> dict[str, Profile]:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 from dataclasses import dataclass
-from importlib import metadata
 
-from reducer.entry import scratch_executor
-from reducer.jobs.setup.settings import Settings
-from reducer.lineup import describe_versions, installed, line_up
-from reducer.sandbox.spec import RUNTIMES, Spec
-from reducer.sandbox.worker import Unavailable
-
-_ORT_DISTRIBUTIONS = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino")
+from reducer.base.errors import ReducerError
+from reducer.jobs.setup.resources import scratch_executor
+from reducer.jobs.setup.runtimes import default_runtime
+from reducer.sandbox.executor import Executor
+from reducer.sandbox.process import Unavailable
+from reducer.sandbox.worker.protocol import CANNOT_RUN
+from reducer.subjects import registry
+from reducer.subjects.runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -29,34 +28,32 @@ class Diagnosis:
     warnings: list[str]
 
 
-def diagnose(runtime: str | None = None) -> Diagnosis:
+def diagnose(named: str | None = None) -> Diagnosis:
     """Start each runtime, or the given one, and have it run a known-good model."""
-    specs = [Spec.parse(runtime)] if runtime else [Spec(name) for name in RUNTIMES if name != "ort-plugin"]
-    found = []
-    with scratch_executor() as (executor, _):
-        present = [spec for spec in specs if runtime or installed(spec)]
-        for spec in present:
-            executor.warm(spec)
-        for spec in specs:
-            if spec not in present:
-                found.append(Health(str(spec), False, f"not installed. {spec.install_hint}"))
-                continue
-            try:
-                versions = executor.versions(spec)
-            except Unavailable as error:
-                found.append(Health(str(spec), False, str(error).removeprefix(f"{spec.name} cannot start: ")))
-            else:
-                scope = f"; builds, but cannot execute: {versions['cannot run']}" if "cannot run" in versions else ""
-                found.append(Health(str(spec), True, describe_versions(versions) + scope))
-        default = line_up(Settings(), executor, reducing=False).runtime
-    return Diagnosis(found, str(default), _clashes())
+    backends = registry.backends()
+    complete = [name for name, backend in backends.items() if not any(s.required for s in backend.settings.values())]
+    runtimes = [Runtime.parse(named)] if named else list(map(Runtime, complete))
+    with scratch_executor() as executor:
+        present = [runtime for runtime in runtimes if named or runtime.installed]
+        for runtime in present:
+            executor.warm(runtime.launch)
+        found = [_health(executor, runtime, runtime in present) for runtime in runtimes]
+        default = default_runtime(executor)
+    warnings = list(dict.fromkeys(text for backend in backends.values() for text in backend.warnings()))
+    for name in registry.names():
+        try:
+            registry.backend(name)
+        except ReducerError as error:
+            warnings.append(str(error))
+    return Diagnosis(found, str(default), warnings)
 
 
-def _clashes() -> list[str]:
-    found = []
-    for name in _ORT_DISTRIBUTIONS:
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            found.append(f"{name} {metadata.version(name)}")
-    if len(found) < 2:
-        return []
-    return [f"{' and '.join(found)} overwrite each other's files. Uninstall all of them, then install one."]
+def _health(executor: Executor, runtime: Runtime, installed: bool) -> Health:
+    if not installed:
+        return Health(str(runtime), False, f"not installed. {runtime.launch.install_hint}".strip())
+    try:
+        versions = executor.versions(runtime.launch)
+    except Unavailable as error:
+        return Health(str(runtime), False, str(error).removeprefix(f"{runtime.name} cannot start: "))
+    scope = f"; builds, but cannot execute: {versions[CANNOT_RUN]}" if CANNOT_RUN in versions else ""
+    return Health(str(runtime), True, runtime.describe(versions) + scope)

@@ -2,58 +2,54 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from reducer.base.failure import Difference, Failure, Kind, Stage
+from reducer.compare import outputs as compare
 from reducer.graph.case import Case
 from reducer.graph.tensor import Tensor
-from reducer.oracle import compare, rounding
-from reducer.oracle.messages import failure_of
-from reducer.oracle.runs import Run, explain, run_case
-from reducer.oracle.runtime_probe import RuntimeProbe
-from reducer.oracle.signature import Filter, Signature
+from reducer.oracle import rounding
+from reducer.oracle.evidence import Differences, Findings
+from reducer.oracle.signature import Signature
 from reducer.oracle.trace import Tracer
-from reducer.oracle.verdict import Difference, Failure, RunOptions
-from reducer.sandbox.spec import Spec
+from reducer.subjects import references
+from reducer.subjects.on_runtime import RuntimeSubject
+from reducer.subjects.runs import Run, RunOptions
+from reducer.subjects.subject import Subject
 
 _BINS = 100
 _WORST = 6
 _MOST_ELEMENTS = 1 << 24
 
 
-def gather(probe: RuntimeProbe, tracer: Tracer, case: Case, failure: Failure, timeout: float) -> dict[str, Any]:
-    """Fields of the report."""
-    question, executor = RunOptions(timeout), tracer.executor
-    found: dict[str, Any] = {"elsewhere": {}}
-    if failure.stage == "run" and failure.kind != "hang":
-        run = run_case(executor, probe.runtime.with_options(case.options), case, question)
+def gather(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeout: float) -> Findings:
+    options, difference = RunOptions(timeout), failure.difference
+    found = Findings(elsewhere=_on_references(subject, tracer, case, failure, timeout))
+    found["elsewhere"] |= _on_underlying_runtime(subject, tracer, case, options)
+    if failure.stage is Stage.RUN and failure.kind is not Kind.HANG and (run := subject.run(case, options)):
         found["on_cpu"] = run.reply.result.get("on_cpu", [])
-        expected, difference = probe.expected(case, question), failure.difference
+        expected = subject.expected(case, options)
         if difference and expected and all(difference.output in r.outputs for r in (run, expected)):
             found["differences"] = _locate(
                 run.outputs[difference.output], expected.outputs[difference.output], difference
             )
-    if failure.difference and failure.code == "values":
-        evidence = rounding.weigh(probe, tracer, case, failure.difference, question, thorough=True)
-        shares = {"response": evidence.response, "float64": evidence.float64}
-        found["rounding"] = {"verdict": evidence.verdict, "evidence": str(evidence), **shares}
-    brief = RunOptions(min(timeout, tracer.timeout))
-    if not failure.difference:
-        for spec in filter(executor.works, _references(probe, tracer)):
-            run = run_case(executor, spec, case, brief)
-            found["elsewhere"][str(spec.portable)] = _outcome(run, case)
-            if run.executed:
-                break
-    elif probe.reference:
-        found["elsewhere"][str(probe.reference.portable)] = "runs, and gives the expected outputs"
-    if probe.runtime.name == "ort-trt":
-        found["elsewhere"] |= _on_plain_tensorrt(probe, tracer, case, question)
+    if difference and failure.wrong_values:
+        evidence = rounding.weigh(subject, tracer, case, difference, options, thorough=True)
+        found["rounding"] = {
+            "verdict": evidence.verdict,
+            "evidence": str(evidence),
+            "response": evidence.response,
+            "float64": evidence.float64,
+        }
     return found
 
 
-def _references(probe: RuntimeProbe, tracer: Tracer) -> list[Spec]:
-    return [spec for spec in probe.references or tracer.references if spec != probe.runtime]
+def _on_references(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeout: float) -> dict[str, str]:
+    if failure.difference:
+        return {str(each.portable): "runs, and gives the expected outputs" for each in subject.references[:1]}
+    others = [runtime for runtime in subject.references or tracer.references if runtime != subject.runtime]
+    runs = references.attempts(tracer.executor, others, case, RunOptions(min(timeout, tracer.timeout)))
+    return {str(run.runtime.portable): _outcome(run, case) for run in runs}
 
 
 def _outcome(run: Run, case: Case) -> str:
@@ -61,25 +57,29 @@ def _outcome(run: Run, case: Case) -> str:
         return "passes"
     if "not_run" in run.reply.result:
         return "builds"
-    if run.reply.status in ("error", "crash"):
-        return f"fails too ({Signature.of(failure_of(run.reply), case, Filter())})"
-    return explain(run.reply)
+    if run.failure and run.failure.stops_the_run:
+        return f"fails too ({Signature.of(run.failure, case, run.runtime.backend.messages)})"
+    return run.problem
 
 
-def _on_plain_tensorrt(probe: RuntimeProbe, tracer: Tracer, case: Case, question: RunOptions) -> dict[str, str]:
-    """TensorRT's maintainers want a failure shown without ONNX Runtime."""
-    for name in ("trt", "trt-rtx"):
-        spec = probe.runtime.with_options(case.options).translated(name)
-        if tracer.executor.works(spec):
-            plain = RuntimeProbe(tracer.executor, spec, list(probe.references), probe.tolerance)
-            seen = plain.observe(case.replace(options=spec.options), question)
-            if seen.failures:
-                return {name: f"fails without ONNX Runtime too ({Signature.of(seen.failures[0], case, Filter())})"}
-            return {name: seen.doubt or seen.invalid or "passes, so the failure needs ONNX Runtime"}
-    return {"trt": "not tried, because the tensorrt package is not installed"}
+def _on_underlying_runtime(subject: Subject, tracer: Tracer, case: Case, options: RunOptions) -> dict[str, str]:
+    """The maintainers of a runtime want a failure shown without the one that wraps it."""
+    wrapper = subject.runtime
+    if not (wrapper and (names := wrapper.backend.underlying())):
+        return {}
+    product = wrapper.backend.product
+    for runtime in references.working(tracer.executor, map(wrapper.with_options(case.options).translated, names)):
+        alone = RuntimeSubject(tracer.executor, runtime, subject.references, subject.tolerance)
+        seen = alone.observe(case.replace(options=runtime.options), options)
+        if seen.failures:
+            return {
+                runtime.name: f"fails without {product} too ({Signature.of(seen.failures[0], case, alone.messages)})"
+            }
+        return {runtime.name: seen.inconclusive or seen.invalid or f"passes, so the failure needs {product}"}
+    return {names[0]: "not tried, because it is not installed"}
 
 
-def _locate(actual: Tensor, expected: Tensor, difference: Difference) -> dict[str, Any] | None:
+def _locate(actual: Tensor, expected: Tensor, difference: Difference) -> Differences | None:
     a, b = actual.mapped().ravel()[:_MOST_ELEMENTS], expected.mapped().ravel()[:_MOST_ELEMENTS]
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype) or not a.size:
         return None

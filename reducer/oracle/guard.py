@@ -6,12 +6,14 @@ import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from reducer.base.failure import Failure, Kind
 from reducer.graph.case import Case
 from reducer.oracle import rounding, tools
-from reducer.oracle.runs import run_case
-from reducer.oracle.runtime_probe import RuntimeProbe
+from reducer.oracle.evidence import RoundingVerdict
 from reducer.oracle.trace import Tracer
-from reducer.oracle.verdict import Failure, Probe, RunOptions
+from reducer.subjects import references
+from reducer.subjects.runs import RunOptions
+from reducer.subjects.subject import Subject
 
 _PLAIN_SEVERITY = 25.0
 _NO_REFERENCE = 99
@@ -25,8 +27,8 @@ class Cache(Protocol):
 
 
 class Guard:
-    def __init__(self, probe: Probe, tracer: Tracer, cache: Cache) -> None:
-        self._probe = probe
+    def __init__(self, subject: Subject, tracer: Tracer, cache: Cache) -> None:
+        self._subject = subject
         self._tracer = tracer
         self._cache = cache
         self._floors: dict[str, float] = {}
@@ -40,30 +42,30 @@ class Guard:
         position = self._first_reference(case, timeout)
         return position == 0 or position <= self._first_reference(parent)
 
-    def keeps_cause(self, case: Case, found: Failure, parent: Case, before: Failure, question: RunOptions) -> bool:
+    def keeps_cause(self, case: Case, found: Failure, parent: Case, before: Failure, options: RunOptions) -> bool:
         """For a candidate with other values, which shows the failure."""
-        if found.kind == "nan" and not found.code:
+        if found.kind is Kind.NAN and not found.code:
             # With no reference, a new NaN cannot be told from the old one, unless only one node can make it.
             return parent.size.nodes == 1
-        if found.kind == "nan":
+        if found.kind is Kind.NAN:
             return True
-        if found.kind != "mismatch":
-            return self.runs_as_well(case, parent, max(question.timeout / 6, _LEAST_SECONDS))
+        if found.kind is not Kind.MISMATCH:
+            return self.runs_as_well(case, parent, max(options.timeout / 6, _LEAST_SECONDS))
         if found.code != before.code:
             return False
-        if found.code != "values" or not (found.difference and before.difference):
+        if not found.wrong_values or not (found.difference and before.difference):
             return True
         floor = max(self._floors.get(parent.key, 0), min(before.difference.severity / 2, _PLAIN_SEVERITY))
         self._floors[case.key] = floor
         return found.difference.severity >= floor and (
-            not self._is_rounding(case, found, question) or self._is_rounding(parent, before, question)
+            not self._is_rounding(case, found, options) or self._is_rounding(parent, before, options)
         )
 
-    def _is_rounding(self, case: Case, failure: Failure, question: RunOptions) -> bool:
+    def _is_rounding(self, case: Case, failure: Failure, options: RunOptions) -> bool:
         def decide() -> bool:
-            assert isinstance(self._probe, RuntimeProbe) and failure.difference
-            evidence = rounding.weigh(self._probe, self._tracer, case, failure.difference, question)
-            return evidence.verdict == rounding.ROUNDING
+            assert failure.difference
+            evidence = rounding.weigh(self._subject, self._tracer, case, failure.difference, options)
+            return evidence.verdict is RoundingVerdict.ROUNDING
 
         return bool(self._remember(f"rounding {case.key}", decide))
 
@@ -72,13 +74,12 @@ class Guard:
 
     def _first_reference(self, case: Case, timeout: float = math.inf) -> int:
         def attempt() -> int:
-            executor, question = self._tracer.executor, RunOptions(min(timeout, self._tracer.timeout))
-            for position, spec in enumerate(filter(executor.works, list(self._tracer.references))):
-                run = run_case(executor, spec, case, question)
-                # Another reference is asked only if this one could not load the model.
-                if run.executed or run.reply.stage == "run":
-                    return position if run.executed else _NO_REFERENCE
-            return _NO_REFERENCE
+            executor, options = self._tracer.executor, RunOptions(min(timeout, self._tracer.timeout))
+            known = list(self._tracer.references)
+            run = references.first_to_load(executor, known, case, options)
+            if not (run and run.executed):
+                return _NO_REFERENCE
+            return sum(1 for _ in references.working(executor, known[: known.index(run.runtime)]))
 
         return int(self._remember(f"runs {case.key}", attempt))
 

@@ -6,14 +6,17 @@ import math
 import threading
 from dataclasses import dataclass, replace
 
+from reducer.base.failure import Failure, Kind
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.oracle.guard import Cache, Guard
-from reducer.oracle.signature import Filter, Signature
+from reducer.oracle.signature import Signature
 from reducer.oracle.trace import Tracer
-from reducer.oracle.user_probes import FunctionProbe
-from reducer.oracle.verdict import Failure, Observation, Probe, RunOptions, Verdict
-from reducer.sandbox.executor import mentions_memory
+from reducer.oracle.verdict import Verdict, log_check
+from reducer.sandbox.reply import mentions_memory
+from reducer.subjects.observation import Observation
+from reducer.subjects.runs import RunOptions
+from reducer.subjects.subject import Subject
 
 _MOST_SIDE_FINDINGS = 10
 _TIMEOUT_FACTOR = 20
@@ -28,38 +31,35 @@ class SideFinding:
 class Oracle:
     """Thread-safe. Runs of one case are numbered, so that a resumed search finds each of them again."""
 
-    def __init__(self, probe: Probe, signature: Signature, question: RunOptions, tracer: Tracer, cache: Cache) -> None:
-        self.probe = probe
+    def __init__(
+        self, subject: Subject, signature: Signature, options: RunOptions, tracer: Tracer, cache: Cache
+    ) -> None:
+        self.subject = subject
         self.signature = signature
-        self.question = question
+        self.options = options
         self.repeats = 1  # Runs that must all pass before a candidate is said to pass.
-        self.least_timeout = math.inf  # Below the question's, the timeout follows the time of the best case.
+        self.least_timeout = math.inf  # Below the options's, the timeout follows the time of the best case.
         self.checks = 0
         self.side_findings: list[SideFinding] = []
         self.tracer = tracer
-        self.guard = Guard(probe, tracer, cache)
+        self.guard = Guard(subject, tracer, cache)
         self._cache = cache
-        self._seconds: dict[str, float] = {}
+        self._latest: dict[str, Observation] = {}
         self._shown: dict[str, Failure] = {}
         self._lock = threading.Lock()
 
-    @property
-    def sandboxed(self) -> bool:
-        return not isinstance(self.probe, FunctionProbe)
-
     def seconds(self, case: Case) -> float:
         """How long the case's last run took."""
-        return self._seconds.get(case.key, math.inf)
+        return self._latest[case.key].seconds if case.key in self._latest else math.inf
 
     def judge(self, candidate: Candidate, parent: Candidate, cancel: threading.Event) -> Verdict:
         case, guard = candidate.case, self.guard
-        timeout = min(self.question.timeout, max(self.least_timeout, _TIMEOUT_FACTOR * self.seconds(parent.case)))
+        timeout = min(self.options.timeout, max(self.least_timeout, _TIMEOUT_FACTOR * self.seconds(parent.case)))
         altered = candidate.facts is not parent.facts and candidate.facts.altered
-        # The user's own check may be slow, and may not expect a broken model, so it is asked last.
-        users = self.signature.failure.kind == "check"
-        if (users or altered) and not guard.is_valid(case, parent.case):
+        asked_last = self.subject.needs_sound_models
+        if (asked_last or altered) and not guard.is_valid(case, parent.case):
             return Verdict.INVALID
-        if users and altered and not guard.runs_as_well(case, parent.case, timeout):
+        if asked_last and altered and not guard.runs_as_well(case, parent.case, timeout):
             return Verdict.INVALID
         for number in range(self.repeats):
             observation = self.observe(case, number, cancel, timeout)
@@ -71,7 +71,7 @@ class Oracle:
         if found := self.signature.find(observation, case):
             self._shown[case.key] = replace(found, log="")
             before = self._shown.get(parent.case.key, self.signature.failure)
-            if altered and not guard.keeps_cause(case, found, parent.case, before, self.question):
+            if altered and not guard.keeps_cause(case, found, parent.case, before, self.options):
                 return Verdict.INVALID
         elif verdict is Verdict.INCONCLUSIVE and altered and not guard.runs_as_well(case, parent.case, timeout):
             return Verdict.INVALID  # Such as a Loop that now never ends.
@@ -82,45 +82,50 @@ class Oracle:
     def observe(
         self, case: Case, number: int, cancel: threading.Event | None = None, timeout: float | None = None
     ) -> Observation:
-        question = replace(self.question, cancel=cancel or threading.Event(), timeout=timeout or self.question.timeout)
-        key = f"run {case.key} {number} {question.until} {question.compare} {question.fresh}"
+        options = replace(self.options, cancel=cancel or threading.Event(), timeout=timeout or self.options.timeout)
+        key = f"run {case.key} {number} {options.until} {options.compare} {options.fresh}"
         if known := self._cache.get(key):
             observation = Observation.from_json(known)
         else:
-            observation = self.probe.observe(case, question)
+            observation = self.subject.observe(case, options)
             with self._lock:
                 self.checks += 1
             if self.verdict(observation, case) is not Verdict.INCONCLUSIVE:
                 self._cache.put(key, observation.to_json())
-        self._seconds[case.key] = observation.seconds
+        self._latest[case.key] = replace(observation, failures=())
         return observation
+
+    def log(self, what: str, case: Case, verdict: Verdict) -> None:
+        log_check(what, case, verdict, self._latest.get(case.key))
 
     def verdict(self, observation: Observation, case: Case) -> Verdict:
         if self.signature.find(observation, case):
             return Verdict.SAME
         if observation.invalid:
             return Verdict.INVALID
-        if observation.doubt or any(_ran_short(failure) for failure in observation.failures):
+        if observation.inconclusive or any(_ran_short(failure) for failure in observation.failures):
             return Verdict.INCONCLUSIVE
         return Verdict.DIFFERENT if observation.failures else Verdict.PASSES
 
     def _note(self, observation: Observation, case: Case, altered_from: Case | None) -> None:
         """Keep a different failure, unless it may be of our own making."""
-        compares = self.signature.failure.kind in ("mismatch", "nan")
+        compares = self.signature.failure.in_outputs
         # What is left of the original's kind is a mismatch too faint to count.
-        failure = next(
-            (f for f in observation.failures if not compares or (f.kind, f.code) != ("mismatch", "values")), None
-        )
+        failure = next((f for f in observation.failures if not compares or not f.wrong_values), None)
         if failure is None or (altered_from and not self.guard.runs_as_well(case, altered_from)):
             return
         with self._lock:
             known = next((f for f in self.side_findings if f.signature.matches(failure, case)), None)
             if known is None and len(self.side_findings) < _MOST_SIDE_FINDINGS:
-                self.side_findings.append(SideFinding(Signature.of(failure, case, Filter(), plain=False), case))
+                self.side_findings.append(
+                    SideFinding(Signature.of(failure, case, self.subject.messages, plain=False), case)
+                )
             elif known and case.size < known.case.size:
                 known.case = case
 
 
 def _ran_short(failure: Failure) -> bool:
     """Whether it only ran out of time or memory."""
-    return failure.kind == "hang" or (failure.kind != "check" and mentions_memory(failure.code + failure.message))
+    return failure.kind is Kind.HANG or (
+        failure.kind is not Kind.CHECK and mentions_memory(failure.code + failure.message)
+    )

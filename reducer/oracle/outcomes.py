@@ -1,29 +1,55 @@
-"""What becomes of the failure in a changed case."""
+"""What becomes of the failure in a case that was changed for another purpose than to shrink it."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from reducer.base.enums import StrEnum
+from reducer.base.failure import Stage
 from reducer.graph.case import Case
 from reducer.oracle.oracle import Oracle
-from reducer.oracle.runtime_probe import NOT_EXECUTED
-from reducer.oracle.signature import Filter, Signature
-from reducer.oracle.verdict import Observation
-
-PASSES, SAME, DIFFERENT, UNKNOWN = "passes", "same failure", "different failure", "cannot tell"
+from reducer.oracle.signature import Signature
+from reducer.oracle.verdict import log_check
+from reducer.subjects.observation import Observation
 
 
-def outcome_of(oracle: Oracle, case: Case, fresh: bool = False) -> str:
-    """Run it to the end, as often as a flaky failure demands. Where no engine can run, to build is to pass."""
-    question = replace(oracle.question, until="run", compare=True, fresh=fresh)
-    runs = (describe(oracle.probe.observe(case, question), oracle.signature, case) for _ in range(oracle.repeats))
-    return next((outcome for outcome in runs if outcome != PASSES), PASSES)
+class Result(StrEnum):
+    PASSES = "passes"
+    SAME = "same failure"
+    DIFFERENT = "different failure"
+    UNKNOWN = "cannot tell"
+    TOO_OLD = "cannot load this opset"
+    NOT_INSTALLABLE = "cannot be installed"
 
 
-def describe(seen: Observation, signature: Signature, case: Case) -> str:
+@dataclass(frozen=True)
+class Outcome:
+    result: Result
+    detail: str = ""
+
+    @property
+    def passes(self) -> bool:
+        return self.result is Result.PASSES
+
+    def __str__(self) -> str:
+        return f"{self.result}: {self.detail}" if self.detail else str(self.result)
+
+
+def outcome_of(oracle: Oracle, case: Case, what: str, fresh: bool = False) -> Outcome:
+    """Run it to the end, as often as a flaky failure demands."""
+    options = replace(oracle.options, until=Stage.RUN, compare=True, fresh=fresh)
+    for _ in range(oracle.repeats):
+        seen = oracle.subject.observe(case, options)
+        outcome = outcome_in(seen, oracle.signature, case)
+        log_check(what, case, outcome.result, seen)
+        if not outcome.passes:
+            break
+    return outcome
+
+
+def outcome_in(seen: Observation, signature: Signature, case: Case) -> Outcome:
     if replace(signature, plain=False).find(seen, case):
-        return SAME
+        return Outcome(Result.SAME)
     if seen.failures:
-        return f"{DIFFERENT}: {str(Signature.of(seen.failures[0], case, Filter()))[:160]}"
-    doubt = seen.invalid or ("" if seen.doubt.startswith(NOT_EXECUTED) else seen.doubt)
-    return f"{UNKNOWN}: {doubt[:160]}" if doubt else PASSES
+        return Outcome(Result.DIFFERENT, str(Signature.of(seen.failures[0], case, signature.messages))[:160])
+    return Outcome(Result.UNKNOWN, seen.obstacle[:160]) if seen.obstacle else Outcome(Result.PASSES)

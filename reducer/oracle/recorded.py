@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 
 from reducer.base.errors import DoesNotFail, ReducerError
+from reducer.compare import outputs as compare
 from reducer.graph.case import Case
 from reducer.graph.store import Store
 from reducer.graph.tensor import numpy_type
 from reducer.inputs.files import Reader, match_name
-from reducer.oracle import compare
-from reducer.oracle.runs import Run, run_case
-from reducer.oracle.runtime_probe import RuntimeProbe
-from reducer.oracle.verdict import RunOptions
-from reducer.sandbox.executor import Executor
+from reducer.subjects.runs import Run, RunOptions
+from reducer.subjects.subject import Subject
 
 
 def read_recorded(
@@ -32,23 +30,21 @@ def read_recorded(
     return [{name: value for name, value in sample.items() if name} for sample in named]
 
 
-def confirm(
-    recorded: Mapping[str, Any], case: Case, probe: RuntimeProbe, executor: Executor, store: Store, timeout: float
-) -> None:
+def confirm(recorded: Mapping[str, Any], case: Case, subject: Subject, store: Store, timeout: float) -> None:
     """Raise unless the runtime departs from the record, and the reference can stand in for the record from here on."""
 
     def departure(run: Run | None) -> str:
         actual = {name: tensor for name, tensor in run.outputs.items() if name in recorded} if run else {}
         wanted = {n: store.put(np.asarray(recorded[n]).astype(numpy_type(t.dtype))) for n, t in actual.items()}
-        return "".join(failure.message for failure in compare.differences(case, actual, wanted, probe.tolerance)[:1])
+        return "".join(failure.message for failure in compare.differences(case, actual, wanted, subject.tolerance)[:1])
 
-    run = run_case(executor, probe.runtime.with_options(case.options), case, RunOptions(timeout))
-    if not run.executed:
+    run = subject.run(case, RunOptions(timeout))
+    if not (run and run.executed):
         return
     if not departure(run):
-        raise DoesNotFail(f"the model does not fail on {probe.runtime}: its outputs match the expected ones")
-    if problem := departure(probe.expected(case, RunOptions(timeout))):
+        raise DoesNotFail(f"the model does not fail on {subject.runtime}: its outputs match the expected ones")
+    if problem := departure(subject.expected(case, RunOptions(timeout))):
         raise ReducerError(
-            f"the reference ({probe.reference}) misses the expected outputs too: {problem}. So the fault lies in the "
+            f"the reference ({subject.reference}) misses the expected outputs too: {problem}. So the fault lies in the "
             "export, the inputs or the record. Smaller models need a reference that is right; name one with --against"
         )

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from reducer.base.failure import Difference
+from reducer.compare.outputs import worst_error
 from reducer.edits.precision import ULP, nudged, widened
 from reducer.graph.case import Case
 from reducer.graph.tensor import Tensor
-from reducer.oracle.compare import worst_error
-from reducer.oracle.runs import run_case
-from reducer.oracle.runtime_probe import RuntimeProbe
+from reducer.oracle.evidence import RoundingVerdict
 from reducer.oracle.trace import Tracer
-from reducer.oracle.verdict import Difference, RunOptions
+from reducer.subjects import references
+from reducer.subjects.runs import RunOptions
+from reducer.subjects.subject import Subject
 
-WRONG, ROUNDING, UNDECIDED = "wrong result", "amplified rounding", "undecided"
 # A runtime rounds at every step, and the nudge only at the start, so this share of the mismatch is enough.
 _SHARE = 1 / 20
 _FLOAT64_SECONDS = 30.0
@@ -28,11 +29,11 @@ class Evidence:
     exact: bool = False  # The model has no float input or weight.
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> RoundingVerdict:
         shares = [share for share in (self.response, self.float64) if share is not None]
         if not shares:
-            return WRONG if self.exact else UNDECIDED
-        return ROUNDING if max(shares) >= _SHARE else WRONG
+            return RoundingVerdict.WRONG if self.exact else RoundingVerdict.UNDECIDED
+        return RoundingVerdict.ROUNDING if max(shares) >= _SHARE else RoundingVerdict.WRONG
 
     def __str__(self) -> str:
         facts = []
@@ -45,10 +46,10 @@ class Evidence:
 
 
 def weigh(
-    probe: RuntimeProbe, tracer: Tracer, case: Case, found: Difference, question: RunOptions, thorough: bool = False
+    subject: Subject, tracer: Tracer, case: Case, found: Difference, options: RunOptions, thorough: bool = False
 ) -> Evidence:
-    baseline = probe.expected(case, question)
-    if baseline is None or probe.reference is None or found.output not in baseline.outputs:
+    baseline = subject.expected(case, options)
+    if baseline is None or subject.reference is None or found.output not in baseline.outputs:
         return Evidence(None, None)
     expected = baseline.outputs[found.output]
     mismatch = found.severity if found.atol or found.rtol else found.error
@@ -56,15 +57,14 @@ def weigh(
     def share(other: Tensor | None) -> float | None:
         return None if other is None else min(worst_error(other, expected, found) / mismatch, 1e9)
 
-    ulp = ULP[probe.tolerance.precision(case, expected.dtype)]
+    ulp = ULP[subject.tolerance.precision(case, expected.dtype)]
     variants = [nudged(case, tracer.store, ulp, seed) for seed in range(6 if thorough else 1)]
-    runs = [probe.expected(variant, question) for variant in variants if variant]
+    runs = [subject.expected(variant, options) for variant in variants if variant]
     responses = [moved for run in runs if run and (moved := share(run.outputs.get(found.output))) is not None]
     wide = None
     if thorough and runs:
         variant, brief = widened(case, tracer.store), RunOptions(_FLOAT64_SECONDS)
-        attempts = (run_case(tracer.executor, s, variant, brief) for s in tracer.references if tracer.executor.works(s))
-        run = next((run for run in attempts if run.executed), None)
+        run = references.first_outputs(tracer.executor, tracer.references, variant, brief)
         wide = share(run.outputs.get(found.output)) if run else None
     return Evidence(max(responses, default=None), wide, exact=not runs)
 

@@ -6,12 +6,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from reducer.base.failure import Difference, Failure, Kind, Wrong
 from reducer.graph.case import Case
-from reducer.oracle import messages
-from reducer.oracle.verdict import Difference, Failure, Observation
+from reducer.subjects.messages import MessageReader, names_in
+from reducer.subjects.observation import Observation
 
 _FRAMES = 2
-# A message that TensorRT cut off is compared as far as it goes, if this many words are left.
+# A message that the runtime cut off is compared as far as it goes, if this many words are left.
 _ENOUGH_WORDS = 24
 # A candidate's mismatch must be this plain, or half as plain as the original's if that is less.
 _PLAIN = Difference("", error=0.02, severity=4.0, fraction=0.02)
@@ -21,17 +22,19 @@ _PLAIN = Difference("", error=0.02, severity=4.0, fraction=0.02)
 class Filter:
     """The user's own demands on a failure."""
 
-    kind: str | None = None
+    kind: Kind | None = None
     patterns: Sequence[re.Pattern[str]] = ()
     codes: Sequence[int] = ()
     ignored_codes: Sequence[int] = ()
 
     def admits(self, failure: Failure) -> bool:
-        kinds = {None, failure.kind, "mismatch" if failure.kind == "nan" and failure.code == "reference" else None}
-        if failure.kind == "check":
-            kinds.add("crash" if failure.code.startswith("SIG") else "error")
+        kinds = {None, failure.kind}
+        if failure.kind is Kind.NAN and failure.code == Wrong.FINITE_ON_REFERENCE:
+            kinds.add(Kind.MISMATCH)
+        if failure.kind is Kind.CHECK:
+            kinds.add(Kind.CRASH if failure.by_signal else Kind.ERROR)
         numbers = {failure.number}
-        if failure.code.startswith("SIG") and failure.number:
+        if failure.by_signal and failure.number:
             numbers |= {-failure.number, 128 + failure.number}  # As Python and as a shell report a signal.
         text = "\n".join([failure.code, failure.message, failure.log])
         return (
@@ -51,26 +54,30 @@ class Signature:
     failure: Failure
     names: frozenset[str]  # Of the model that showed the failure.
     ops: frozenset[str]
+    messages: MessageReader
     demands: Filter = Filter()
     plain: bool = True  # Keep a mismatch from drifting towards rounding noise.
 
     @classmethod
-    def of(cls, failure: Failure, case: Case, demands: Filter, plain: bool = True) -> Signature:
-        return cls(failure, case.names if failure.kind in ("error", "crash") else frozenset(), case.ops, demands, plain)
+    def of(
+        cls, failure: Failure, case: Case, messages: MessageReader, demands: Filter | None = None, plain: bool = True
+    ) -> Signature:
+        names = case.names if failure.stops_the_run else frozenset()
+        return cls(failure, names, case.ops, messages, demands or Filter(), plain)
 
     def find(self, observation: Observation, case: Case) -> Failure | None:
         return next((failure for failure in observation.failures if self.matches(failure, case)), None)
 
     def matches(self, other: Failure, case: Case) -> bool:
-        first = self.failure
+        first, messages = self.failure, self.messages
         if (other.kind, other.stage) != (first.kind, first.stage) or not self.demands.admits(other):
             return False
-        if first.kind == "mismatch":
+        if first.kind is Kind.MISMATCH:
             # A wrong shape upstream explains wrong values downstream, but not the other way round.
-            if other.code != "values":
-                return first.code in ("values", other.code)
-            return first.code == "values" and self._is_plain(other.difference)
-        if first.kind == "check":
+            if not other.wrong_values:
+                return first.code in (Wrong.VALUES, other.code)
+            return first.wrong_values and self._is_plain(other.difference)
+        if first.kind is Kind.CHECK:
             return bool(self.demands.codes or other.code == first.code) and other.message == first.message
         if (
             self.plain
@@ -79,30 +86,30 @@ class Signature:
             and first.difference.all_finite > other.difference.all_finite
         ):
             return False
-        if messages.is_kernel_fault(first.message) and messages.is_kernel_fault(other.message):
+        if messages.is_device_fault(first.message) and messages.is_device_fault(other.message):
             return True
-        if other.code != first.code or first.kind in ("nan", "hang"):
+        if other.code != first.code or first.kind in (Kind.NAN, Kind.HANG):
             return other.code == first.code
         if first.frames and other.frames and first.frames[:_FRAMES] != other.frames[:_FRAMES]:
             return False
         # Both messages lose the names of both models, or a word that is also a name would tell them apart.
-        names = {*messages.names_in(first.message + "\n" + other.message, self.names | case.names)}
+        names = {*names_in(first.message + "\n" + other.message, self.names | case.names)}
         a, b = (messages.words(failure.message, names, self.ops) for failure in (first, other))
         common = min(len(a), len(b)) - 1
-        return a == b or (first.code.startswith("Error Code") and common >= _ENOUGH_WORDS and a[:common] == b[:common])
+        return a == b or (messages.may_be_cut_off(first) and common >= _ENOUGH_WORDS and a[:common] == b[:common])
 
     def __str__(self) -> str:
         failure = self.failure
-        if failure.kind == "hang":
+        if failure.kind is Kind.HANG:
             return f"hang at {failure.stage}"
-        if failure.kind == "nan":
+        if failure.kind is Kind.NAN:
             return "nan: NaN or Inf from finite inputs" + (", where the reference is finite" if failure.code else "")
-        if failure.kind == "mismatch":
+        if failure.kind is Kind.MISMATCH:
             return f"mismatch: wrong {failure.code}"
-        if failure.kind == "check":
+        if failure.kind is Kind.CHECK:
             return f"the check fails: {', '.join(filter(None, [failure.code, failure.message]))}"
-        text = messages.readable(failure.message, self.names, self.ops)
-        code = "" if "Error Code" in text else failure.code
+        text = self.messages.readable(failure.message, self.names, self.ops)
+        code = "" if failure.kind is Kind.ERROR and failure.code in failure.message else failure.code
         where = f"in {failure.frames[0]}" if failure.frames else ""
         return f"{failure.kind} at {failure.stage}: {' '.join(filter(None, [code, where, text]))}"
 

@@ -9,9 +9,11 @@ from onnx import GraphProto, ModelProto, TypeProto, helper
 
 from reducer.graph.case import Case
 from reducer.graph.store import Store
-from reducer.runtimes.weights import subgraphs
+from reducer.graph.weights import subgraphs
+from reducer.oracle.tools_launch import tools_launch
 from reducer.sandbox.executor import Executor, Job
-from reducer.sandbox.spec import TOOLS
+from reducer.sandbox.reply import Status
+from reducer.sandbox.worker.protocol import Request
 
 _SECONDS = 300.0
 _turn = threading.Lock()  # Starting a second worker takes longer than hundreds of these jobs.
@@ -19,17 +21,17 @@ _turn = threading.Lock()  # Starting a second worker takes longer than hundreds 
 
 def checks_passed(executor: Executor, case: Case) -> int:
     """0 if the checker rejects the model, 1 if only strict shape inference does, 2 if neither does."""
-    with _turn, executor.run(Job(TOOLS, {"action": "validate"}, case.wire, timeout=_SECONDS)) as (reply, _):
+    with _turn, executor.run(Job(tools_launch(), {"action": "validate"}, case.wire, timeout=_SECONDS)) as (reply, _):
         return int(reply.result.get("passed", 0))
 
 
 def infer_types(executor: Executor, case: Case) -> dict[str, TypeProto]:
-    model = _transform(executor, "infer", case) or case.model()
+    model = _transform(executor, {"action": "infer"}, case) or case.model()
     return dict(_types_in(model.graph))
 
 
 def fold_constants(executor: Executor, case: Case, store: Store) -> Case | None:
-    model = _transform(executor, "fold", case)
+    model = _transform(executor, {"action": "fold"}, case)
     if model is None:
         return None
     store.spill(model)
@@ -41,16 +43,16 @@ def fold_constants(executor: Executor, case: Case, store: Store) -> Case | None:
 
 
 def inline_functions(executor: Executor, case: Case, functions: list[tuple[str, str]]) -> Case | None:
-    model = _transform(executor, "inline", case, functions=functions)
+    model = _transform(executor, {"action": "inline", "functions": functions}, case)
     if model is None:
         return None
     inlined = case.with_model(model)
     return inlined.replace(annotations={k: v for k, v in inlined.annotations.items() if k in case.annotations})
 
 
-def _transform(executor: Executor, action: str, case: Case, **details: object) -> ModelProto | None:
-    with _turn, executor.run(Job(TOOLS, {"action": action, **details}, case.wire, timeout=_SECONDS)) as (reply, file):
-        return ModelProto.FromString(file.read_bytes()) if reply.status == "ok" else None
+def _transform(executor: Executor, request: Request, case: Case) -> ModelProto | None:
+    with _turn, executor.run(Job(tools_launch(), request, case.wire, timeout=_SECONDS)) as (reply, file):
+        return ModelProto.FromString(file.read_bytes()) if reply.status is Status.OK else None
 
 
 def _types_in(graph: GraphProto) -> Iterator[tuple[str, TypeProto]]:

@@ -6,7 +6,6 @@ The runtime under test is never asked for an intermediate: exposing one changes 
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,11 +22,13 @@ from reducer.graph.tensor import FLOATS, Array, Shape, Tensor, byte_length
 from reducer.graph.types import Dim, dims_of, element_type, is_container, static_shape
 from reducer.inputs.generate import Recipe, concrete_shape, generate
 from reducer.oracle import tools
-from reducer.oracle.messages import names_in
-from reducer.oracle.runs import Run, run_case
-from reducer.oracle.verdict import RunOptions
 from reducer.sandbox.executor import Executor
-from reducer.sandbox.spec import Spec
+from reducer.sandbox.reply import Status
+from reducer.subjects import references
+from reducer.subjects.backend import Purpose
+from reducer.subjects.messages import names_in
+from reducer.subjects.runs import Run, RunOptions, run_case
+from reducer.subjects.runtime import Runtime
 
 # One reference run covers at most this much, which bounds its memory and leaves checkpoints behind.
 _STRETCH_NODES = 500
@@ -35,7 +36,6 @@ _STRETCH_BYTES = 256 << 20
 # A run keeps all its intermediates if they are no larger than this, since later cuts will ask for them.
 _KEEP_ALL_BYTES = 64 << 20
 _NEEDLESS_BYTES = 32 << 20
-WHOLE_MODEL_REFUSED = re.compile(r"IR version|official support for domain|only \*guarantees\* support", re.IGNORECASE)
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Tracer:
 
     executor: Executor
     store: Store
-    references: list[Spec]
+    references: list[Runtime]
     timeout: float
     seed: int = 0
     values_matter: bool = True  # They do not when the failure comes before the model runs.
@@ -155,17 +155,15 @@ class Trace:
         if not names:
             return
         run = None
-        for spec in list(self._tracer.references):
-            if not self._tracer.executor.works(spec):
-                continue
-            run = self._run(spec, names)
+        for runtime in references.working(self._tracer.executor, self._tracer.references):
+            run = self._run(runtime, names)
             if run.executed:
                 self._known.update((name, run.outputs[name]) for name in names if name in run.outputs)
                 self._not_tensors.update(name for name in names if name not in run.outputs)
                 return
-            if WHOLE_MODEL_REFUSED.search(run.reply.message):
-                self._tracer.references.remove(spec)
-            elif len(nodes) > 1 or run.reply.status == "timeout":
+            if runtime.backend.messages.refuses_whole_model(run.reply.message):
+                self._tracer.references.remove(runtime)
+            elif len(nodes) > 1 or run.reply.status is Status.TIMEOUT:
                 break  # The next reference is far slower, so it gets only the nodes that this one cannot run.
         if run and len(nodes) > 1:
             for part in _split(nodes, run):
@@ -190,7 +188,7 @@ class Trace:
             return names
         return [n for n in names if n in wanted or any(c.id not in inside for c in index.consumers.get(n, ()))]
 
-    def _run(self, spec: Spec, names: list[str]) -> Run:
+    def _run(self, runtime: Runtime, names: list[str]) -> Run:
         nodes = self._case.index.upstream(names, self._known)
         produced = {name for node in nodes for name in node.outputs}
         reads = dict.fromkeys(name for node in nodes for name in node.reads if name not in produced)
@@ -203,8 +201,9 @@ class Trace:
             feeds={},
             profiles={},
         )
-        spec = spec.with_options({**spec.options, "purpose": "trace"})
-        return run_case(self._tracer.executor, spec, part, RunOptions(self._tracer.timeout), self.store)
+        return run_case(
+            self._tracer.executor, runtime, part, RunOptions(self._tracer.timeout, purpose=Purpose.TRACE), self.store
+        )
 
     @cached_property
     def _symbols(self) -> dict[Dim, int]:
@@ -251,7 +250,7 @@ def at_extent(case: Case, name: str, sizes: Shape) -> Array:
 
 def _split(nodes: list[Node], run: Run) -> list[list[Node]]:
     """Isolate the node that stopped the run, if it can be told. Halve otherwise."""
-    if run.reply.status == "timeout":
+    if run.reply.status is Status.TIMEOUT:
         suspects = [at for at, node in enumerate(nodes) if node.op == "Loop"]
     else:
         labels = {label: at for at, node in reversed(list(enumerate(nodes))) for label in (node.op, node.proto.name)}

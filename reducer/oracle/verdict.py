@@ -1,17 +1,19 @@
-"""What one run of a case showed, and what that means for the search."""
+"""What a check means for the search, and the line that `-v` prints for it."""
 
 from __future__ import annotations
 
-import enum
-import threading
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, Protocol
+import logging
 
+from reducer.base.enums import StrEnum
+from reducer.base.failure import Stage
+from reducer.base.units import format_bytes, plural
 from reducer.graph.case import Case
+from reducer.subjects.observation import Observation
+
+_log = logging.getLogger(__name__)
 
 
-class Verdict(enum.Enum):
+class Verdict(StrEnum):
     SAME = "same failure"
     PASSES = "passes"
     DIFFERENT = "different failure"
@@ -19,69 +21,18 @@ class Verdict(enum.Enum):
     INCONCLUSIVE = "inconclusive"
 
 
-@dataclass(frozen=True)
-class Difference:
-    """How one output departs from the reference, and the `np.allclose` arguments that show it."""
-
-    output: str
-    error: float = 0.0  # The largest absolute error among the wrong elements.
-    severity: float = 0.0  # The largest error as a multiple of its tolerance.
-    fraction: float = 1.0  # The share of wrong elements.
-    stepped: bool = False  # It follows a rounding or a comparison, which can turn noise into a whole step.
-    atol: float = 0.0
-    rtol: float = 0.0
-    all_finite: bool = False  # For NaN: the reference is finite everywhere, and not only where they differ.
+def logs_checks() -> bool:
+    return _log.isEnabledFor(logging.INFO)
 
 
-@dataclass(frozen=True)
-class Failure:
-    kind: str  # crash, error, nan, mismatch, hang; or check, for the user's command or function.
-    stage: str
-    code: str = ""  # A signal, an error code, an exit status, or what mismatches: values, shape or dtype.
-    number: int | None = None  # The code as a number, for --fail-code.
-    message: str = ""
-    frames: tuple[str, ...] = ()
-    difference: Difference | None = None
-    log: str = ""
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Failure:
-        difference = data.get("difference") and Difference(**data["difference"])
-        return cls(**{**data, "frames": tuple(data.get("frames", ())), "difference": difference})
-
-
-@dataclass(frozen=True)
-class Observation:
-    """With no failure and no doubt, the case passed. Several outputs can fail at once, in several ways."""
-
-    failures: tuple[Failure, ...] = ()
-    doubt: str = ""  # Why nothing can be concluded. It may be different next time.
-    invalid: str = ""  # Why the reference rejects the case.
-    notes: tuple[str, ...] = ()
-    seconds: float = 0.0
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Observation:
-        failures = tuple(map(Failure.from_json, data["failures"]))
-        return cls(failures, data["doubt"], data["invalid"], tuple(data["notes"]), data["seconds"])
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    """How far to run a case."""
-
-    timeout: float
-    until: str = "run"
-    compare: bool = True
-    fresh: bool = False
-    runs: int = 1  # More, to time it.
-    cancel: threading.Event = field(default_factory=threading.Event)
-
-
-class Probe(Protocol):
-    """A way to run cases: a runtime, the user's command or the user's function."""
-
-    def observe(self, case: Case, question: RunOptions) -> Observation: ...
+def log_check(what: str, case: Case, verdict: object, seen: Observation | None) -> None:
+    if not logs_checks():
+        return
+    seen = seen or Observation()
+    parts = {str(stage): seen.stages[stage] for stage in Stage if stage in seen.stages and stage is not Stage.WORKER}
+    if (rest := seen.seconds - sum(parts.values())) >= 0.0005:
+        parts["other"] = rest
+    times = ", ".join(f"{name} {seconds:.3f} s" for name, seconds in parts.items()) or "not run"
+    _log.info(
+        "%s | %s, %s | %s | %s", what, plural(case.size.nodes, "node"), format_bytes(case.size.bytes), verdict, times
+    )

@@ -7,10 +7,11 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from reducer.base.failure import Failure
 from reducer.edits.base import Edit
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.oracle.verdict import Failure
+from reducer.subjects.runtime import Runtime
 
 
 class Mode(enum.Enum):
@@ -25,6 +26,7 @@ class Context:
     best: Candidate
     failure: Failure  # The original's. Its message may name nodes.
     seed: int
+    runtime: Runtime | None = None  # Whose options the case has.
 
     @property
     def case(self) -> Case:

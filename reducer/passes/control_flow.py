@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from reducer.base.failure import Stage
 from reducer.edits.base import called
 from reducer.edits.bodies import BypassInside, CutInside, DropResult
 from reducer.edits.draft import Draft
@@ -13,8 +14,8 @@ from reducer.edits.trim import DropFunction, Inline
 from reducer.graph.node import defined_in
 from reducer.graph.scopes import Place, attribute
 from reducer.graph.types import dims_of, element_type
+from reducer.graph.weights import subgraphs
 from reducer.passes.base import Context, Ladder
-from reducer.runtimes.weights import subgraphs
 
 
 def unused_functions(context: Context) -> Iterator[DropFunction]:
@@ -32,7 +33,7 @@ def lift(context: Context) -> Iterator[Lift]:
     """Outermost first. Once a body is at the top level, every other pass can work on it."""
     for site, _, node in _holders(context):
         yield from (Lift(site, entry.name) for entry in node.attribute if entry.HasField("g"))
-        if node.op_type == "Loop" and len(site) == 1 and context.failure.stage == "run":
+        if node.op_type == "Loop" and len(site) == 1 and context.failure.stage is Stage.RUN:
             yield Lift(site, "body", last=True)
 
 

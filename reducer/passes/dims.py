@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from reducer.base.failure import Stage
 from reducer.edits.sizes.shrink import MakeStatic, NarrowProfiles, Shrink
 from reducer.edits.sizes.survey import ties_of
 from reducer.edits.values import original_slots
@@ -22,7 +23,7 @@ def together(context: Context) -> Iterator[Shrink]:
 
 def each(context: Context, from_end: bool = False) -> Iterator[Ladder]:
     """Cropping from both ends leaves only the stretch that holds the values that matter."""
-    if from_end and not (context.failure.stage == "run" and original_slots(context.case)):
+    if from_end and not (context.failure.stage is Stage.RUN and original_slots(context.case)):
         return
     for coarse in (False, True)[: 1 + ties_of(context.best).guessed]:
         ties = ties_of(context.best, coarse)

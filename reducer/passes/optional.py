@@ -12,15 +12,12 @@ from reducer.graph.case import STANDARD
 from reducer.graph.scopes import all_graphs, all_nodes, names_read, places
 from reducer.passes.base import Context
 
-# Without these, a comparison would allow for less rounding than there is.
-_PRECISION_OPTIONS = ("tf32",)
-
 
 def ports(context: Context) -> Iterator[DropPort]:
     graph = context.case.model().graph
     read = names_read(graph)
     for site, _, node in places(graph):
-        # TensorRT rejects a Loop without a condition, and one without a trip count may never end.
+        # Some runtimes reject a Loop without a condition, and one without a trip count may never end.
         schema = _schema(context, node) if node.op_type != "Loop" else None
         for side, formals in (("input", schema.inputs), ("output", schema.outputs)) if schema else ():
             for at, (name, formal) in reversed(list(enumerate(zip(getattr(node, side), formals, strict=False)))):
@@ -49,8 +46,10 @@ def settings(context: Context) -> Iterator[DropSetting]:
     yield from (DropSetting(opset=entry.domain) for entry in model.opset_import if entry.domain not in used)
     if any(graph.value_info for graph in all_graphs(model)):
         yield DropSetting()
-    numeric = context.failure.kind in ("mismatch", "nan")
-    yield from (DropSetting(option=key) for key in case.options if not (numeric and key in _PRECISION_OPTIONS))
+    for key in case.options:
+        setting = context.runtime and context.runtime.setting(key)
+        if not (setting and setting.changes_rounding and context.failure.in_outputs):
+            yield DropSetting(option=key)
 
 
 def _schema(context: Context, node: NodeProto) -> onnx.defs.OpSchema | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import TensorProto
 
+from reducer.base.failure import Kind
 from reducer.edits.values import GENERATED, Erase, Replace, data_slots, fill_of, original_slots
 from reducer.passes.base import Context
 
@@ -16,7 +17,7 @@ _PARTS = 8
 def replace(context: Context, style: str) -> Iterator[Replace]:
     """Each value that is still the user's, or still as first generated."""
     case = context.case
-    if style == "zeros" and context.failure.kind == "nan" and not context.failure.code:
+    if style == "zeros" and context.failure.kind is Kind.NAN and not context.failure.code:
         return  # Zeros make NaN by themselves, and there is no reference to say so.
     generated = [s for s in data_slots(case) if s.name in case.origins and case.origins[s.name].style == GENERATED]
     for name in dict.fromkeys(slot.name for slot in (*original_slots(case), *generated)):
@@ -26,7 +27,7 @@ def replace(context: Context, style: str) -> Iterator[Replace]:
 def isolate(context: Context, fill: int) -> Iterator[Erase]:
     """Parts of what is left of each tensor, for as long as a fifth of it goes in a round."""
     case = context.case
-    if fill == 0 and context.failure.kind == "nan" and not context.failure.code:
+    if fill == 0 and context.failure.kind is Kind.NAN and not context.failure.code:
         return
     for slot in original_slots(case):
         if slot.tensor.dtype == TensorProto.STRING or fill_of(case, slot.name) not in (None, fill):

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from reducer.edits.cut import Cut
 from reducer.graph.case import Case
 from reducer.graph.node import Node, walk
-from reducer.oracle.messages import names_in
 from reducer.passes.base import Context
+from reducer.subjects.messages import names_in
 
 _SMALL_GRAPH = 24
 _MOST_SUSPECTS = 3
@@ -20,7 +20,7 @@ _OVERLAP = 16
 def around_hints(context: Context) -> Iterator[Cut]:
     """Growing neighbourhoods of the nodes that the error names."""
     case = context.case
-    suspects = _suspects(case, context.failure.message if context.failure.kind in ("error", "crash") else "")
+    suspects = _suspects(case, context.failure.message if context.failure.stops_the_run else "")
     size = 1
     while suspects and size <= len(case.nodes) // 4:
         for suspect in suspects:

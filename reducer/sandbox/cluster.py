@@ -7,24 +7,25 @@ import hashlib
 import logging
 import os
 import socket
+import sys
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from onnx import ModelProto
 
-import reducer
 from reducer.base.errors import ReducerError
 from reducer.graph.tensor import Span, refer, span_of
-from reducer.jobs.setup.settings import Settings
-from reducer.runtimes.weights import model_tensors
+from reducer.graph.weights import model_tensors
 from reducer.sandbox.executor import ClusterLost, Executor, Job
+from reducer.sandbox.launch import Launch
+from reducer.sandbox.process import Unavailable
 from reducer.sandbox.remote import RemoteExecutor
-from reducer.sandbox.spec import RUNTIMES, Spec
-from reducer.sandbox.worker import Reply, Unavailable
+from reducer.sandbox.reply import Reply
+from reducer.sandbox.worker.protocol import TensorMessage
 
 _START_SECONDS = 120
 _MOST_JOBS_EACH = 8
@@ -49,17 +50,15 @@ class _Actor:
 class ClusterExecutor(Executor):
     """onnx's tools and the user's check stay on this machine."""
 
-    def __init__(self, scratch: Path, settings: Settings) -> None:
-        super().__init__(scratch, settings.memory)
-        if settings.external:
-            raise ReducerError("--ray runs runtimes; your own check or predicate can run only on this machine")
-        self._ray = _import_ray(str(settings.ray))
+    def __init__(self, scratch: Path, memory_limit: int | None, address: str, wants_gpu: bool) -> None:
+        super().__init__(scratch, memory_limit)
+        self._ray = _import_ray(address)
         self._connected = not self._ray.is_initialized()
         self._actors: list[_Actor] = []
         try:
             if self._connected:
-                _connect(self._ray, str(settings.ray))
-            self._start_actors(settings)
+                _connect(self._ray, address)
+            self._start_actors(memory_limit, wants_gpu)
         except BaseException:
             self.__exit__()
             raise
@@ -75,19 +74,20 @@ class ClusterExecutor(Executor):
         if self._connected:
             self._ray.shutdown()
 
-    def tuned(self, settings: Settings) -> Settings:
-        return replace(settings, jobs=settings.jobs or sum(actor.slots for actor in self._actors))
+    @property
+    def capacity(self) -> int:
+        return sum(actor.slots for actor in self._actors)
 
-    def warm(self, spec: Spec, count: int = 1) -> None:
-        if spec.name not in RUNTIMES:
-            super().warm(spec, count)
+    def warm(self, launch: Launch, count: int = 1) -> None:
+        if not launch.driver:
+            super().warm(launch, count)
 
-    def versions(self, spec: Spec) -> dict[str, str]:
-        if spec.name not in RUNTIMES:
-            return super().versions(spec)
-        key = str(spec.process)
+    def versions(self, launch: Launch) -> dict[str, str]:
+        if not launch.driver:
+            return super().versions(launch)
+        key = launch.key
         if key not in self._versions:
-            asked = [(actor, actor.handle.versions.remote(spec)) for actor in list(self._actors)]
+            asked = [(actor, actor.handle.versions.remote(launch)) for actor in list(self._actors)]
             answers = [answer for actor, future in asked if (answer := self._await(actor, future)) is not None]
             failed = next((answer for answer in answers if isinstance(answer, Exception)), None)
             kinds = {", ".join(f"{k} {v}" for k, v in a.items() if k not in _MAY_DIFFER) for a in answers if not failed}
@@ -106,12 +106,12 @@ class ClusterExecutor(Executor):
 
     @contextlib.contextmanager
     def run(self, job: Job) -> Iterator[tuple[Reply, Path]]:
-        if job.spec.name not in RUNTIMES:
+        if not job.launch.driver:
             with super().run(job) as local:
                 yield local
             return
         number = next(self._numbers)
-        output = self._scratch / f"output-{number}"
+        output = self.scratch / f"output-{number}"
 
         def attempt(actor: _Actor) -> Any:
             future = actor.handle.run.remote(number, self._shipped(job, actor))
@@ -129,17 +129,16 @@ class ClusterExecutor(Executor):
         finally:
             output.unlink(missing_ok=True)
 
-    def run_script(self, runtime: Spec, folder: Path, timeout: float) -> Reply:
+    def run_script(self, launch: Launch, folder: Path, timeout: float) -> Reply:
         files = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
-        reply: Reply = self._anywhere(lambda actor: actor.handle.run_script.remote(runtime, files, timeout))
+        reply: Reply = self._anywhere(lambda actor: actor.handle.run_script.remote(launch, files, timeout))
         return reply
 
-    def _start_actors(self, settings: Settings) -> None:
+    def _start_actors(self, memory_limit: int | None, wants_gpu: bool) -> None:
         """One for each GPU, or where none is used, one for each machine."""
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         nodes, run = [node for node in self._ray.nodes() if node["Alive"]], uuid.uuid4().hex[:12]
-        wants_gpu = settings.runtime is None or Spec.parse(settings.runtime).on_gpu
         use_gpus = wants_gpu and any(node["Resources"].get("GPU") for node in nodes)
         remote = self._ray.remote(RemoteExecutor)
         for node in nodes:
@@ -152,7 +151,7 @@ class ClusterExecutor(Executor):
                     num_gpus=int(use_gpus),
                     max_concurrency=4 * _MOST_JOBS_EACH,
                     scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
-                ).remote(f"onnx-reduce-{run}-{node['NodeID'][:8]}", settings.memory)
+                ).remote(f"onnx-reduce-{run}-{node['NodeID'][:8]}", memory_limit)
                 self._actors.append(_Actor(handle, machine, slots))
         try:
             stores = self._ray.get([actor.handle.store.remote() for actor in self._actors], timeout=_START_SECONDS)
@@ -197,21 +196,22 @@ class ClusterExecutor(Executor):
         for tensor in model_tensors(model):
             if span := span_of(tensor):
                 refer(tensor, self._copy_of(span, actor))
-        feeds = {
-            name: {**feed, **self._copy_of(Span(feed["path"], feed["offset"], feed["length"]), actor)._asdict()}
-            if "path" in feed
-            else feed
-            for name, feed in job.request["feeds"].items()
-        }
-        request = {**job.request, "feeds": feeds}
+        request = job.request.copy()
+        request["feeds"] = {name: self._shipped_feed(feed, actor) for name, feed in request["feeds"].items()}
         return {
-            "spec": job.spec,
+            "launch": job.launch,
             "request": request,
             "model": model.SerializeToString(),
             "weight": job.weight,
             "timeout": job.timeout,
             "fresh": job.fresh,
         }
+
+    def _shipped_feed(self, feed: TensorMessage, actor: _Actor) -> TensorMessage:
+        if "path" not in feed:
+            return feed
+        copy = self._copy_of(Span(feed["path"], feed["offset"], feed["length"]), actor)
+        return {**feed, "path": copy.path, "offset": copy.offset}
 
     def _copy_of(self, span: Span, actor: _Actor) -> Span:
         name, machine = hashlib.sha1(repr((span, os.stat(span.path).st_mtime_ns)).encode()).hexdigest(), actor.machine
@@ -243,7 +243,9 @@ def _connect(ray: Any, address: str) -> None:
     if address == "local":
         options |= {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
     else:
-        options["runtime_env"] = {"py_modules": [reducer]}  # Its machines need only Ray, numpy and the runtime.
+        options["runtime_env"] = {
+            "py_modules": [sys.modules["reducer"]]
+        }  # Its machines need only Ray, numpy and the runtime.
         host, _, port = address.removeprefix("ray://").rpartition(":")
         try:
             if port.isdigit():  # Ray itself would keep trying for many minutes.

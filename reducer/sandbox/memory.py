@@ -1,38 +1,46 @@
-"""Memory accounting, from /proc. Where there is none, nothing is limited."""
+"""Memory accounting."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
-_PAGE = os.sysconf("SC_PAGE_SIZE")
+import psutil
+
+_CENSUS_SECONDS = 0.5  # Listing a process's descendants means reading every process of the machine.
 
 
 def available() -> int:
-    """Bytes that this process's tree may still take, with its control group's limit counted in."""
-    limits = [_PAGE * os.sysconf("SC_PHYS_PAGES")]
-    with contextlib.suppress(OSError, StopIteration):
-        lines = Path("/proc/meminfo").read_text().splitlines()
-        limits.append(1024 * next(int(line.split()[1]) for line in lines if line.startswith("MemAvailable")))
+    """Bytes that this process's tree may still take, with a container's limit counted in."""
+    limits = [psutil.virtual_memory().available]
     for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))
     return min(limits)
 
 
-def used_by(pid: int) -> int:
-    """Bytes held by a process and its descendants, without mapped files, which the kernel can drop."""
-    try:
-        _, resident, shared = map(int, Path(f"/proc/{pid}/statm").read_text().split()[:3])
-    except (OSError, ValueError):
-        return 0
-    total = (resident - shared) * _PAGE
-    with contextlib.suppress(OSError):
-        total += sum(used_by(int(child)) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
-    return total
+class Gauge:
+    """Measures a process and its descendants."""
+
+    def __init__(self, process: psutil.Process) -> None:
+        self._family = [process]
+        self._counted = time.monotonic()
+
+    def used(self) -> int:
+        """Bytes held, without mapped files, which the kernel can drop."""
+        if time.monotonic() > self._counted + _CENSUS_SECONDS:
+            with contextlib.suppress(psutil.Error):
+                self._family[1:] = self._family[0].children(recursive=True)
+            self._counted = time.monotonic()
+        total = 0
+        for process in self._family:
+            with contextlib.suppress(psutil.Error):
+                held = process.memory_info()
+                total += held.rss - getattr(held, "shared", 0)
+        return total
 
 
 class Budget:

@@ -12,8 +12,8 @@ from typing import Any
 
 from reducer.base.errors import ReducerError
 from reducer.sandbox.executor import Cancelled, Executor, Job
-from reducer.sandbox.spec import Spec
-from reducer.sandbox.worker import Reply
+from reducer.sandbox.launch import Launch
+from reducer.sandbox.reply import Reply
 
 
 class RemoteExecutor:
@@ -35,9 +35,9 @@ class RemoteExecutor:
             file.seek(offset)
             file.write(data)
 
-    def versions(self, spec: Spec) -> dict[str, str] | ReducerError:
+    def versions(self, launch: Launch) -> dict[str, str] | ReducerError:
         try:
-            return self._executor.versions(spec)
+            return self._executor.versions(launch)
         except ReducerError as error:
             return error
 
@@ -54,11 +54,11 @@ class RemoteExecutor:
     def cancel(self, number: int) -> None:
         self._cancels.setdefault(number, threading.Event()).set()
 
-    def run_script(self, runtime: Spec, files: dict[str, bytes], timeout: float) -> Reply:
+    def run_script(self, launch: Launch, files: dict[str, bytes], timeout: float) -> Reply:
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             for name, data in files.items():
                 Path(folder, name).write_bytes(data)
-            return self._executor.run_script(runtime, Path(folder), timeout)
+            return self._executor.run_script(launch, Path(folder), timeout)
 
     def close(self) -> None:
         self._executor.__exit__(*sys.exc_info())

@@ -13,12 +13,13 @@ from typing import Any, TypeVar
 
 from reducer import passes
 from reducer.base.errors import debugging
+from reducer.base.failure import Kind
 from reducer.base.progress import Progress
 from reducer.edits.base import Edit, apply
 from reducer.graph.case import Size
 from reducer.graph.facts import Candidate
 from reducer.oracle.oracle import Oracle
-from reducer.oracle.verdict import Verdict
+from reducer.oracle.verdict import Verdict, logs_checks
 from reducer.passes.base import Context, Ladder, Mode, Pass
 from reducer.search import rate
 
@@ -64,6 +65,7 @@ class Search:
         self._climbed: set[Hashable] = set()
         self._measured_early = False
         self._tripped = False
+        self._step = ""
 
     @property
     def best(self) -> Candidate:
@@ -109,6 +111,7 @@ class Search:
     def _run_pass(self, each: Pass) -> None:
         self._measure_if_cheap()
         self._progress.begin(each.name)
+        self._step = each.name
         if each.mode is Mode.FIRST:
             while self._take_first(self._list(each)) is not None:
                 pass
@@ -131,7 +134,7 @@ class Search:
             size = 1 if len(edits) <= _FEW_EDITS else (min(size, len(edits)) + 1) // 2
 
     def _list(self, each: Pass) -> list[Any]:
-        context = Context(self.best, self._oracle.signature.failure, self._seed)
+        context = Context(self.best, self._oracle.signature.failure, self._seed, self._oracle.subject.runtime)
         return self._guarded(lambda: list(each.edits(context))) or []
 
     def _guarded(self, work: Callable[[], Made]) -> Made | None:
@@ -160,7 +163,7 @@ class Search:
         """Powers of two first, since kernels care for them, then bisection."""
         top = ladder.top
         sizes = sorted({*(1 << n for n in range(top.bit_length())), top * 3 // 4, top - 1} - {0, top})
-        if self._oracle.signature.failure.kind == "hang":
+        if self._oracle.signature.failure.kind is Kind.HANG:
             sizes = sizes[:1]  # Just enough work to exceed the timeout is no hang.
         elif ladder.name in self._climbed:
             sizes = sorted({*sizes[:2], *sizes[-1:]})
@@ -203,6 +206,8 @@ class Search:
             for group, candidate, future in running.values():
                 verdict = self._await(future)
                 self._progress.checked(self._oracle.checks)
+                if logs_checks():
+                    self._oracle.log(f"{self._step}: {_describe(group)}", candidate.case, verdict)
                 self.inconclusive += verdict is Verdict.INCONCLUSIVE
                 if verdict is Verdict.SAME:
                     winners.append((group, candidate))
@@ -218,7 +223,7 @@ class Search:
         return size.rank <= before.rank and not bloated
 
     def _submit(self, candidate: Candidate, parent: Candidate, cancel: threading.Event) -> Future[Verdict]:
-        if self._oracle.sandboxed:
+        if self._oracle.subject.sandboxed:
             return self._pool.submit(self._oracle.judge, candidate, parent, cancel)
         future = Future[Verdict]()  # The user's function runs on the user's thread.
         future.set_result(self._oracle.judge(candidate, parent, cancel))
@@ -260,3 +265,16 @@ class Search:
                 f"so a candidate must pass {self.rate.repeats} times"
             )
         return self.best is not before or self._oracle.repeats > repeats
+
+
+def _describe(group: Group) -> str:
+    """Short enough for one line of the log."""
+    kind = type(group[0]).__name__
+    if len(group) > 1:
+        return f"{len(group)} times {kind}"
+    values = [
+        f"{len(value)} at once" if isinstance(value, frozenset) else str(value)
+        for value in vars(group[0]).values()
+        if not isinstance(value, bool)
+    ]
+    return f"{kind}({', '.join(values)[:80]})"

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from reducer.base.failure import Stage
 from reducer.edits.base import Edit, apply
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.oracle.oracle import Oracle
-from reducer.oracle.runtime_probe import NOT_EXECUTED
 from reducer.passes import bypass, control_flow, cut, dims, optional, ports
 from reducer.passes.base import Context
 
@@ -27,7 +27,7 @@ _MOST_TRIES = 40
 
 def nearest_passing(history: Sequence[Candidate], oracle: Oracle) -> Case | None:
     """The largest model that is one edit from the result and passes. Failing that, one edit from an earlier best."""
-    question = replace(oracle.question, until="run", compare=True)
+    options = replace(oracle.options, until=Stage.RUN, compare=True)
     last_of_each_size = {candidate.case.size.nodes: candidate for candidate in history}
     for base in list(last_of_each_size.values())[::-1][:4]:
         context = Context(base, oracle.signature.failure, 0)
@@ -36,7 +36,7 @@ def nearest_passing(history: Sequence[Candidate], oracle: Oracle) -> Case | None
         cases = [found.case for edit in edits[:_MOST_TRIES] if (found := apply([edit], base))]
         for case in sorted(cases, key=lambda case: case.size, reverse=True):
             if oracle.guard.is_valid(case, base.case):
-                runs = (oracle.probe.observe(case, question) for _ in range(oracle.repeats))
-                if not any(r.failures or r.invalid or (r.doubt and not r.doubt.startswith(NOT_EXECUTED)) for r in runs):
+                runs = (oracle.subject.observe(case, options) for _ in range(oracle.repeats))
+                if all(seen.passed for seen in runs):
                     return case
     return None

@@ -1,49 +1,39 @@
-"""Find the optimisers of ONNX Runtime that a failure needs."""
+"""Find the optimisers that a failure needs, on a runtime that can turn them off."""
 
 from __future__ import annotations
 
-import re
+from collections.abc import Sequence
+from dataclasses import replace
 
 from reducer.graph.case import Case
+from reducer.graph.trivial import trivial_case
 from reducer.oracle.oracle import Oracle
-from reducer.oracle.outcomes import PASSES, outcome_of
-from reducer.oracle.runs import run_case
-from reducer.oracle.runtime_probe import RuntimeProbe
-from reducer.oracle.user_probes import trivial_case
-from reducer.oracle.verdict import RunOptions
+from reducer.oracle.outcomes import outcome_of
 from reducer.search.halving import minimise
+from reducer.subjects.backend import Purpose
+from reducer.subjects.runs import RunOptions
+from reducer.subjects.runtime import Runtime
 
-# The log names each transformer, but not the rules inside the rule-based ones. Unknown names are ignored.
-_RULES = (
-    "EliminateIdentity", "EliminateSlice", "UnsqueezeElimination", "EliminateDropout", "ExpandElimination",
-    "CastElimination", "CastChainElimination", "PreShapeNodeElimination", "NoopElimination", "DivMulFusion",
-    "FuseReluClip", "GemmSumFusion", "GemmTransposeFusion", "NotWhereFusion", "ConvAddFusion", "ConvMulFusion",
-    "ConvBNFusion", "Pad_Fusion", "MatMul_BatchNormalization_Fusion", "LabelEncoderFusion", "ClipQuantRewrite",
-    "ReluQuantRewrite",
-)  # fmt: skip
 _MOST_ANSWERS = 3
 
 
-def disabling(case: Case, names: list[str]) -> Case:
-    return case.replace(
-        options={**case.options, "disable": "+".join([*filter(None, [case.options.get("disable")]), *names])}
-    )
+def disabling(runtime: Runtime, case: Case, names: Sequence[str]) -> Case:
+    return case.replace(options=runtime.backend.disabling(case.options, names))
 
 
 def culprits(oracle: Oracle, case: Case) -> list[list[str]]:
     """Smallest sets of optimisers, any one of which it is enough to disable."""
-    probe = oracle.probe
-    if not isinstance(probe, RuntimeProbe) or probe.runtime.backend != "ort":
+    runtime = oracle.subject.runtime
+    if not (runtime and runtime.backend.lists_optimisers):
         return []
-    verbose = probe.runtime.with_options({**case.options, "purpose": "list optimisers"})
-    log = run_case(oracle.tracer.executor, verbose, trivial_case(case), RunOptions(oracle.tracer.timeout)).reply.log
-    logged = list(dict.fromkeys(re.findall(r"GraphTransformer (\w+) modified", log)))
+    listing = replace(RunOptions(oracle.tracer.timeout), purpose=Purpose.LIST_OPTIMISERS)
+    run = oracle.subject.run(trivial_case(case).replace(options=case.options), listing)
     found: list[list[str]] = []
 
-    def cures(names: list[str]) -> bool:
-        return outcome_of(oracle, disabling(case, names)) == PASSES
+    def cures(names: Sequence[str]) -> bool:
+        return outcome_of(oracle, disabling(runtime, case, names), f"disable {len(names)} optimisers").passes
 
-    for names in ([*(name for name in logged if "RuleBased" not in name), *_RULES], logged):
+    for names in runtime.backend.optimisers(run.reply.log if run else ""):
         while len(found) < _MOST_ANSWERS and cures(names):
             found.append(minimise(names, cures))
             names = [name for name in names if name not in found[-1]]

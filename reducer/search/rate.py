@@ -36,6 +36,7 @@ def measure(oracle: Oracle, case: Case, seconds: float) -> Rate:
     for number in range(max(_FLAKY_RUNS, oracle.repeats)):
         observation = oracle.observe(case, _FIRST_NUMBER + number)
         verdict = oracle.verdict(observation, case)
+        oracle.log("run it again", case, verdict)
         spent += observation.seconds
         failed += verdict is Verdict.SAME
         runs += verdict is not Verdict.INCONCLUSIVE

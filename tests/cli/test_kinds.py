@@ -5,14 +5,12 @@ import pty
 import subprocess
 
 import numpy as np
-import pytest
 
 from tests.helpers import CLI, ENVIRONMENT, needs_ort, ops, run_script, write
 
 FILLER = " ".join(f"t{i + 1} = Tanh(t{i})" for i in range(6))
 
 
-@pytest.mark.slow
 def test_a_hang(cli, tmp_path):
     graph = f"""g (float[2] t0) => (float[2] y) <bool yes = {{1}}> {{ {FILLER}
         h = Loop("", yes, t6) <body = b (int64 i, bool go, float[2] v) => (bool go, float[2] w) {{ w = Sin(v) }}>

@@ -17,10 +17,7 @@ CASES = [
     pytest.param(
         known,
         id=known.name,
-        marks=[
-            needs_ort if known.name.startswith("ort") else needs_rtx,
-            *[pytest.mark.slow] * ("fuzz" in known.facts["source"]),
-        ],
+        marks=needs_ort if known.name.startswith("ort") else needs_rtx,
     )
     for known in all_known()
     if known.fails_when_pinned and not known.on_gpu
@@ -116,3 +113,14 @@ def test_realistic_sizes_end_under_4_kb(name, sizes, cli, tmp_path):
     assert cli("model.onnxtxt", "--runtime", Known.named(name).runtime, "-o", "out").status == 0
     files = tmp_path / "out/model.onnx", tmp_path / "out/inputs.npz"
     assert judge.shows(name, *files) and sum(file.stat().st_size for file in files) < 4000
+
+
+@needs_ort
+def test_a_crash_reduces_alike_with_forking_off(cli, tmp_path, monkeypatch):
+    name = "ort-dq-transpose-if-abort"
+    model, inputs = buried(tmp_path, name, nodes=30)
+    for fork in "01":
+        monkeypatch.setenv("ONNX_REDUCE_FORK", fork)
+        assert cli(model, "--inputs", inputs, "--runtime", "ort-cpu", "-o", fork).status == 0
+    assert judge.shows(name, tmp_path / "0/model.onnx", tmp_path / "0/inputs.npz")
+    assert (tmp_path / "0/model.onnx").read_bytes() == (tmp_path / "1/model.onnx").read_bytes()

@@ -10,8 +10,7 @@ import pytest
 from corpus import hosts, judge
 from corpus.bury import save
 from corpus.known import all_known, count_nodes
-from reducer.lineup import installed
-from reducer.sandbox.spec import Spec
+from reducer.subjects.runtime import Runtime
 from tests.helpers import HAS_GPU, buried, ops, run_script, write
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU and onnxruntime-gpu")]
@@ -75,7 +74,7 @@ def test_nodes_that_fall_back_to_the_cpu_are_named(cli, tmp_path):
     assert "to the CPU: Det odd" in cli("check", write(tmp_path, graph), "--runtime", "ort-cuda").out
 
 
-@pytest.mark.skipif(not installed(Spec("ort-webgpu")), reason="needs the webgpu extra")
+@pytest.mark.skipif(not Runtime("ort-webgpu").installed, reason="needs the webgpu extra")
 def test_webgpu_against_the_cpu(cli, tmp_path):
     assert cli("check", *save(hosts.branchy(300, 17), tmp_path / "host")[:1], "--runtime", "ort-webgpu").status == 0
     model, inputs = buried(tmp_path, "cuda-fp16-square-overflow", rows=128)

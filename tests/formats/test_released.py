@@ -5,8 +5,8 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from reducer.oracle.verdict import Observation
 from reducer.search.journal import Journal
+from reducer.subjects.observation import Observation
 from tests.helpers import needs_ort
 
 HERE = Path(__file__).parent

@@ -4,6 +4,7 @@ import pytest
 
 from corpus import hosts
 from corpus.known import all_known
+from reducer.backends.tensorrt.backend import CLASSIC
 from reducer.base.errors import ReducerError
 from reducer.graph import limits
 from reducer.graph.case import Case
@@ -45,11 +46,11 @@ def test_external_data_behind_hub_cache_links(model, store, tmp_path):
     assert self_contained(Case.of(load_model(snapshot / "m.onnx", store))) == model
 
 
-def test_a_pack_copies_each_weight_once(model, store, tmp_path):
-    case, pack = Case.of(load_model(model, store)), WeightsFile(tmp_path / "pack")
+def test_a_weights_file_copies_each_weight_once(model, store, tmp_path):
+    case, weights = Case.of(load_model(model, store)), WeightsFile(tmp_path / "weights")
     for name in ("a.onnx", "b.onnx"):
-        write_model(case, tmp_path / name, pack, inline_limit=0)
-    assert pack.path.stat().st_size == case.weight
+        write_model(case, tmp_path / name, weights, inline_limit=0)
+    assert weights.path.stat().st_size == case.weight
     for mine, theirs in zip(onnx.load(tmp_path / "b.onnx").graph.initializer, model.graph.initializer, strict=True):
         assert np.array_equal(onnx.numpy_helper.to_array(mine), onnx.numpy_helper.to_array(theirs))
 
@@ -79,7 +80,7 @@ def test_a_bad_file_is_named(damage, message, model, store, tmp_path):
     path = save_external(model, tmp_path / "model")
     damage(path)
     with pytest.raises(ReducerError, match=message):
-        load_model(path, store)
+        load_model(path, store, CLASSIC.file_formats)
 
 
 def test_limits(store, tmp_path, monkeypatch):

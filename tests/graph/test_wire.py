@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
+from reducer.graph.weights import inline_weights, model_tensors
 from reducer.graph.wire import scan
-from reducer.runtimes.weights import inline_weights, model_tensors
 
 
 @st.composite

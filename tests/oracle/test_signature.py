@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from reducer.oracle.messages import failure_of
+from reducer.backends.ort.backend import CPU
+from reducer.backends.tensorrt.backend import RTX
+from reducer.base.failure import Difference, Failure, Kind, Stage
 from reducer.oracle.signature import Filter, Signature
-from reducer.oracle.verdict import Difference, Failure
-from reducer.sandbox.worker import Reply
+from reducer.sandbox.reply import Reply, Status
 from tests.helpers import case_of
 
 CASE = case_of('g (float[1] input, float[1] "odd name (x)") => (float[1] a) { [Conv] a = Conv(input, bias) }')
@@ -27,11 +28,14 @@ RUN = (
 
 
 def error(message, log=""):
-    return failure_of(Reply("error", "build", "Rejected", message, log))
+    if "ONNXRuntimeError" in message:
+        return CPU.messages.failure(Reply(Status.ERROR, Stage.BUILD, "Fail", message, log))
+    log += f"\n[12/25/2026-14:54:41] [TRT] [E] {message}\n"
+    return RTX.messages.failure(Reply(Status.ERROR, Stage.BUILD, "RuntimeError", "the build failed", log))
 
 
 def same(first, second):
-    return Signature.of(first, CASE, Filter()).matches(second, CASE)
+    return Signature.of(first, CASE, (CPU if first.code == "FAIL" else RTX).messages).matches(second, CASE)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +74,7 @@ def test_different_causes_differ(first, second):
 
 def test_the_earliest_message_counts_and_not_the_wrapper():
     def no_implementation(cause):
-        log = f"Internal Error: MyelinCheckException: {cause} failed.\n[TensorRT error] Could not find any"
+        log = f"Internal Error: MyelinCheckException: {cause} failed."
         return error(
             "Error Code 10: Internal Error (Could not find any implementation for node {ForeignNode[a...b]}.)", log
         )
@@ -80,14 +84,16 @@ def test_the_earliest_message_counts_and_not_the_wrapper():
 
 
 def test_crashes_differ_by_signal_stage_and_place():
-    crash = Failure("crash", "build", "SIGSEGV", 11, frames=("lib.so(+0x1)", "lib.so(+0x2)", "lib.so(+0x3)"))
+    crash = Failure(Kind.CRASH, Stage.BUILD, "SIGSEGV", 11, frames=("lib.so(+0x1)", "lib.so(+0x2)", "lib.so(+0x3)"))
     assert same(crash, replace(crash, frames=("lib.so(+0x1)", "lib.so(+0x2)", "lib.so(+0x9)")))
-    for change in ({"frames": ("lib.so(+0x7)", "lib.so(+0x2)")}, {"code": "SIGABRT"}, {"stage": "run"}):
+    for change in ({"frames": ("lib.so(+0x7)", "lib.so(+0x2)")}, {"code": "SIGABRT"}, {"stage": Stage.RUN}):
         assert not same(crash, replace(crash, **change))
 
 
 def test_a_mismatch_may_not_fade_into_noise():
-    plain = Failure("mismatch", "run", "values", difference=Difference("y", error=3.0, severity=900, fraction=0.9))
+    plain = Failure(
+        Kind.MISMATCH, Stage.RUN, "values", difference=Difference("y", error=3.0, severity=900, fraction=0.9)
+    )
 
     def weaker(**change):
         return replace(plain, difference=replace(plain.difference, **change))
@@ -99,7 +105,7 @@ def test_a_mismatch_may_not_fade_into_noise():
 
 
 def test_filters_narrow():
-    crash = Failure("crash", "run", "SIGSEGV", 11, log="about to launch")
+    crash = Failure(Kind.CRASH, Stage.RUN, "SIGSEGV", 11, log="about to launch")
     assert all(Filter(codes=[code]).admits(crash) for code in (11, -11, 139))
-    assert Filter("crash", [re.compile("launch")]).admits(crash)
-    assert not any(f.admits(crash) for f in (Filter("error"), Filter(codes=[6]), Filter(patterns=[re.compile("x")])))
+    assert Filter(Kind.CRASH, [re.compile("launch")]).admits(crash)
+    assert not any(f.admits(crash) for f in (Filter(Kind.ERROR), Filter(codes=[6]), Filter(patterns=[re.compile("x")])))

@@ -59,7 +59,6 @@ def test_a_reduction_matches_the_local_one_and_a_campaign_survives_the_loss_of_a
     assert run_script(tmp_path / "spread" / spread["findings"][0]["folder"]).returncode == 1
 
 
-@pytest.mark.slow
 def test_a_cluster_that_mixes_releases_is_refused(cluster, tmp_path):
     """The first worker to start claims to be another release."""
     (tmp_path / "sitecustomize.py").write_text("import onnx; onnx.__version__ = '0.1'")

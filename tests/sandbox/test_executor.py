@@ -1,4 +1,3 @@
-import ast
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,13 +6,14 @@ import pytest
 
 from reducer.base.errors import ReducerError
 from reducer.sandbox.executor import Cancelled, Executor, Job
+from reducer.sandbox.launch import COMMAND
 from reducer.sandbox.memory import Budget
-from reducer.sandbox.spec import COMMAND, Spec
-from tests.helpers import ROOT
+from reducer.subjects.runtime import Runtime
 
 
-@pytest.fixture
-def executor(tmp_path):
+@pytest.fixture(params=["forked", "started anew"])
+def executor(tmp_path, request, monkeypatch):
+    monkeypatch.setenv("ONNX_REDUCE_FORK", "1" if request.param == "forked" else "0")
     with Executor(tmp_path, memory_limit=200 << 20) as executor:
         yield executor
 
@@ -71,13 +71,13 @@ def test_the_budget_holds_back_what_does_not_fit():
 
 
 def test_workers_take_turns_on_several_gpus(tmp_path):
-    """The interpreter here only notes the configuration that it is started with."""
+    """The interpreter here only notes the GPU that it is shown."""
     python = tmp_path / "python"
-    python.write_text(f'#!/bin/sh\necho "$3" >> {tmp_path}/started\n')
+    python.write_text(f'#!/bin/sh\necho "$CUDA_VISIBLE_DEVICES" >> {tmp_path}/started\n')
     python.chmod(0o755)
     with Executor(tmp_path) as executor:
-        executor.warm(Spec.parse(f"ort-cuda:device=2+5,python={python}"), 4)
-    devices = [ast.literal_eval(line)["device"] for line in (tmp_path / "started").read_text().splitlines()]
+        executor.warm(Runtime.parse(f"ort-cuda:device=2+5,python={python}").launch, 4)
+    devices = [int(line) for line in (tmp_path / "started").read_text().splitlines()]
     assert sorted(devices) == [2, 2, 5, 5]
 
 
@@ -87,11 +87,4 @@ def test_workers_take_turns_on_several_gpus(tmp_path):
 )
 def test_a_bad_spec_is_named(text, message):
     with pytest.raises(ReducerError, match=message):
-        Spec.parse(text)
-
-
-def test_worker_code_is_python_38_and_imports_nothing_of_ours():
-    for path in (ROOT / "reducer/runtimes").glob("*.py"):
-        tree = ast.parse(path.read_text(), feature_version=(3, 8))
-        imported = [node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
-        assert not [name for name in imported if name.startswith("reducer")], path
+        Runtime.parse(text)

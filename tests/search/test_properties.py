@@ -8,12 +8,13 @@ from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.save import self_contained
 from reducer.oracle.oracle import Oracle
-from reducer.oracle.signature import Filter, Signature
+from reducer.oracle.signature import Signature
 from reducer.oracle.trace import Trace
-from reducer.oracle.user_probes import FunctionProbe
-from reducer.oracle.verdict import RunOptions, Verdict
+from reducer.oracle.verdict import Verdict
 from reducer.search.driver import Search
 from reducer.search.journal import Journal
+from reducer.subjects.function import FunctionSubject
+from reducer.subjects.runs import RunOptions
 from tests.helpers import evaluate, noise
 from tests.search.graphs import models
 
@@ -53,11 +54,11 @@ def test_every_candidate_is_valid_and_the_result_is_minimal(tracer, model, data)
             broken.append(f"{error}\n{onnx.printer.to_text(candidate)}")
         return needed <= {node.name for node in candidate.graph.node}
 
-    first, probe = start(model, tracer), FunctionProbe(predicate)
-    signature = Signature.of(probe.observe(first.case, RunOptions(60)).failures[0], first.case, Filter())
+    first, subject = start(model, tracer), FunctionSubject(predicate)
+    signature = Signature.of(subject.observe(first.case, RunOptions(60)).failures[0], first.case, subject.messages)
     search = Search(
         first,
-        StrictOracle(probe, signature, RunOptions(60), tracer, Journal()),
+        StrictOracle(subject, signature, RunOptions(60), tracer, Journal()),
         Progress(),
         lambda _: None,
         keep_names=True,

@@ -14,7 +14,7 @@ from onnx import NodeProto
 
 from reducer.edits.sizes.ties import Number, Ties
 from reducer.graph.scopes import attribute, key_of
-from reducer.runtimes.weights import subgraphs
+from reducer.graph.weights import subgraphs
 
 Axes = list[Number]
 _BROADCASTING = (

@@ -60,6 +60,8 @@ def _resize(base: Candidate, ties: Ties, changed: Mapping[Number, int], from_end
             rows = (ties.sizes[table], changed[table]) if table in changed and table else None
             _crop(slot, base, changed, from_end, rows)
     for value in declarations(draft.model):
+        if value.type.sequence_type.elem_type.HasField("tensor_type"):  # The sizes of its items are not followed.
+            value.type.sequence_type.elem_type.tensor_type.ClearField("shape")
         for at, dim in enumerate(value.type.tensor_type.shape.dim):
             if dim.dim_value > 0:
                 dim.dim_value = changed.get(Number(AXIS, value.name, at), dim.dim_value)

@@ -24,7 +24,6 @@ from reducer.graph.roles import descriptions
 from reducer.graph.scopes import attribute
 from reducer.graph.tensor import FLOATS, type_name
 from reducer.graph.types import dims_of, element_type
-from reducer.sandbox.spec import Spec
 
 _OPSETS = (11, 13, 17, 18, 19, 21, 23)
 
@@ -44,17 +43,6 @@ def model_variations(base: Candidate) -> Iterator[Variation]:
     opset = base.case.opset
     for version in [v for v in _OPSETS if v < opset][-2:] + [v for v in _OPSETS if v > opset][:2]:
         yield Variation("opset", f"opset {version}", [SetOpset(version)])
-
-
-def option_variations(case: Case, runtime: Spec) -> Iterator[dict[str, str]]:
-    """Other options for the runtime, each with one changed or dropped."""
-    changes = [{"opt": level} for level in ("extended", "basic", "none")] if runtime.backend == "ort" else []
-    changes += [{"tf32": "0"}] * (runtime.uses_tf32 and runtime.name != "ort-trt")
-    if "trt" in runtime.name:
-        changes += [{"level": "0"}, {"level": "5"}, *[{"static": ""}] * bool(case.profiles)]
-        changes += [{"workspace": str(8 * int(size))} for size in filter(None, [case.options.get("workspace")])]
-    yield from ({**case.options, **change} for change in changes if {**case.options, **change} != case.options)
-    yield from ({k: v for k, v in case.options.items() if k != key} for key in case.options)
 
 
 def _nodes(base: Candidate) -> Iterator[Variation]:
@@ -85,7 +73,10 @@ def _types(base: Candidate) -> Iterator[Variation]:
         *(held.items() if len(held) > 1 else ()),
     ]:
         others = [*next((family for family in SIMILAR_TYPES if old in family), ())]
-        others += [TensorProto.BOOL] * bool(name and old in FLOATS) + [TensorProto.FLOAT] * (old == TensorProto.BOOL)
+        if name and old in FLOATS:
+            others.append(TensorProto.BOOL)
+        elif old == TensorProto.BOOL:
+            others.append(TensorProto.FLOAT)
         for new in (dtype for dtype in others if dtype != old):
             what = f"{name}{_role(case, name)}" if name else f"all {type_name(old)}"
             yield Variation("type", f"{what} as {type_name(new)}", [Retype(name, old, new)])

@@ -3,25 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 from reducer.base.errors import ReducerError
 from reducer.base.progress import Progress
-from reducer.bundle.files import Report
+from reducer.bundle.privacy import Scrubber
+from reducer.bundle.report import (
+    Explanation,
+    ExplanationRow,
+)
 from reducer.edits.base import apply
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.jobs.explain.factors import model_variations, option_variations
+from reducer.jobs.explain.factors import model_variations
+from reducer.jobs.setup.finished import finished_bundle, rewrite
+from reducer.jobs.setup.oracle import make_oracle
+from reducer.jobs.setup.settings import Settings
 from reducer.oracle.oracle import Oracle
-from reducer.oracle.outcomes import DIFFERENT, PASSES, SAME, UNKNOWN, outcome_of
-from reducer.oracle.runtime_probe import RuntimeProbe
+from reducer.oracle.outcomes import Outcome, Result, outcome_of
 from reducer.oracle.trace import Trace
+from reducer.sandbox.executor import Executor
 from reducer.search import optimisers
+from reducer.search.journal import Journal
 
 _MOST_NODES = 200
 _MOST_NAMED = 8
 
 
-def explain(oracle: Oracle, case: Case, progress: Progress) -> Report:
+class _Row(NamedTuple):
+    factor: str
+    change: str
+    outcome: Outcome
+
+
+def explain_bundle(folder: Path, settings: Settings, progress: Progress) -> Explanation:
+    with finished_bundle(folder, settings) as (replay, scratch), Executor(scratch, settings.memory) as executor:
+        bench, baseline = replay.run(executor, progress, reducing=True)
+        progress.failing(str(baseline.signature))
+        found = Scrubber([folder]).fields(explain(make_oracle(bench, baseline, Journal()), baseline.case, progress))
+        rewrite(replay, {**replay.report, "explanation": found}, baseline.case)
+    return found
+
+
+def explain(oracle: Oracle, case: Case, progress: Progress) -> Explanation:
     if case.size.nodes > _MOST_NODES:
         raise ReducerError(
             f"this repro has {case.size.nodes:,} nodes, and explain takes up to {_MOST_NODES}; finish reducing it"
@@ -30,16 +55,17 @@ def explain(oracle: Oracle, case: Case, progress: Progress) -> Report:
     for factor, change, variant in _variants(oracle, case):
         progress.begin(change)
         try:
-            outcome = outcome_of(oracle, variant)
+            outcome = outcome_of(oracle, variant, change)
         except ReducerError:  # An option that this release lacks.
             continue
-        if not outcome.startswith(UNKNOWN):
-            rows.append({"factor": factor, "change": change, "outcome": outcome})
+        if outcome.result is not Result.UNKNOWN:
+            rows.append(_Row(factor, change, outcome))
         progress.checked(len(rows))
     progress.begin("find the optimiser")
     found = optimisers.culprits(oracle, case)
-    rows += [{"factor": "optimiser", "change": f"{' and '.join(names)} disabled", "outcome": PASSES} for names in found]
-    return {"summary": _summary(rows, found), "optimisers": found, "rows": rows}
+    disabled = [_Row("optimiser", f"{' and '.join(names)} disabled", Outcome(Result.PASSES)) for names in found]
+    table = [ExplanationRow(factor=row.factor, change=row.change, outcome=str(row.outcome)) for row in rows + disabled]
+    return {"summary": _summary(rows, found), "optimisers": found, "rows": table}
 
 
 def _variants(oracle: Oracle, case: Case) -> Iterator[tuple[str, str, Case]]:
@@ -47,31 +73,32 @@ def _variants(oracle: Oracle, case: Case) -> Iterator[tuple[str, str, Case]]:
     for factor, change, ways in model_variations(base):
         for variant in (found.case for way in ways if (found := apply([way], base))):
             # Only the checker may turn a variant away: the reference lacks kernels for some types.
-            sound = factor == "type" or oracle.guard.runs_as_well(variant, case, oracle.question.timeout)
+            sound = factor == "type" or oracle.guard.runs_as_well(variant, case, oracle.options.timeout)
             if variant.key not in seen and oracle.guard.is_valid(variant, case) and sound:
                 seen.add(variant.key)
                 yield factor, change, variant
                 break
-    if isinstance(oracle.probe, RuntimeProbe):
-        for options in option_variations(case, oracle.probe.runtime):
-            yield "option", str(oracle.probe.runtime.with_options(options).portable), case.replace(options=options)
+    if runtime := oracle.subject.runtime:
+        for options in oracle.subject.option_variations(case):
+            yield "option", str(runtime.with_options(options).portable), case.replace(options=options)
 
 
-def _summary(rows: list[Report], culprits: list[list[str]]) -> str:
-    def listed(outcome: str) -> str:
-        changes = [r["change"] for r in rows if r["outcome"].startswith(outcome) and r["factor"] != "optimiser"]
-        rest = len(changes) - _MOST_NAMED
-        return "; ".join(changes[:_MOST_NAMED] + [f"{rest} more"] * (rest > 0))
+def _summary(rows: list[_Row], culprits: list[list[str]]) -> str:
+    def listed(result: Result) -> str:
+        changes = [row.change for row in rows if row.outcome.result is result]
+        if len(changes) > _MOST_NAMED:
+            changes[_MOST_NAMED:] = [f"{len(changes) - _MOST_NAMED} more"]
+        return "; ".join(changes)
 
     sentences = []
     if culprits:
         sentences.append(f"It passes once {' or '.join(' and '.join(names) for names in culprits)} is disabled.")
-    if listed(PASSES):
-        sentences.append(f"Each of these changes alone makes it pass: {listed(PASSES)}.")
-    if listed(DIFFERENT):
-        sentences.append(f"Each of these turns it into another failure: {listed(DIFFERENT)}.")
-    factors = dict.fromkeys(row["factor"] for row in rows)
-    idle = [factor for factor in factors if all(r["outcome"] == SAME for r in rows if r["factor"] == factor)]
+    if listed(Result.PASSES):
+        sentences.append(f"Each of these changes alone makes it pass: {listed(Result.PASSES)}.")
+    if listed(Result.DIFFERENT):
+        sentences.append(f"Each of these turns it into another failure: {listed(Result.DIFFERENT)}.")
+    factors = dict.fromkeys(row.factor for row in rows)
+    idle = [factor for factor in factors if all(r.outcome.result is Result.SAME for r in rows if r.factor == factor)]
     if idle:
         sentences.append(f"No tried change of {' or '.join(idle)} matters.")
     return " ".join(sentences) or "No single change gave a valid model to try."

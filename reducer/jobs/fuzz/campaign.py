@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 import random
 import re
 import shutil
@@ -19,30 +18,33 @@ import strategies
 from reducer.base.errors import ReducerError
 from reducer.base.progress import Progress
 from reducer.bundle.archive import write_documents
-from reducer.bundle.files import read_private, write_private
+from reducer.bundle.report import (
+    PRIVATE,
+    read_private,
+    write_json,
+)
 from reducer.bundle.workspace import Workspace
-from reducer.entry import make_executor, os_errors
 from reducer.graph.case import Case
 from reducer.graph.profile import shape_flags
 from reducer.graph.save import self_contained
-from reducer.graph.store import Store
 from reducer.graph.tensor import Array
 from reducer.jobs.fuzz import trial
 from reducer.jobs.fuzz.fragments import fragments_of
 from reducer.jobs.fuzz.identity import Bug, read_bugs
 from reducer.jobs.fuzz.index import CampaignIndex
-from reducer.jobs.fuzz.support import is_refusal, unsupported
+from reducer.jobs.fuzz.support import unsupported
+from reducer.jobs.fuzz.trial import Tally
 from reducer.jobs.reduce.reduction import Reduction
-from reducer.jobs.setup.baseline import make_probe
+from reducer.jobs.setup.bench import Bench
+from reducer.jobs.setup.resources import make_executor, os_errors
+from reducer.jobs.setup.runtimes import start_runtimes
 from reducer.jobs.setup.samples import load_cases
 from reducer.jobs.setup.settings import Settings
-from reducer.lineup import line_up
+from reducer.oracle.evidence import RoundingVerdict
 from reducer.oracle.guard import Guard
-from reducer.oracle.rounding import WRONG
-from reducer.oracle.runtime_probe import RuntimeProbe
 from reducer.oracle.trace import Tracer
 from reducer.sandbox.executor import ClusterLost, Executor
-from reducer.sandbox.worker import Unavailable
+from reducer.sandbox.process import Unavailable
 from reducer.search.journal import Journal
 from reducer.search.optimisers import culprits
 
@@ -88,18 +90,16 @@ class _Campaign:
     ) -> None:
         self._started = time.monotonic()
         self._folder, self._scratch, self._executor = workspace.folder, workspace.scratch, executor
-        self._settings, self._plan, self._progress = executor.tuned(settings), plan, progress
-        self._lineup = lineup = line_up(settings, executor)
-        assert lineup.runtime
-        self._runtime = lineup.runtime
-        progress.started(lineup.describe(executor.versions(lineup.runtime)))
-        self._store = Store(self._scratch / "store")
-        probe = make_probe(settings, lineup, executor, self._scratch)
-        assert isinstance(probe, RuntimeProbe)
-        timeout = settings.timeout or (30.0 if lineup.runtime.on_gpu else 10.0)
-        self._tracer = Tracer(executor, self._store, list(lineup.tracers), timeout, settings.seed)
-        self._judge = trial.Judge(probe, self._tracer, timeout)
-        defining = {"runtime": str(lineup.runtime), "--against": settings.against, "--seed": settings.seed}
+        self._runtimes = start_runtimes(settings, executor)
+        assert self._runtimes.tested
+        bench = Bench.open(settings, self._runtimes, executor, progress)
+        bench.announce()
+        self._settings, self._plan, self._progress = bench.settings, plan, progress
+        self._runtime, self._store = self._runtimes.tested, bench.store
+        timeout = settings.timeout or (30.0 if self._runtime.backend.on_gpu else 10.0)
+        self._tracer = Tracer(executor, self._store, list(self._runtimes.tracers), timeout, settings.seed)
+        self._judge = trial.Judge(bench.subject, self._tracer, timeout)
+        defining = {"runtime": str(self._runtime), "--against": settings.against, "--seed": settings.seed}
         self._index = CampaignIndex.open(
             self._folder, {**defining, "--ops": list(plan.ops), "--from": plan.source and plan.source.name}
         )
@@ -133,7 +133,7 @@ class _Campaign:
     def _study(self, source: Path) -> None:
         self._progress.begin("cut fragments from the model")
         [case] = load_cases(source, Settings(seed=self._settings.seed), self._runtime, self._store)
-        guard = Guard(self._judge.probe(), self._tracer, Journal())
+        guard = Guard(self._judge.subject(), self._tracer, Journal())
         pieces = fragments_of(case, self._tracer, guard, self._settings.seed)
         self._fragments = [
             p for p in pieces if not self._plan.ops or self._ops.issuperset(n.op_type for n in p.graph.node)
@@ -184,23 +184,23 @@ class _Campaign:
         feeds = {name: self._store.put(array) for name, array in inputs.items()}
         return Case.of(model).replace(feeds=feeds, options=self._runtime.options)
 
-    def _follow_up(self, result: trial.Trial) -> str:
+    def _follow_up(self, result: trial.Trial) -> Tally:
         if result.failure is None:
             return result.outcome
         # A finding of this same batch may explain it.
         bug = self._judge.known_as(result.case, result.failure, self._known)
-        outcome, bug = (trial.KNOWN, bug) if bug else self._reduce(result.case)
+        outcome, bug = (Tally.KNOWN, bug) if bug else self._reduce(result.case)
         weights = self._index.weights
         core = bug.core if bug else frozenset()
         for op in core:
             weights[op] = max(_LEAST_WEIGHT, weights.get(op, 1) * 0.8 ** (1 / len(core)))
         return outcome
 
-    def _reduce(self, case: Case) -> tuple[str, Bug | None]:
+    def _reduce(self, case: Case) -> tuple[Tally, Bug | None]:
         self._progress.begin(f"{len(self._reports)} found | reducing a failure")
         staging = self._scratch / "finding"
         shutil.rmtree(staging, ignore_errors=True)
-        bounds = [flag.partition("=")[2] for flag in shape_flags(case)] if case.profiles else [None] * 3
+        bounds = [flag.partition("=")[2] for flag in shape_flags(case)] if case.profiles else [None, None, None]
         settings = replace(
             self._settings,
             inputs={name: feed.array() for name, feed in case.feeds.items()},
@@ -210,25 +210,31 @@ class _Campaign:
             time_budget=max(5.0, min(_REDUCTION_SECONDS, self._deadline - time.monotonic())),
         )
         with Workspace(staging) as workspace:
-            reduction = Reduction(settings, self._lineup, self._executor, workspace, Progress())
+            reduction = Reduction(
+                Bench.open(settings, self._runtimes, self._executor, Progress(), workspace.scratch), workspace
+            )
             try:
                 report = reduction.run(self_contained(case), time.monotonic())
             except (ClusterLost, Unavailable):
                 raise
             except ReducerError:
-                return "not reproduced", None
+                return Tally.NOT_REPRODUCED, None
             small, failure = reduction.history[-1].case, Bug.of(report).failure
-            if is_refusal(failure) or not self._judge.is_sound(self._judge.probe(), small, failure):
-                return trial.INVALID, None
-            if report.get("rounding", {"verdict": WRONG})["verdict"] != WRONG or trial.within_one_step(small, failure):
-                return trial.ROUNDING, None
+            if self._runtime.backend.messages.is_refusal(failure) or not self._judge.is_sound(
+                self._judge.subject(), small, failure
+            ):
+                return Tally.INVALID, None
+            if (
+                "rounding" in report and report["rounding"]["verdict"] != RoundingVerdict.WRONG
+            ) or trial.within_one_step(small, failure):
+                return Tally.ROUNDING, None
             report |= {"optimisers": culprits(reduction.oracle, small), "side_findings": []}
-            bug = Bug.of(json.loads(json.dumps(report)))
+            bug = Bug.of(report)
             self._known.append(bug)
             if any(bug.is_same(other) for other in self._known[:-1]):
-                return trial.KNOWN, bug
+                return Tally.KNOWN, bug
             shutil.rmtree(staging / "side-findings", ignore_errors=True)
-            write_private(staging, {**read_private(staging), "side_findings": []})
+            write_json(staging / PRIVATE, {**read_private(staging), "side_findings": []})
             write_documents(staging, report, small)
         slug = re.sub(r"\W+", "-", f"{failure.kind} {' '.join(sorted(bug.core)[:4])}").lower()
         target = next(
@@ -237,7 +243,7 @@ class _Campaign:
         self._reports[staging.rename(target)] = report
         self._save()
         self._progress.note(f"{target.name}: {self._index.findings[-1]['title']}")
-        return "new", bug
+        return Tally.NEW, bug
 
     def _save(self) -> None:
         self._index.seconds = self._earlier_seconds + time.monotonic() - self._started

@@ -7,15 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reducer.base.errors import ReducerError
-from reducer.bundle import record
-from reducer.graph.case import Case
-from reducer.oracle import messages
-from reducer.oracle.verdict import Failure
-
-# Messages that follow many causes.
-_VAGUE = re.compile(
-    r"Could not find any implementation|myelin_graph\.h|logged no error|No results returned|is not a graph input"
+from reducer.base.failure import Failure
+from reducer.bundle import wording
+from reducer.bundle.report import (
+    Report,
+    Status,
+    failure_in,
+    parse_report,
 )
+from reducer.graph.case import Case
+from reducer.subjects.backend import Backend
+from reducer.subjects.messages import MessageReader
+
 # Operators that a repro often needs only to carry a tensor to the one at fault.
 _CARRIERS = frozenset({"Identity", "Cast", "Constant", "Abs", "Neg", "Tanh", "Clip", "Shape"})
 
@@ -25,53 +28,56 @@ class Bug:
     failure: Failure
     ops: frozenset[str]  # Of the reduced graph.
     optimisers: frozenset[str] = frozenset()  # Disabling one of these cures it.
+    backend: Backend | None = None
 
     @classmethod
-    def of(cls, report: record.Report) -> Bug:
-        failure = Failure.from_json({key: value for key, value in report["failure"].items() if key != "signature"})
-        named = report.get("optimisers") or report.get("explanation", {}).get("optimisers", [])
-        return cls(failure, frozenset(report["reduced"]["ops"]), frozenset(name for names in named for name in names))
+    def of(cls, report: Report) -> Bug:
+        named = report.get("optimisers") or (report["explanation"]["optimisers"] if "explanation" in report else [])
+        optimisers = frozenset(name for names in named for name in names)
+        return cls(failure_in(report), frozenset(report["reduced"]["ops"]), optimisers, wording.backend_of(report))
 
     @property
     def core(self) -> frozenset[str]:
         return self.ops - _CARRIERS or self.ops
 
+    @property
+    def _messages(self) -> MessageReader:
+        return self.backend.messages if self.backend else MessageReader()
+
+    @property
+    def _families(self) -> set[str]:
+        return set(map(self.backend.optimiser_family, self.optimisers) if self.backend else self.optimisers)
+
     def is_same(self, other: Bug) -> bool:
-        alike = _reads_alike(self.failure, other.failure)
+        alike = _reads_alike(self._messages, self.failure, other.failure)
         if self.optimisers and other.optimisers:
-            return bool(_passes(self.optimisers) & _passes(other.optimisers)) and (
+            return bool(self._families & other._families) and (
                 alike or self.core <= other.core or other.core <= self.core
             )
         if self.core == other.core:
             return True
-        return alike and (_is_specific(self.failure) or bool(self.core & other.core))
+        return alike and (_is_specific(self._messages, self.failure) or bool(self.core & other.core))
 
     def explains(self, failure: Failure, case: Case) -> bool:
         """Whether an unreduced failure is this bug again, as far as can be told without reducing it."""
-        return _reads_alike(self.failure, failure, case.names) and (_is_specific(failure) or self.core <= case.ops)
+        return _reads_alike(self._messages, self.failure, failure, case.names) and (
+            _is_specific(self._messages, failure) or self.core <= case.ops
+        )
 
 
-def read_bugs(folder: Path) -> dict[Path, record.Report]:
+def read_bugs(folder: Path) -> dict[Path, Report]:
     """The verified bundles in a folder, or the folder itself if it is one."""
     if not folder.is_dir():
         raise ReducerError(f"{folder} is not a folder of findings")
     found = {}
     for path in sorted([*folder.glob("report.json"), *folder.glob("*/report.json")]):
-        report = record.parse_report(path.read_bytes(), str(path))
-        try:
-            if report["status"] == "verified" and Bug.of(report):
-                found[path.parent] = report
-        except (LookupError, TypeError, AttributeError) as error:
-            raise ReducerError(f"{path} is damaged: {error!r}") from None
+        report = parse_report(path.read_bytes(), str(path))
+        if report["status"] is Status.VERIFIED:
+            found[path.parent] = report
     return found
 
 
-def _passes(optimisers: frozenset[str]) -> set[str]:
-    """ONNX Runtime registers some passes twice, for two levels or for a provider."""
-    return {re.sub(r"L\d$|_\w+ExecutionProvider$", "", name) for name in optimisers}
-
-
-def _reads_alike(first: Failure, second: Failure, names: frozenset[str] = frozenset()) -> bool:
+def _reads_alike(messages: MessageReader, first: Failure, second: Failure, names: frozenset[str] = frozenset()) -> bool:
     if first.difference or second.difference:
         return bool(first.difference and second.difference)
     if (first.kind, first.stage, first.code, first.frames[:1]) != (
@@ -81,17 +87,17 @@ def _reads_alike(first: Failure, second: Failure, names: frozenset[str] = frozen
         second.frames[:1],
     ):
         return False
-    a, b = (_gist(failure, names) for failure in (first, second))
+    a, b = (_gist(messages, failure, names) for failure in (first, second))
     return a == b
 
 
-def _gist(failure: Failure, names: frozenset[str]) -> list[str]:
+def _gist(messages: MessageReader, failure: Failure, names: frozenset[str]) -> list[str]:
     """The start of the message, without types: one bug mostly shows for several."""
     found = messages.words(failure.message, names, ())
     return [word for word in found if not re.fullmatch(r"(?i)k?(u?int|b?float|half|bool|bf|fp?|i)\d*", word)][:14]
 
 
-def _is_specific(failure: Failure) -> bool:
+def _is_specific(messages: MessageReader, failure: Failure) -> bool:
     return bool(failure.frames) or (
-        failure.kind in ("error", "crash") and bool(failure.message) and not _VAGUE.search(failure.message)
+        failure.stops_the_run and bool(failure.message) and not messages.is_vague(failure.message)
     )

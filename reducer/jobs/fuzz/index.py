@@ -6,17 +6,26 @@ import json
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from reducer.base.errors import ReducerError
 from reducer.base.files import write_text
 from reducer.bundle import wording
-from reducer.bundle.files import Report
-from reducer.bundle.issue import markdown_table
+from reducer.bundle.report import (
+    Report,
+)
+from reducer.bundle.templating import markdown_table
 from reducer.graph.case import Case
 from reducer.graph.scopes import all_nodes
 
 FORMAT = 1
+
+
+class Finding(TypedDict):
+    folder: str
+    title: str
+    nodes: int
+    optimisers: list[list[str]]
 
 
 @dataclass
@@ -30,7 +39,7 @@ class CampaignIndex:
     weights: dict[str, float] = field(default_factory=dict)
     operators: list[str] = field(default_factory=list)
     pairs: list[str] = field(default_factory=list)  # Each is a producer and its reader.
-    findings: list[dict[str, Any]] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
     @classmethod
     def open(cls, folder: Path, campaign: dict[str, Any]) -> CampaignIndex:
@@ -55,8 +64,8 @@ class CampaignIndex:
             )
         return index
 
-    def count(self, outcome: str) -> None:
-        self.outcomes = dict(Counter(self.outcomes) + Counter([outcome]))
+    def count(self, outcome: object) -> None:
+        self.outcomes = dict(Counter(self.outcomes) + Counter([str(outcome)]))
 
     def cover(self, case: Case) -> None:
         nodes = all_nodes(case.model())
@@ -81,7 +90,7 @@ class CampaignIndex:
             [f["folder"], str(f["nodes"]), f["title"], " or ".join("+".join(n) for n in f["optimisers"])]
             for f in self.findings
         ]
-        table = markdown_table(["Folder", "Nodes", "Failure", "Optimiser"], rows)
+        table = markdown_table(rows, ["Folder", "Nodes", "Failure", "Optimiser"])
         write_text(folder / "index.md", f"# Findings on {self.campaign['runtime']}\n\n{self.summary}\n\n{table}\n")
 
     @property

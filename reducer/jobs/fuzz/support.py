@@ -1,8 +1,7 @@
-"""Tell what a runtime does not claim to support from what it gets wrong."""
+"""Find the operators and types that a runtime does not claim to support."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor as Pool
 
@@ -10,28 +9,11 @@ from onnx import TensorProto
 
 import strategies
 from reducer.graph.case import Case
-from reducer.oracle.verdict import Failure
 
-# A deliberate refusal, as opposed to an internal error.
-_REFUSAL = re.compile(
-    r"NOT_IMPLEMENTED|Could not find an implementation|not (currently |yet )?supported|unsupported|does not support"
-    r"|only support|API Usage Error|not implemented|OutOfMemory|is invalid|ValidateOpsetForDomain",
-    re.IGNORECASE,
-)
-_INTERNAL = re.compile(r"Internal Error|INTERNAL_ERROR|MyelinCheck|CHECK\(", re.IGNORECASE)
 _TYPES = (
     TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.INT64, TensorProto.INT32,
     TensorProto.INT8, TensorProto.UINT8, TensorProto.BOOL,
 )  # fmt: skip
-
-
-def is_refusal(failure: Failure) -> bool:
-    """A parser rejects by design. So does any stage that says in words what it lacks."""
-    if failure.kind != "error":
-        return False
-    if failure.stage == "parse":
-        return not _INTERNAL.search(failure.message) or bool(_REFUSAL.search(failure.message))
-    return bool(_REFUSAL.search(f"{failure.code} {failure.message}"))
 
 
 def unsupported(

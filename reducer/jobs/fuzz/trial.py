@@ -4,71 +4,80 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from reducer.base.enums import StrEnum
+from reducer.base.failure import Failure, Kind
 from reducer.edits.draft import Draft
 from reducer.graph.case import Case
 from reducer.graph.profile import guessed_profiles
 from reducer.graph.scopes import all_nodes
 from reducer.jobs.fuzz.identity import Bug
-from reducer.jobs.fuzz.support import is_refusal
 from reducer.oracle import rounding, tools
-from reducer.oracle.runs import run_case
-from reducer.oracle.runtime_probe import RuntimeProbe
+from reducer.oracle.evidence import RoundingVerdict
 from reducer.oracle.trace import Tracer, at_extent
-from reducer.oracle.verdict import Failure, RunOptions
+from reducer.oracle.verdict import log_check
 from reducer.search.optimisers import disabling
+from reducer.subjects.runs import RunOptions, run_case
+from reducer.subjects.subject import Subject
 
-PASSED, REFUSED, INVALID, ROUNDING, KNOWN, FAILED = (
-    "passed",
-    "unsupported",
-    "no second opinion",
-    "rounding",
-    "known",
-    "failed",
-)
 _SLOW_FACTOR = 4
+
+
+class Tally(StrEnum):
+    """What became of a generated model. The index counts them by these values."""
+
+    PASSED = "passed"
+    REFUSED = "unsupported"
+    INVALID = "no second opinion"
+    ROUNDING = "rounding"
+    KNOWN = "known"
+    FAILED = "failed"
+    NOT_REPRODUCED = "not reproduced"
+    NEW = "new"
 
 
 @dataclass(frozen=True)
 class Trial:
-    outcome: str
+    outcome: Tally
     case: Case
     failure: Failure | None = None
 
 
 class Judge:
-    def __init__(self, probe: RuntimeProbe, tracer: Tracer, timeout: float) -> None:
-        self._probe = probe
+    def __init__(self, subject: Subject, tracer: Tracer, timeout: float) -> None:
+        assert subject.runtime
+        self._subject = subject
+        self._runtime = subject.runtime
         self._tracer = tracer
-        self._question = RunOptions(timeout)
+        self._options = RunOptions(timeout)
 
     def loads(self, case: Case) -> bool:
-        """Whether TensorRT parses it, or another runtime makes a session of it, without a refusal."""
-        question = replace(self._question, until="parse" if self._probe.runtime.backend == "trt" else "build")
-        return not any(map(is_refusal, self.probe().observe(case, question).failures))
+        """Whether it gets through the runtime's first stage without a refusal."""
+        seen = self.subject().observe(case, replace(self._options, until=self._runtime.backend.first_stage))
+        return not any(map(self._subject.messages.is_refusal, seen.failures))
 
-    def probe(self) -> RuntimeProbe:
-        """A probe settles on one reference, and here each model may need another."""
-        probe = self._probe
-        return RuntimeProbe(self._tracer.executor, probe.runtime, list(probe.references), probe.tolerance)
+    def subject(self) -> Subject:
+        """A subject settles on one reference, and here each model may need another."""
+        return self._subject.renewed()
 
     def run(self, case: Case, known: list[Bug]) -> Trial:
-        probe, question = self.probe(), self._question
+        subject, options = self.subject(), self._options
         case = self._with_profile(case)
-        seen = probe.observe(case, question)
-        if seen.failures and seen.failures[0].kind == "hang":
-            seen = probe.observe(case, replace(question, timeout=_SLOW_FACTOR * question.timeout))
+        seen = subject.observe(case, options)
+        if seen.failures and seen.failures[0].kind is Kind.HANG:
+            seen = subject.observe(case, replace(options, timeout=_SLOW_FACTOR * options.timeout))
+        log_check("a generated model", case, "fails" if seen.failures else "passes", seen)
         if not seen.failures:
-            return Trial(INVALID if seen.invalid else PASSED, case)
+            return Trial(Tally.INVALID if seen.invalid else Tally.PASSED, case)
         failure = seen.failures[0]
-        if is_refusal(failure):
-            return Trial(REFUSED, case)
-        if not self.is_sound(probe, case, failure):
-            return Trial(INVALID, case)
-        if failure.difference and failure.code == "values":
-            evidence = rounding.weigh(probe, self._tracer, case, failure.difference, question, thorough=True)
-            if evidence.verdict != rounding.WRONG or within_one_step(case, failure):
-                return Trial(ROUNDING, case)
-        return Trial(KNOWN if self.known_as(case, failure, known) else FAILED, case, failure)
+        if subject.messages.is_refusal(failure):
+            return Trial(Tally.REFUSED, case)
+        if not self.is_sound(subject, case, failure):
+            return Trial(Tally.INVALID, case)
+        if failure.difference and failure.wrong_values:
+            evidence = rounding.weigh(subject, self._tracer, case, failure.difference, options, thorough=True)
+            if evidence.verdict is not RoundingVerdict.WRONG or within_one_step(case, failure):
+                return Trial(Tally.ROUNDING, case)
+        return Trial(Tally.KNOWN if self.known_as(case, failure, known) else Tally.FAILED, case, failure)
 
     def known_as(self, case: Case, failure: Failure, known: list[Bug]) -> Bug | None:
         for bug in (
@@ -78,40 +87,39 @@ class Judge:
         ):
             if (
                 not bug.optimisers
-                or not self.probe().observe(disabling(case, sorted(bug.optimisers)), self._question).failures
+                or not self.subject()
+                .observe(disabling(self._runtime, case, sorted(bug.optimisers)), self._options)
+                .failures
             ):
                 return bug
         return None
 
-    def is_sound(self, probe: RuntimeProbe, case: Case, failure: Failure) -> bool:
+    def is_sound(self, subject: Subject, case: Case, failure: Failure) -> bool:
         """The checker accepts it, and a reference computes finite results.
 
         An error that the same package gives unoptimised too is more likely the model's than the runtime's.
         """
         if tools.checks_passed(self._tracer.executor, case) < 2:
             return False
-        expected = probe.expected(case, self._question)
+        expected = subject.expected(case, self._options)
         if expected is None:
-            return not probe.references
-        if (
-            probe.reference
-            and probe.reference.backend == "reference"
-            and probe.runtime.backend == "ort"
-            and failure.kind != "crash"
-        ):
-            return False  # onnx's evaluator alone is no witness: it rounds 16-bit floats at every step.
-        return expected.executed and all(tensor.finite for tensor in expected.outputs.values())
+            return not subject.references
+        preferred = self._tracer.references[:1]
+        shares_kernels = any(map(self._runtime.is_related, preferred))
+        if expected.runtime.backend.rounds_every_step and shares_kernels and failure.kind is not Kind.CRASH:
+            return False
+        return expected.finite
 
     def _with_profile(self, case: Case) -> Case:
-        """A range of shapes for TensorRT, if the model takes both its ends."""
-        if "trt" not in self._probe.runtime.name or not case.dynamic or not self._tracer.references:
+        """A range of shapes for a runtime that builds for one, if the model takes both its ends."""
+        if not self._runtime.backend.takes_profiles or not case.dynamic or not self._tracer.references:
             return case
         profiles, executor = guessed_profiles(case, from_one=False), self._tracer.executor
         larger = {
             name: self._tracer.store.put(at_extent(case, name, profile.max)) for name, profile in profiles.items()
         }
         run = run_case(
-            executor, self._tracer.references[0], case.replace(feeds={**case.feeds, **larger}), self._question
+            executor, self._tracer.references[0], case.replace(feeds={**case.feeds, **larger}), self._options
         )
         return case.replace(profiles=profiles) if run.executed else case
 
@@ -119,7 +127,7 @@ class Judge:
 def within_one_step(case: Case, failure: Failure) -> bool:
     """Fused quantised kernels may round to the neighbouring level, by design."""
     found = failure.difference
-    if not (found and found.stepped and failure.code == "values"):
+    if not (found and found.stepped and failure.wrong_values):
         return False
     scales = {node.input[1] for node in all_nodes(case.model()) if node.op_type == "QuantizeLinear"}
     steps = [float(abs(s.tensor.array().astype(float)).max()) for s in Draft(case).slots() if s.name in scales]

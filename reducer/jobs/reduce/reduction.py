@@ -10,45 +10,42 @@ from typing import Any
 
 from reducer import __version__
 from reducer.base.errors import ReducerError
-from reducer.base.progress import Progress
-from reducer.bundle import record
+from reducer.base.failure import Failure
+from reducer.bundle import describe
 from reducer.bundle.privacy import Scrubber
-from reducer.bundle.workspace import TOOL, Workspace
-from reducer.bundle.writer import BackgroundWriter, Bundle
+from reducer.bundle.report import (
+    FORMAT,
+    TOOL,
+    Moment,
+    Report,
+    Status,
+)
+from reducer.bundle.workspace import Workspace
+from reducer.bundle.writer import BackgroundWriter, BundleWriter
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.graph.store import Store
-from reducer.jobs.reduce.finish import Handover, check_min_good
-from reducer.jobs.setup.baseline import Baseline, Examination, make_probe
+from reducer.jobs.reduce.finish import Finisher, check_min_good
+from reducer.jobs.setup.baseline import Baseline, find_baseline
+from reducer.jobs.setup.bench import Bench
 from reducer.jobs.setup.oracle import make_oracle
 from reducer.jobs.setup.samples import identity, load_cases
-from reducer.jobs.setup.settings import Settings
-from reducer.lineup import Lineup
-from reducer.oracle.runtime_probe import RuntimeProbe
-from reducer.oracle.signature import Filter, Signature
+from reducer.oracle.signature import Signature
 from reducer.oracle.trace import Trace
-from reducer.oracle.verdict import Failure
-from reducer.sandbox.executor import Executor
-from reducer.sandbox.spec import COMMAND
 from reducer.search.driver import Search
 from reducer.search.journal import Journal, identity_of
 
 
 class Reduction:
-    def __init__(
-        self, settings: Settings, lineup: Lineup, executor: Executor, workspace: Workspace, progress: Progress
-    ) -> None:
-        self._settings = settings
-        self._lineup = lineup
-        self._executor = executor
+    def __init__(self, bench: Bench, workspace: Workspace) -> None:
+        self._bench = bench
+        self._settings = bench.settings
+        self._progress = bench.progress
         self._workspace = workspace
-        self._progress = progress
-        self._store = Store(workspace.scratch / "store")
-        self._bundle = Bundle(workspace)
+        self._bundle = BundleWriter(workspace)
         self._writer = BackgroundWriter()
-        self._timeline: list[dict[str, float]] = []
+        self._timeline: list[Moment] = []
 
-    def run(self, source: Any, started: float) -> record.Report:
+    def run(self, source: Any, started: float) -> Report:
         self._started = started
         self._prepare(source)
         try:
@@ -56,7 +53,7 @@ class Reduction:
             failure = self._write_and_verify()
             if failure is None:
                 self._progress.note("the result does not fail in a new process; now using one for every check")
-                self.oracle.question = replace(self.oracle.question, fresh=True)
+                self.oracle.options = replace(self.oracle.options, fresh=True)
                 self._driver.recheck()
                 minimal = self._search()
                 failure = self._write_and_verify()
@@ -68,9 +65,9 @@ class Reduction:
                 if not self._on_disk:
                     self._save(self._driver.best.case)
             raise
-        report = self._report(self._driver.best.case, "verified", failure)
+        report = self._report(self._driver.best.case, Status.VERIFIED, failure)
         report["minimal"] = minimal and not self._driver.inconclusive
-        self._handover.finish(report, self._driver.history, failure)
+        self._finisher.finish(report, self._driver.history, failure)
         self._workspace.journal.unlink(missing_ok=True)
         return report
 
@@ -80,22 +77,20 @@ class Reduction:
         return self._driver.history
 
     def _prepare(self, source: Any) -> None:
-        settings, lineup, executor, workspace = self._settings, self._lineup, self._executor, self._workspace
+        bench, settings, workspace = self._bench, self._settings, self._workspace
         self._scrubber = Scrubber([source, *settings.input_sources, workspace.folder])
         check_min_good(settings, workspace.folder)
-        samples = load_cases(source, settings, lineup.runtime, self._store)
+        samples = load_cases(source, settings, bench.subject.runtime, bench.store)
         case = samples[0]
-        self._versions = executor.versions(lineup.runtime) if lineup.runtime else {}
-        probe = make_probe(settings, lineup, executor, workspace.scratch)
-        self._progress.started(lineup.describe(self._versions))
-        executor.share_memory(case.weight + case.feed_bytes)
+        bench.announce()
+        self._versions = bench.subject.versions()
+        bench.executor.share_memory(case.weight + case.feed_bytes)
         self._identity = identity(samples, settings, self._versions)
-        self._journal = Journal(None if settings.predicate else workspace.journal, self._identity)
+        self._journal = Journal(workspace.journal if bench.subject.sandboxed else None, self._identity)
         if self._journal.resumed:
             self._progress.note(f"resuming, with the answers of {self._journal.resumed} finished checks")
         self._progress.best(case.size.nodes, case.size.bytes)
-        examination = Examination(settings, lineup, probe, executor, self._store, self._journal, self._progress)
-        self._baseline = baseline = examination.run(samples)
+        self._baseline = baseline = find_baseline(bench, samples, self._journal)
         self._progress.failing(str(baseline.signature))
         if {identity_of(workspace.journal), workspace.previous_identity()} - {None, self._identity}:
             self._progress.note(
@@ -109,11 +104,9 @@ class Reduction:
         self._set_up_search(baseline)
 
     def _set_up_search(self, baseline: Baseline) -> None:
-        settings, runtime = self._settings, self._lineup.runtime
-        self.oracle = make_oracle(baseline, settings, self._lineup, self._executor, self._store, self._journal)
-        if runtime:
-            self._executor.warm(runtime, settings.workers)
-            self._executor.warm(COMMAND)
+        bench, settings = self._bench, self._settings
+        self.oracle = make_oracle(bench, baseline, self._journal)
+        bench.subject.prepare(settings.workers)
         self._driver = Search(
             Candidate(baseline.case, Trace(self.oracle.tracer, baseline.case)),
             self.oracle,
@@ -125,7 +118,7 @@ class Reduction:
             keep_names=settings.keep_names,
         )
         self._mark(baseline.case)
-        self._handover = Handover(settings, runtime, self.oracle, baseline, self._bundle, self._scrubber)
+        self._finisher = Finisher(settings, self.oracle, baseline, self._bundle, self._scrubber)
 
     def _search(self) -> bool:
         finished = self._driver.run()
@@ -145,7 +138,7 @@ class Reduction:
         self._timeline.append({"seconds": seconds, "nodes": case.size.nodes, "bytes": case.size.bytes})
 
     def _save(self, case: Case) -> None:
-        self._bundle.write_unfinished(case, self._report(case, "unfinished"))
+        self._bundle.write_unfinished(case, self._report(case, Status.UNFINISHED))
         self._on_disk = list(case.size)
         self._journal.put("on disk", self._on_disk)
 
@@ -153,32 +146,33 @@ class Reduction:
         self._progress.begin("verify the result")
         self._writer.finish()
         case = self._driver.best.case
-        self._bundle.write_report(self._report(case, "unfinished"))
+        self._bundle.write_report(self._report(case, Status.UNFINISHED))
         self._on_disk = list(case.size)
-        return self._handover.write_and_verify(case)
+        return self._finisher.write_and_verify(case)
 
-    def _report(self, case: Case, status: str, failure: Failure | None = None) -> record.Report:
-        settings, oracle, runtime = self._settings, self.oracle, self._lineup.runtime
-        signature = Signature.of(self._scrubber.failure(failure), case, Filter()) if failure else oracle.signature
-        reference = oracle.probe.reference if isinstance(oracle.probe, RuntimeProbe) else None
-        compared = reference if oracle.question.compare else None
+    def _report(self, case: Case, status: Status, failure: Failure | None = None) -> Report:
+        settings, oracle, subject, rate = self._settings, self.oracle, self._bench.subject, self._driver.rate
+        runtime, compared = subject.runtime, subject.reference if oracle.options.compare else None
+        signature = (
+            Signature.of(self._scrubber.failure(failure), case, subject.messages) if failure else oracle.signature
+        )
         return {
             "tool": TOOL,
-            "format": record.FORMAT,
+            "format": FORMAT,
             "version": __version__,
             "run": self._identity,
             "status": status,
-            "failure": record.describe_failure(signature),
+            "failure": describe.failure(signature),
             "runtime": str(runtime.with_options(case.options).portable) if runtime else None,
             "against": str(compared.portable) if compared else None,
             "atol": settings.atol,
             "rtol": settings.rtol,
-            "profile": record.describe_profile(case),
+            "profile": {name: {"min": [*p.min], "opt": [*p.opt], "max": [*p.max]} for name, p in case.profiles.items()},
             "timeout": self._baseline.timeout,
-            "environment": {**record.describe_machine(), **self._versions},
-            "original": record.describe_size(self._baseline.case),
-            "reduced": {**record.describe_size(case), "ops": record.describe_ops(case)},
-            "rate": self._driver.rate._asdict() if self._driver.rate else None,
+            "environment": {**describe.machine(runtime), **self._versions},
+            "original": describe.size(self._baseline.case),
+            "reduced": describe.reduced_size(case),
+            "rate": {"failed": rate.failed, "runs": rate.runs} if rate else None,
             "repeats": oracle.repeats,
             "checks": oracle.checks,
             "seconds": round(time.monotonic() - self._started, 3),

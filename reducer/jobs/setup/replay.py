@@ -1,97 +1,90 @@
-"""Open a bundle from its report's data alone. Bundles come from strangers, so nothing that one names is run."""
+"""Run a bundle again, from its report's data alone."""
 
 from __future__ import annotations
 
-import shutil
-import zipfile
-import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reducer.base.errors import ReducerError
-from reducer.bundle import record
+from reducer.base.failure import Failure, Kind
+from reducer.base.progress import Progress
+from reducer.bundle.reading import open_bundle
+from reducer.bundle.report import (
+    Report,
+    failure_in,
+)
 from reducer.graph.case import Case, Profile
 from reducer.graph.store import Store
+from reducer.jobs.setup.baseline import Baseline, find_baseline
+from reducer.jobs.setup.bench import Bench
+from reducer.jobs.setup.runtimes import start_runtimes
 from reducer.jobs.setup.samples import load_cases
 from reducer.jobs.setup.settings import NO_REFERENCE, Settings
-from reducer.oracle.signature import Filter, Signature
-from reducer.oracle.verdict import Failure
-from reducer.sandbox.spec import Spec
-
-_REPLAYED_FILES = ("report.json", "model.onnx", "model.onnx.data", "inputs.npz")
+from reducer.oracle.signature import Signature
+from reducer.sandbox.executor import Executor
+from reducer.search.journal import Journal
+from reducer.subjects.messages import MessageReader
+from reducer.subjects.runtime import Runtime
 
 
 @dataclass(frozen=True)
 class Replay:
     folder: Path
-    report: record.Report
+    report: Report
     settings: Settings
-    failure: Failure
-    runtime: str | None  # The name of the one that it was made on.
-    profiles: dict[str, Profile]
 
     @classmethod
     def open(cls, path: Path, given: Settings, scratch: Path) -> Replay:
-        if not path.exists():
-            raise ReducerError(f"{path} does not exist")
-        folder = path if path.is_dir() else _unpack(path, scratch / "bundle")
-        if not (folder / "report.json").is_file():
-            raise ReducerError(f"{path} holds no report.json, so it is not a bundle; to check a model, name its file")
-        report = record.parse_report((folder / "report.json").read_bytes(), f"report.json in {path}")
-        try:
-            failure = Failure.from_json({k: v for k, v in report["failure"].items() if k != "signature"})
-            profiles = {
-                name: Profile(*(tuple(map(int, p[k])) for k in Profile._fields))
-                for name, p in report["profile"].items()
-            }
-            runtime = report["runtime"] and Spec.parse(report["runtime"], portable=True).name
-            return cls(folder, report, _settings(report, failure, given, folder), failure, runtime, profiles)
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise ReducerError(f"report.json in {path} is damaged: {error!r}") from None
+        folder, report = open_bundle(path, scratch)
+        return cls(folder, report, _settings(report, failure_in(report), given, folder))
 
-    def case(self, runtime: Spec | None, store: Store) -> Case:
+    def case(self, runtime: Runtime | None, store: Store) -> Case:
         case = load_cases(self.folder / "model.onnx", self.settings, runtime, store)[0]
-        return case.replace(profiles=case.profiles or {k: v for k, v in self.profiles.items() if k in case.feeds})
+        try:
+            recorded = {
+                n: Profile(*map(tuple, (p["min"], p["opt"], p["max"]))) for n, p in self.report["profile"].items()
+            }
+        except KeyError as error:
+            raise ReducerError(f"the report in {self.folder} is damaged: a profile lacks its {error}") from None
+        return case.replace(profiles=case.profiles or {k: v for k, v in recorded.items() if k in case.feeds})
 
-    def signature(self, case: Case) -> Signature:
+    def signature(self, case: Case, messages: MessageReader) -> Signature:
         """Without frames: offsets into a library differ from one build of it to the next."""
-        return Signature.of(replace(self.failure, frames=()), case, Filter(), plain=False)
+        return Signature.of(replace(failure_in(self.report), frames=()), case, messages, plain=False)
+
+    def run(self, executor: Executor, progress: Progress, reducing: bool = False) -> tuple[Bench, Baseline]:
+        """Raise unless it fails as recorded."""
+        bench = Bench.open(self.settings, start_runtimes(self.settings, executor, reducing), executor, progress)
+        runtime = bench.subject.runtime
+        case = self.case(runtime, bench.store)
+        bench.announce()
+        baseline, recorded = find_baseline(bench, [case], Journal()), self.signature(case, bench.subject.messages)
+        # On another runtime, or with another check, a failure cannot be expected to read the same.
+        comparable = runtime and runtime.name == (self.report["runtime"] or "").partition(":")[0]
+        if comparable and not recorded.matches(baseline.signature.failure, case):
+            raise ReducerError(
+                f"it fails, but not as recorded.\n  recorded: {recorded}\n  now:      {baseline.signature}"
+            )
+        return bench, baseline
 
 
-def _settings(report: record.Report, recorded: Failure, given: Settings, folder: Path) -> Settings:
+def _settings(report: Report, recorded: Failure, given: Settings, folder: Path) -> Settings:
     """The user's own options win. Of the bundle's runtimes only the portable part is used: never `python=`."""
     given = replace(given, inputs=given.inputs or folder / "inputs.npz")
     if given.external:
         return given
     if not (report["runtime"] or given.runtime):
         raise ReducerError("this bundle was made with its author's own check; give that check again with --check")
-    against = report["against"] and Spec.parse(report["against"], portable=True).portable
-    if against and given.runtime and against.backend == Spec.parse(given.runtime).backend:
-        against = Spec.parse(given.runtime).process.translated(against.name).with_options(against.options)
+    against = Runtime.parse(report["against"], portable=True).portable if report["against"] else None
+    if against and given.runtime:
+        against = against.in_process_of(Runtime.parse(given.runtime))
     return replace(
         given,
-        runtime=given.runtime or str(Spec.parse(report["runtime"], portable=True).portable),
-        against=given.against or (against and str(against)) or (NO_REFERENCE if recorded.kind == "nan" else None),
-        fail=given.fail or (recorded.kind if recorded.difference and not given.runtime else None),
+        runtime=given.runtime or str(Runtime.parse(report["runtime"] or "", portable=True).portable),
+        against=given.against or (str(against) if against else NO_REFERENCE if recorded.kind is Kind.NAN else None),
+        fail=given.fail or (recorded.kind.value if recorded.difference and not given.runtime else None),
         atol=report["atol"] if given.atol is None else given.atol,
         rtol=report["rtol"] if given.rtol is None else given.rtol,
-        timeout=given.timeout or (report["timeout"] if recorded.kind == "hang" else None),
+        timeout=given.timeout or (report["timeout"] if recorded.kind is Kind.HANG else None),
         repeat=given.repeat or (min(int(report["repeats"]), 50) * 2 if report["repeats"] > 1 else None),
     )
-
-
-def _unpack(path: Path, folder: Path) -> Path:
-    """Copy out the few files that a replay reads, under names of our own choosing."""
-    folder.mkdir()
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {Path(info.filename).name: info for info in reversed(archive.infolist())}
-            wanted = {name: members[name] for name in _REPLAYED_FILES if name in members}
-            if sum(info.file_size for info in wanted.values()) > shutil.disk_usage(folder).free // 2:
-                raise ReducerError(f"{path} unpacks to more than half of the free disk space")
-            for name, info in wanted.items():
-                with archive.open(info) as source, (folder / name).open("wb") as target:
-                    shutil.copyfileobj(source, target)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise ReducerError(f"{path} is not a readable zip file: {error}") from None
-    return folder

@@ -10,6 +10,7 @@ from dataclasses import fields
 from typing import Any
 
 from reducer.base.errors import ReducerError
+from reducer.base.failure import Stage
 from reducer.edits.sizes.shrink import made_static
 from reducer.edits.values import GENERATED
 from reducer.graph.case import Case, Origin
@@ -17,25 +18,27 @@ from reducer.graph.load import load_model
 from reducer.graph.store import Store
 from reducer.graph.tensor import span_of
 from reducer.graph.types import dims_of, is_container
+from reducer.graph.weights import model_tensors
 from reducer.inputs.files import Reader, Sample
 from reducer.inputs.fit import fit_inputs
 from reducer.inputs.generate import Recipe, generate_inputs, parse_ranges
 from reducer.inputs.loader import run_loader
 from reducer.inputs.shapes import given_profiles, holds_shape, parse_shapes
 from reducer.jobs.setup.settings import Settings
-from reducer.runtimes.weights import model_tensors
-from reducer.sandbox.spec import Spec
+from reducer.subjects import registry
+from reducer.subjects.runtime import Runtime
 
 # These change how fast the answer comes or what is written, not what a check finds, so a run may resume with others.
 _PACE_SETTINGS = {"jobs", "memory", "time_budget", "repeat", "keep_names", "scrub", "min_good", "ray"}
 _HASHED_BYTES = 32 << 20
 
 
-def load_cases(source: Any, settings: Settings, runtime: Spec | None, store: Store) -> list[Case]:
+def load_cases(source: Any, settings: Settings, runtime: Runtime | None, store: Store) -> list[Case]:
     """One case for each sample of inputs."""
-    case = Case.of(load_model(source, store)).replace(options=runtime.options if runtime else {})
+    formats = [each for backend in registry.backends().values() for each in backend.file_formats]
+    case = Case.of(load_model(source, store, formats)).replace(options=runtime.options if runtime else {})
     containers = [name for name, value in case.free_inputs.items() if is_container(value.type)]
-    if containers and runtime and runtime.backend != "trt":
+    if containers and runtime and runtime.backend.first_stage is not Stage.PARSE:
         raise ReducerError(f"the input '{containers[0]}' is a sequence, map or optional; only tensors can be fed")
     if settings.generates_inputs:
         return [with_generated_inputs(case, settings, store, Recipe())]

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from reducer.base.errors import ReducerError
-from reducer.sandbox.spec import Spec
+from reducer.base.failure import Kind
+from reducer.subjects.runtime import Runtime
 
-KINDS = ("crash", "error", "nan", "mismatch", "hang")
+KINDS = tuple(kind.value for kind in Kind if kind is not Kind.CHECK)
 NO_REFERENCE = "none"
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -56,14 +57,15 @@ class Settings:
         for name in ("atol", "rtol", "seed", "jobs", "timeout", "memory", "time_budget", "repeat"):
             value, zero_allowed = getattr(self, name), name in ("atol", "rtol", "seed")
             if value is not None and not (math.isfinite(value) and (value > 0 or (zero_allowed and value == 0))):
-                raise ReducerError(f"--{name.replace('_', '-')} must be {'zero or ' * zero_allowed}a positive number")
+                least = "zero or a positive number" if zero_allowed else "a positive number"
+                raise ReducerError(f"--{name.replace('_', '-')} must be {least}")
         for pattern in self.fail_regex:
             try:
                 re.compile(pattern)
             except re.error as error:
                 raise ReducerError(f"--fail-regex '{pattern}' is not a regular expression: {error}") from None
         for spec in filter(None, (self.runtime, self.control)):
-            Spec.parse(spec)
+            Runtime.parse(spec)
         if self.val_range and not self.generates_inputs:
             raise ReducerError("--val-range is for generated inputs, and you have given your own; drop one")
         if self.expected is not None and (self.generates_inputs or self.against == NO_REFERENCE):
@@ -71,7 +73,7 @@ class Settings:
                 "--expected needs the inputs that gave those outputs, and a reference for smaller models"
             )
         if self.against not in (None, NO_REFERENCE):
-            Spec.parse(str(self.against))
+            Runtime.parse(str(self.against))
         if self.check is not None and not self.check:
             raise ReducerError("--check needs a command")
         if self.check and self.predicate:
@@ -80,8 +82,12 @@ class Settings:
             for name in ("runtime", "control", "expected", "atol", "rtol"):
                 if getattr(self, name) is not None:
                     raise ReducerError(f"--{name} has no effect when your own check decides what fails; drop one")
-            if self.fail in ("nan", "mismatch"):
+            if self.kind in (Kind.NAN, Kind.MISMATCH):
                 raise ReducerError(f"--fail {self.fail} needs a runtime; narrow a check by --fail-regex or --fail-code")
+
+    @property
+    def kind(self) -> Kind | None:
+        return Kind(self.fail) if self.fail else None
 
     @property
     def input_sources(self) -> list[Source]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import importlib.util
 import os
 import re
@@ -11,21 +10,24 @@ import subprocess
 import sys
 from pathlib import Path
 
-from reducer.base.errors import ReducerError
+import filelock
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
 
-PACKAGES = {
-    "ort-cpu": "onnxruntime", "ort-cuda": "onnxruntime-gpu", "ort-trt": "onnxruntime-gpu", "trt": "tensorrt",
-    "trt-rtx": "tensorrt-rtx", "reference": "onnx",
-}  # fmt: skip
-RELEASE = re.compile(r"\d+(\.\d+)+(\.post\d+)?")
+from reducer.base.errors import ReducerError
 
 
 class NotInstallable(Exception):
     """This release has no wheel for this interpreter, or cannot be fetched."""
 
 
-def order(release: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", release)]
+def is_release(text: str) -> bool:
+    """A final release, and not a preview or a local build."""
+    try:
+        version = Version(text)
+    except InvalidVersion:
+        return False
+    return not (version.is_prerelease or version.local)
 
 
 def cache_folder() -> Path:
@@ -44,19 +46,19 @@ def releases(package: str) -> list[str]:
     if not listed:
         reason = "".join(done.stderr.strip().splitlines()[-1:])
         raise ReducerError(f"cannot list the releases of {package} ({reason}); name some with --releases")
-    return sorted(filter(RELEASE.fullmatch, listed[1].split(", ")), key=order)
+    return sorted(filter(is_release, listed[1].split(", ")), key=Version)
 
 
 def interpreter(package: str, release: str, old_numpy: bool = False) -> Path:
-    """Releases from before numpy 2 do not all say that they need numpy 1."""
-    folder = cache_folder() / f"{package}-{release}-py{sys.version_info[0]}{sys.version_info[1]}{'-numpy1' * old_numpy}"
+    """`package` may have extras. Releases from before numpy 2 do not all say that they need numpy 1."""
+    name = f"{Requirement(package).name}-{release}-py{sys.version_info[0]}{sys.version_info[1]}"
+    folder = cache_folder() / (f"{name}-numpy1" if old_numpy else name)
+    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with open(f"{folder}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not ((folder / "complete").exists() and (folder / "bin/python").exists()):
+    with filelock.FileLock(f"{folder}.lock"):
+        if not ((folder / "complete").exists() and python.exists()):
             shutil.rmtree(folder, ignore_errors=True)
-            extras = "[cuda,cudnn]" * (package == "onnxruntime-gpu")
-            wanted = [f"{package}{extras}=={release}", "numpy<2" if old_numpy else "numpy"]
+            wanted = [f"{package}=={release}", "numpy<2" if old_numpy else "numpy"]
             for command in (
                 ["venv", "--python", sys.executable, folder],
                 ["pip", "install", "--python", folder, *wanted],
@@ -66,7 +68,7 @@ def interpreter(package: str, release: str, old_numpy: bool = False) -> Path:
                     shutil.rmtree(folder, ignore_errors=True)
                     raise NotInstallable(" ".join(done.stderr.split())[:200])
             (folder / "complete").touch()
-    return folder / "bin/python"
+    return python
 
 
 def _uv() -> list[str]:

@@ -6,129 +6,154 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.version import Version
+
 from reducer.base.errors import ReducerError
 from reducer.base.progress import Progress
 from reducer.bundle import wording
-from reducer.bundle.files import Report
+from reducer.bundle.privacy import Scrubber
+from reducer.bundle.report import (
+    Releases,
+)
 from reducer.graph.case import Case
-from reducer.jobs.setup.baseline import default_timeout, make_probe
+from reducer.graph.store import Store
+from reducer.jobs.setup.bench import default_timeout, make_subject
+from reducer.jobs.setup.finished import finished_bundle, rewrite
 from reducer.jobs.setup.replay import Replay
+from reducer.jobs.setup.runtimes import start_runtimes
+from reducer.jobs.setup.settings import NO_REFERENCE, Settings
 from reducer.jobs.versions import environments
-from reducer.lineup import line_up
-from reducer.oracle.outcomes import PASSES, SAME, UNKNOWN, describe
-from reducer.oracle.trace import WHOLE_MODEL_REFUSED
-from reducer.oracle.verdict import RunOptions
+from reducer.oracle.outcomes import Outcome, Result, outcome_in
+from reducer.oracle.verdict import log_check
 from reducer.sandbox.executor import Executor
-from reducer.sandbox.spec import Spec
-from reducer.sandbox.worker import Unavailable
+from reducer.sandbox.process import Unavailable
+from reducer.subjects import registry
+from reducer.subjects.runs import RunOptions
+from reducer.subjects.runtime import Runtime
 
-TOO_OLD, NOT_INSTALLABLE = "cannot load this opset", "cannot be installed"
+
+def bisect_bundle(folder: Path, settings: Settings, chosen: Sequence[str], progress: Progress) -> Releases:
+    with finished_bundle(folder, settings) as (replay, scratch):
+        if not replay.settings.runtime:
+            raise ReducerError("versions needs a runtime, and cannot use a check command")
+        runtime = Runtime.parse(replay.settings.runtime)
+        case = replay.case(runtime, Store(scratch / "store"))
+        found = Scrubber([folder]).fields(_across_releases(replay, runtime, case, chosen, scratch, progress))
+        rewrite(replay, {**replay.report, "versions": found}, case)
+    return found
 
 
-def across_releases(replay: Replay, case: Case, chosen: Sequence[str], scratch: Path, progress: Progress) -> Report:
-    runtime = Spec.parse(replay.settings.runtime or "")
-    if runtime.name not in environments.PACKAGES:
-        raise ReducerError(
-            f"versions knows the releases of {', '.join(environments.PACKAGES)}, and not of {runtime.name}"
-        )
-    if odd := [release for release in chosen if not environments.RELEASE.fullmatch(release)]:
+def _across_releases(
+    replay: Replay, runtime: Runtime, case: Case, chosen: Sequence[str], scratch: Path, progress: Progress
+) -> Releases:
+    if not runtime.backend.package:
+        able = ", ".join(name for name, backend in registry.backends().items() if backend.package)
+        raise ReducerError(f"versions knows the releases of {able}, and not of {runtime.name}")
+    if odd := [release for release in chosen if not environments.is_release(release)]:
         raise ReducerError(f"'{odd[0]}' is not a release; write it like 1.23.2")
-    package, made_on = environments.PACKAGES[runtime.name], wording.version(replay.report)
+    package, made_on = Requirement(runtime.backend.package).name, wording.release(replay.report)
     progress.started(f"{runtime}, on releases of {package}")
-    known = {*(chosen or environments.releases(package)), *filter(environments.RELEASE.fullmatch, [made_on])}
-    releases, outcomes = sorted(known, key=environments.order), dict[str, str]()
+    known = {*(chosen or environments.releases(package)), *filter(environments.is_release, [made_on])}
+    releases, outcomes = sorted(known, key=Version), dict[str, Outcome]()
 
-    def outcome(release: str) -> str:
+    def result(release: str) -> Result:
         if release not in outcomes:
             progress.begin(f"install and run {package} {release}")
-            outcomes[release] = _run(replay, case, runtime, package, release, scratch)
+            outcomes[release] = _install_and_run(replay, case, runtime, release, scratch)
             progress.note(f"{release}: {outcomes[release]}")
             progress.checked(len(outcomes))
-        return outcomes[release]
+        return outcomes[release].result
 
     for release in chosen:
-        outcome(release)
-    bad = next((r for r in (*known & {made_on}, releases[-1], *outcomes) if outcome(r) == SAME), None)
+        result(release)
+    bad = next((r for r in (*known & {made_on}, releases[-1], *outcomes) if result(r) is Result.SAME), None)
     fixed = broken = None
     if bad:
         at = releases.index(bad)
-        fixed, broken = boundary(releases[at:], outcome), boundary(releases[at::-1], outcome)
-    outcome(releases[-1])
-    ran = [release for release in releases if outcomes.get(release) in (PASSES, SAME)]
-    upgrade = bool(bad and fixed and outcomes[ran[-1]] == PASSES)
+        fixed, broken = boundary(releases[at:], result), boundary(releases[at::-1], result)
+    result(releases[-1])
+    results = {release: outcomes[release].result for release in releases if release in outcomes}
+    judged = [each for each in results.values() if each in (Result.PASSES, Result.SAME)]
+    upgrade = bool(bad and fixed and judged[-1] is Result.PASSES)
     return {
-        "summary": _summary(outcomes, releases, fixed, broken, upgrade),
+        "summary": _summary(results, fixed, broken, upgrade),
         "upgrade": upgrade,
-        "first_bad": broken and broken[0],
-        "first_fixed": fixed and fixed[1],
-        "latest": f"{releases[-1]}: {outcomes[releases[-1]]}" + " (of those named)" * bool(chosen),
-        "rows": [{"version": release, "outcome": outcomes[release]} for release in releases if release in outcomes],
+        "first_bad": broken[0] if broken else None,
+        "first_fixed": fixed[1] if fixed else None,
+        "latest": f"{releases[-1]}: {outcomes[releases[-1]]}{' (of those named)' if chosen else ''}",
+        "rows": [{"version": release, "outcome": str(outcomes[release])} for release in results],
     }
 
 
-def boundary(releases: Sequence[str], outcome: Callable[[str], str]) -> tuple[str, str] | None:
+def boundary(releases: Sequence[str], outcome: Callable[[str], Result]) -> tuple[str, str] | None:
     """The last release that fails and the next that passes, going away from the first, which fails.
 
     A release that does neither is skipped. One that is too old for the model ends the search on that side.
     """
     left, passing = list(releases), False
-    while len(left) > 1 + passing:
+    while len(left) > (2 if passing else 1):
         at = len(left) // 2 if passing or left[-1] != releases[-1] else len(left) - 1
         result = outcome(left[at])
-        if result == SAME:
+        if result is Result.SAME:
             left = left[at:]
-        elif result == PASSES:
+        elif result is Result.PASSES:
             left, passing = left[: at + 1], True
-        elif result == TOO_OLD and not passing:
+        elif result is Result.TOO_OLD and not passing:
             left = left[:at]
         else:
             del left[at]
     return (left[0], left[1]) if passing else None
 
 
-def _run(replay: Replay, case: Case, runtime: Spec, package: str, release: str, scratch: Path) -> str:
-    problem = ""
+def _install_and_run(replay: Replay, case: Case, runtime: Runtime, release: str, scratch: Path) -> Outcome:
+    outcome = Outcome(Result.NOT_INSTALLABLE)
     for old_numpy in (False, True):
         try:
-            python = str(environments.interpreter(package, release, old_numpy))
+            python = environments.interpreter(runtime.backend.package, release, old_numpy)
+            return _run(replay, case, runtime, str(python), scratch / f"{release}-{old_numpy}")
         except environments.NotInstallable:
-            return problem or NOT_INSTALLABLE
-        against = replay.settings.against
-        if against and against.startswith(runtime.backend) and "python=" not in against:
-            against += f"{',' if ':' in against else ':'}python={python}"
-        settings = replace(
-            replay.settings, runtime=str(Spec(runtime.name, {**runtime.settings, "python": python})), against=against
-        )
-        with Executor(scratch / f"{release}-{old_numpy}") as executor:
-            try:
-                lineup = line_up(settings, executor, reducing=False)
-                probe, signature = make_probe(settings, lineup, executor, scratch), replay.signature(case)
-                question = RunOptions(
-                    settings.timeout or default_timeout(case, runtime), compare=bool(signature.failure.difference)
-                )
-                runs = [probe.observe(case, question) for _ in range(settings.repeat or 1)]
-            except Unavailable:
-                problem = f"{UNKNOWN}: it does not start"
-                continue
-            except ReducerError:
-                return f"{UNKNOWN}: it lacks an option"
-        results = [describe(seen, signature, case) for seen in runs]
-        refused = any(WHOLE_MODEL_REFUSED.search(failure.message) for failure in runs[0].failures)
-        return SAME if SAME in results else TOO_OLD if refused else results[0]
-    return problem
+            break
+        except Unavailable:
+            outcome = Outcome(Result.UNKNOWN, "it does not start")
+    return outcome
+
+
+def _run(replay: Replay, case: Case, runtime: Runtime, python: str, scratch: Path) -> Outcome:
+    runtime = Runtime(runtime.name, {**runtime.settings, "python": python})
+    settings = replace(replay.settings, runtime=str(runtime))
+    if settings.against and settings.against != NO_REFERENCE:
+        against = Runtime.parse(settings.against)
+        if against.is_related(runtime):
+            settings = replace(settings, against=str(Runtime(against.name, {"python": python, **against.settings})))
+    with Executor(scratch) as executor:
+        subject = make_subject(settings, start_runtimes(settings, executor, reducing=False), executor, scratch)
+        signature = replay.signature(case, subject.messages)
+        options = RunOptions(settings.timeout or default_timeout(case, runtime), compare=signature.failure.in_outputs)
+        try:
+            runs = [subject.observe(case, options) for _ in range(settings.repeat or 1)]
+        except Unavailable:
+            raise
+        except ReducerError:
+            return Outcome(Result.UNKNOWN, "it lacks an option")
+    outcomes = [outcome_in(seen, signature, case) for seen in runs]
+    log_check(str(runtime), case, outcomes[0].result, runs[0])
+    if any(outcome.result is Result.SAME for outcome in outcomes):
+        return Outcome(Result.SAME)
+    refused = any(subject.messages.refuses_whole_model(failure.message) for failure in runs[0].failures)
+    return Outcome(Result.TOO_OLD) if refused else outcomes[0]
 
 
 def _summary(
-    outcomes: dict[str, str],
-    releases: list[str],
-    fixed: tuple[str, str] | None,
-    broken: tuple[str, str] | None,
-    upgrade: bool,
+    results: dict[str, Result], fixed: tuple[str, str] | None, broken: tuple[str, str] | None, upgrade: bool
 ) -> str:
-    failing = [release for release in releases if outcomes.get(release) == SAME]
+    """`results` is in the order of the releases, and ends with the latest."""
+    failing, latest = [release for release, result in results.items() if result is Result.SAME], list(results)[-1]
     if not failing:
         return "No release that was tried shows this failure here."
-    sentences = [f"Upgrade: {releases[-1]} passes." if outcomes[releases[-1]] == PASSES else "Upgrade."] * upgrade
+    sentences = []
+    if upgrade:
+        sentences.append(f"Upgrade: {latest} passes." if results[latest] is Result.PASSES else "Upgrade.")
     if fixed:
         sentences.append(f"It was fixed in {fixed[1]}; {fixed[0]} still fails.")
     else:

@@ -5,97 +5,91 @@ Moves are first tried on the repro, where a check costs little. Those that cure 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 
 from reducer.base.errors import ReducerError
+from reducer.base.failure import Kind
 from reducer.base.progress import Progress
-from reducer.bundle.files import Report
+from reducer.compare import outputs as compare
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.scopes import Place, places
-from reducer.jobs.explain.factors import option_variations
 from reducer.jobs.workaround.moves import DECOMPOSE, FP32, KINDS, ON_INPUTS, Move, is_narrow
+from reducer.jobs.workaround.report import Attempt, ModelChange, SettingChange, WorkaroundReport
 from reducer.jobs.workaround.sites import Sites
-from reducer.oracle import compare
 from reducer.oracle.oracle import Oracle
-from reducer.oracle.outcomes import PASSES, outcome_of
-from reducer.oracle.runs import Run, run_case
-from reducer.oracle.runtime_probe import RuntimeProbe
-from reducer.oracle.tolerance import Tolerance
+from reducer.oracle.outcomes import Outcome, Result, outcome_of
 from reducer.oracle.trace import Trace
-from reducer.oracle.verdict import RunOptions
+from reducer.sandbox.worker.protocol import CANNOT_RUN
 from reducer.search import optimisers
 from reducer.search.halving import minimise
+from reducer.subjects import references
+from reducer.subjects.runs import Run, RunOptions
 
 _CURES_OF_A_KIND = 3  # Each costs several runs of the whole model.
 _TIMED_RUNS = 7
 
 
-@dataclass
-class Found:
-    case: Case | None = None
-    report: Report = field(default_factory=lambda: {"model": None, "setting": None, "tried": []})
-
-
-class Workaround:
+class WorkaroundFinder:
     def __init__(self, oracle: Oracle, original: Case, repro: Case, progress: Progress) -> None:
         self._oracle = oracle
-        self._probe = oracle.probe if isinstance(oracle.probe, RuntimeProbe) else None
+        self._subject = oracle.subject
         self._original = Candidate(original, Trace(oracle.tracer, original))
         self._repro = Candidate(repro, Trace(oracle.tracer, repro))
         self._sites = Sites(original, repro)
         self._progress = progress
-        self._found = Found()
-        self._outcomes: dict[str, str] = {}
+        self._tried: list[Attempt] = []
+        self._outcomes: dict[str, Outcome] = {}
 
-    def find(self) -> Found:
-        found, report = self._found, self._found.report
+    def find(self) -> tuple[Case | None, WorkaroundReport]:
+        """Also returns the changed model, if a change of the model works."""
+        setting = self._find_setting()
+        changed, change = self._find_change()
+        hangs = self._oracle.signature.failure.kind is Kind.HANG
+        return changed, {
+            "model": change,
+            "setting": setting,
+            "tried": self._tried,
+            "compared": self._expected is not None,
+            "original_seconds": self._time(self._original.case) if (change or setting) and not hangs else None,
+        }
+
+    def _find_setting(self) -> SettingChange | None:
+        runtime, original = self._subject.runtime, self._original.case
+        if runtime is None:
+            return None
         self._progress.begin("try settings")
-        setting = next((case for case in self._settings() if self._try(self._name(case), case)), None)
-        if setting:
-            report["setting"] = {
-                "runtime": self._name(setting),
-                "options": dict(setting.options),
-                "seconds": self._time(setting),
-            }
+        disabled = (
+            optimisers.disabling(runtime, original, names)
+            for names in optimisers.culprits(self._oracle, self._repro.case)
+        )
+        varied = (original.replace(options=options) for options in self._subject.option_variations(original))
+        for case in itertools.chain(disabled, varied):
+            if self._try(name := str(runtime.with_options(case.options)), case):
+                code = runtime.backend.option_code(case.options)
+                return {"runtime": name, "options": dict(case.options), "code": code, "seconds": self._time(case)}
+        return None
+
+    def _find_change(self) -> tuple[Case | None, ModelChange | None]:
         for label, moves in self._plans():
             self._progress.begin(label)
-            if self._try(f"{label} ({len(moves)} places)" if len(moves) > 1 else label, self._changed(moves)):
-                self._progress.begin("find the fewest changes")
-                moves = (
-                    moves
-                    if moves[0].kind == DECOMPOSE
-                    else minimise(moves, lambda some: self._judge(self._changed(some)) == PASSES)
-                )
-                found.case = self._changed(moves)
-                if found.case and self._judge(found.case, fresh=True) == PASSES:
-                    nodes = [
-                        place.node for place in self._sites.everywhere if place.site in {move.site for move in moves}
-                    ]
-                    report["model"] = {
-                        "change": KINDS[moves[0].kind],
-                        "nodes": [f"{node.op_type} {node.name or node.output[0]}" for node in nodes],
-                        "extra_outputs": [
-                            name for name in found.case.outputs if name not in self._original.case.outputs
-                        ],
-                        "seconds": self._time(found.case),
-                    }
-                    break
-                found.case = None
-        report["compared"] = self._expected is not None
-        report["original_seconds"] = self._time(self._original.case) if found.case or setting else None
-        return found
-
-    def _settings(self) -> Iterator[Case]:
-        if self._probe:
-            original = self._original.case
-            for names in optimisers.culprits(self._oracle, self._repro.case):
-                yield optimisers.disabling(original, names)
-            yield from (
-                original.replace(options=options) for options in option_variations(original, self._probe.runtime)
-            )
+            if not self._try(f"{label} ({len(moves)} places)" if len(moves) > 1 else label, self._changed(moves)):
+                continue
+            self._progress.begin("find the fewest changes")
+            if moves[0].kind != DECOMPOSE:
+                moves = minimise(moves, lambda some: self._judge(self._changed(some)).passes)
+            case, sites = self._changed(moves), {move.site for move in moves}
+            if case and self._judge(case, fresh=True).passes:
+                nodes = [place.node for place in self._sites.everywhere if place.site in sites]
+                return case, {
+                    "change": KINDS[moves[0].kind],
+                    "nodes": [f"{node.op_type} {node.name or node.output[0]}" for node in nodes],
+                    "extra_outputs": [name for name in case.outputs if name not in self._original.case.outputs],
+                    "seconds": self._time(case),
+                }
+        return None, None
 
     def _plans(self) -> Iterator[tuple[str, list[Move]]]:
         ours = list(places(self._repro.case.model().graph))
@@ -133,10 +127,10 @@ class Workaround:
         changed = Move.apply([move], self._repro)
         if not changed or not self._oracle.guard.is_valid(changed.case, self._repro.case):
             return False
-        outcome = outcome_of(self._oracle, changed.case)
-        if outcome != PASSES:
+        outcome = outcome_of(self._oracle, changed.case, label)
+        if not outcome.passes:
             self._note(label, f"on the repro: {outcome}")
-        return outcome == PASSES
+        return outcome.passes
 
     def _changed(self, moves: Sequence[Move]) -> Case | None:
         changed = Move.apply(moves, self._original)
@@ -144,37 +138,37 @@ class Workaround:
 
     def _try(self, label: str, case: Case | None) -> bool:
         if case:
-            self._note(label, self._judge(case))
-        return self._judge(case) == PASSES
+            self._note(label, str(self._judge(case)))
+        return self._judge(case).passes
 
     def _note(self, change: str, outcome: str) -> None:
-        if (entry := {"change": change, "outcome": outcome}) not in self._found.report["tried"]:
-            self._found.report["tried"].append(entry)
+        if (entry := Attempt(change=change, outcome=outcome)) not in self._tried:
+            self._tried.append(entry)
 
-    def _judge(self, case: Case | None, fresh: bool = False) -> str:
+    def _judge(self, case: Case | None, fresh: bool = False) -> Outcome:
         """It must not fail in any way, and must give the outputs that the original gives on the reference."""
         if case is None:
-            return "invalid"
+            return Outcome(Result.UNKNOWN, "it is not a valid model")
         if fresh or case.key not in self._outcomes:
             try:
-                outcome = outcome_of(self._oracle, case, fresh)
+                outcome = outcome_of(self._oracle, case, "the whole model, changed", fresh)
             except ReducerError as error:  # An option that this release lacks.
-                outcome = str(error)
-            self._outcomes[case.key] = self._departure(case) or PASSES if outcome == PASSES else outcome
+                outcome = Outcome(Result.UNKNOWN, str(error))
+            self._outcomes[case.key] = self._against_original(case) if outcome.passes else outcome
             self._progress.checked(len(self._outcomes))
         return self._outcomes[case.key]
 
-    def _departure(self, case: Case) -> str:
+    def _against_original(self, case: Case) -> Outcome:
         if self._expected is None:
-            return ""
+            return Outcome(Result.PASSES)
         run = self._run(case)
         run = run if run and run.executed else self._on_reference(case)
         if run is None:
-            return "the reference cannot run it"
+            return Outcome(Result.UNKNOWN, "the reference cannot run it")
         actual = {name: tensor for name, tensor in run.outputs.items() if name in self._expected.outputs}
-        tolerance = self._probe.tolerance if self._probe else Tolerance()
-        found = compare.differences(self._original.case, actual, self._expected.outputs, tolerance)
-        return "".join(f"other outputs than the original: {failure.message}" for failure in found[:1])
+        if found := compare.differences(self._original.case, actual, self._expected.outputs, self._subject.tolerance):
+            return Outcome(Result.DIFFERENT, f"other outputs than the original: {found[0].message}")
+        return Outcome(Result.PASSES)
 
     @cached_property
     def _expected(self) -> Run | None:
@@ -182,25 +176,14 @@ class Workaround:
 
     def _on_reference(self, case: Case) -> Run | None:
         tracer = self._oracle.tracer
-        specs = filter(tracer.executor.works, [*(self._probe.references if self._probe else ()), *tracer.references])
-        runs = (run_case(tracer.executor, spec, case, RunOptions(tracer.timeout)) for spec in specs)
-        return next((run for run in runs if run.executed), None)
+        trusted = [*self._subject.references, *tracer.references]
+        return references.first_outputs(tracer.executor, trusted, case, RunOptions(tracer.timeout))
 
     def _run(self, case: Case, runs: int = 1) -> Run | None:
-        if not self._probe or "cannot run" in self._oracle.tracer.executor.versions(self._probe.runtime):
+        if CANNOT_RUN in self._subject.versions():
             return None
-        question = RunOptions(self._oracle.question.timeout * runs, runs=runs)
-        return run_case(self._oracle.tracer.executor, self._probe.runtime.with_options(case.options), case, question)
+        return self._subject.run(case, RunOptions(self._oracle.options.timeout * runs, runs=runs))
 
     def _time(self, case: Case) -> float | None:
-        """The best of several runs, without building."""
-        run = (
-            None
-            if case is self._original.case and self._oracle.signature.failure.kind == "hang"
-            else self._run(case, _TIMED_RUNS)
-        )
+        run = self._run(case, _TIMED_RUNS)
         return run.reply.result.get("run_seconds") if run else None
-
-    def _name(self, case: Case) -> str:
-        assert self._probe
-        return str(self._probe.runtime.with_options(case.options))

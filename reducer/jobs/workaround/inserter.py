@@ -14,7 +14,7 @@ from reducer.graph.node import Node
 from reducer.graph.scopes import Place
 from reducer.graph.tensor import numpy_type
 from reducer.graph.types import Dim, dims_of, element_type
-from reducer.runtimes.weights import subgraphs
+from reducer.graph.weights import subgraphs
 
 
 class NodeInserter:

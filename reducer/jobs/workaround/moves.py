@@ -14,8 +14,8 @@ from reducer.graph.facts import Candidate
 from reducer.graph.names import rename_tensors
 from reducer.graph.node import defined_in, redirect
 from reducer.graph.scopes import Place, Site, attribute, graphs, keep_only, key_of, names_read
+from reducer.graph.weights import subgraphs
 from reducer.jobs.workaround.inserter import NodeInserter
-from reducer.runtimes.weights import subgraphs
 
 LOW_PRECISION = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 EXPOSE, FOLD, FP32, DECOMPOSE = "expose", "fold", "fp32", "decompose"

@@ -1,0 +1,1 @@
+"""No runtime: what those that use CUDA share."""

@@ -1,0 +1,46 @@
+"""The GPU's identity, for the drivers of the runtimes that use CUDA."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+
+
+def describe_gpu() -> dict[str, str]:
+    """Name the GPU, its driver and the CUDA version. Empty where there is no GPU."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return {}
+    handle, version, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
+    if cuda.cuInit(0) or cuda.cuDeviceGet(ctypes.byref(handle), 0):
+        return {}
+    cuda.cuDeviceGetName(name, len(name), handle)
+    cuda.cuDriverGetVersion(ctypes.byref(version))
+    return {
+        "gpu": name.value.decode(),
+        "driver": _driver_version(),
+        "cuda": f"{version.value // 1000}.{version.value % 1000 // 10}",
+        "cudnn": _cudnn_version(),
+    }
+
+
+def _cudnn_version() -> str:
+    """Of the library that the runtime has loaded."""
+    for major in (9, 8):
+        with contextlib.suppress(OSError, AttributeError):
+            number = ctypes.CDLL(f"libcudnn.so.{major}", os.RTLD_NOLOAD).cudnnGetVersion()
+            return f"{major}.{number % (10000 if major > 8 else 1000) // 100}.{number % 100}"
+    return "not used"
+
+
+def _driver_version() -> str:
+    try:
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return "unknown"
+    text = ctypes.create_string_buffer(96)
+    if nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(text, len(text)):
+        return "unknown"
+    return text.value.decode()

@@ -1,0 +1,261 @@
+"""One backend for each of ONNX Runtime's execution providers."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import metadata
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from reducer.backends.cuda.common import TF32, gpu_fields, tf32_off
+from reducer.backends.ort.messages import OrtMessages, OrtTensorRTMessages
+from reducer.backends.tensorrt import builder
+from reducer.graph.dtypes import is_beyond_numpy
+from reducer.subjects.backend import (
+    DEVICE,
+    Backend,
+    Demo,
+    Options,
+    Purpose,
+    Setting,
+    Workload,
+    libraries,
+    system_fields,
+)
+from reducer.subjects.runtime import Runtime
+
+if TYPE_CHECKING:
+    from reducer.graph.case import Case
+
+_LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+_ANY_VALUE = Setting(".+", "a value")
+_SETTINGS = {
+    "opt": Setting("|".join(_LEVELS), "none, basic, extended or all"),
+    "disable": Setting(r"\w+(\+\w+)*", "optimisers' names, like MatmulTransposeFusion+GeluFusionL2"),
+    "custom-ops": libraries("CUSTOM_OPS"),
+    "session.KEY": _ANY_VALUE,
+}
+_PROVIDER_SETTINGS = {**_SETTINGS, "ep.KEY": _ANY_VALUE}
+_LOCAL_KEY = re.compile(r"(ep|session)\..*(path|lib|file|dir|folder|cache|dump|prefix|stream|alloc)", re.IGNORECASE)
+_DISTRIBUTIONS = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino")
+# The log names each transformer, but not the rules inside the rule-based ones. Unknown names are ignored.
+_RULES = (
+    "EliminateIdentity", "EliminateSlice", "UnsqueezeElimination", "EliminateDropout", "ExpandElimination",
+    "CastElimination", "CastChainElimination", "PreShapeNodeElimination", "NoopElimination", "DivMulFusion",
+    "FuseReluClip", "GemmSumFusion", "GemmTransposeFusion", "NotWhereFusion", "ConvAddFusion", "ConvMulFusion",
+    "ConvBNFusion", "Pad_Fusion", "MatMul_BatchNormalization_Fusion", "LabelEncoderFusion", "ClipQuantRewrite",
+    "ReluQuantRewrite",
+)  # fmt: skip
+_VERBOSE, _INFO, _ERRORS = 0, 1, 3
+
+
+class OnnxRuntime(Backend):
+    provider = ""  # A plugin's is known only once it is loaded.
+    product = "ONNX Runtime"
+    driver = "reducer.backends.ort.driver"
+    modules: Sequence[str] = ("onnxruntime",)
+    settings: Mapping[str, Setting] = _PROVIDER_SETTINGS
+    messages = OrtMessages()
+    environment = MappingProxyType({"ORT_DISABLE_TELEMETRY": "1"})
+    file_formats = ((rb"....ORTM", "in ONNX Runtime's own format; give the ONNX model that it was converted from"),)
+    on_gpu = reads_weights_in_place = lists_optimisers = True
+
+    def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
+        options, in_worker = runtime.options, workload.purpose is not Purpose.SCRIPT
+        types = {*workload.inputs.values(), *workload.outputs.values()}
+        listing = workload.purpose is Purpose.LIST_OPTIMISERS
+        return {
+            "provider": self.provider,
+            "provider_options": self.provider_options(options, workload),
+            "level": _LEVELS[options.get("opt", "all")],
+            "config": {**self._our_entries(workload), **_config_entries(options)},
+            "disabled": options["disable"].split("+") if "disable" in options else None,
+            "custom_ops": "custom-ops" in runtime.settings,
+            "plugins": "plugins" in runtime.settings,
+            "cuda": "device" in self.settings,
+            "tensorrt": self.takes_profiles,
+            "webgpu": "onnxruntime_ep_webgpu" in self.modules,
+            "rare_inputs": {name: dtype for name, dtype in workload.inputs.items() if is_beyond_numpy(dtype)},
+            "rare_outputs": in_worker
+            or any(is_beyond_numpy(dtype) or not dtype for dtype in workload.outputs.values()),
+            "bits": [(dtype, bits) for dtype, bits in workload.bits.items() if in_worker or dtype in types],
+            "in_worker": in_worker,
+            "severity": _VERBOSE if listing else _INFO if workload.verbose else _ERRORS,
+            "weights_folder": workload.weights_folder,
+            "runs": workload.runs,
+        }
+
+    def provider_options(self, options: Options, workload: Workload) -> dict[str, str]:
+        return {key.removeprefix("ep."): value for key, value in options.items() if key.startswith("ep.")}
+
+    def is_local(self, key: str, value: str) -> bool:
+        return bool(_LOCAL_KEY.match(key)) or super().is_local(key, value)
+
+    def variations(self, case: Case) -> Iterable[Options]:
+        return [{"opt": level} for level in ("extended", "basic", "none")]
+
+    def optimisers(self, log: str) -> Sequence[Sequence[str]]:
+        logged = list(dict.fromkeys(re.findall(r"GraphTransformer (\w+) modified", log)))
+        return [*(name for name in logged if "RuleBased" not in name), *_RULES], logged
+
+    def disabling(self, options: Options, optimisers: Sequence[str]) -> Options:
+        return {**options, "disable": "+".join([*filter(None, [options.get("disable")]), *optimisers])}
+
+    def optimiser_family(self, name: str) -> str:
+        """Some are registered twice, for two levels or for a provider."""
+        return re.sub(r"L\d$|_\w+ExecutionProvider$", "", name)
+
+    def option_code(self, options: Options) -> list[str]:
+        lines = []
+        if "opt" in options:
+            lines.append(f"options.graph_optimization_level = GraphOptimizationLevel.{_LEVELS[options['opt']]}")
+        if "disable" in options:
+            lines.append(f"InferenceSession(..., disabled_optimizers={options['disable'].split('+')})")
+        lines += [
+            f"options.add_session_config_entry({key!r}, {value!r})" for key, value in _config_entries(options).items()
+        ]
+        if "static" in options:
+            lines.append(builder.STATIC_ADVICE)
+        return lines + [
+            f"provider option {key!r}: {value!r}" for key, value in self.provider_options(options, Workload()).items()
+        ]
+
+    def title(self, found: Mapping[str, str]) -> str:
+        return f"{self.product} ({found.get('provider', '').removesuffix('ExecutionProvider')})"
+
+    def tracker_fields(self, found: Mapping[str, str], latest_tried: str) -> list[tuple[str, str]]:
+        machine = found.get("machine", "")
+        return [
+            ("Platform", found.get("system", "")),
+            *system_fields(found),
+            ("ONNX Runtime installation", found.get("installation", "unknown")),
+            ("ONNX Runtime version", self.release(found)),
+            ("ONNX Runtime API", "Python"),
+            ("Architecture", {"x86_64": "X64", "aarch64": "ARM64"}.get(machine, machine)),
+            ("Execution provider", found.get("provider", "")),
+            *(gpu_fields(found) if "gpu" in found else []),
+        ]
+
+    def warnings(self) -> list[str]:
+        found = []
+        for name in _DISTRIBUTIONS:
+            with contextlib.suppress(metadata.PackageNotFoundError):
+                found.append(f"{name} {metadata.version(name)}")
+        if len(found) < 2:
+            return []
+        return [f"{' and '.join(found)} overwrite each other's files. Uninstall all of them, then install one."]
+
+    def _our_entries(self, workload: Workload) -> dict[str, str]:
+        if workload.purpose is Purpose.SCRIPT:
+            return {}
+        entries = {"session.intra_op.allow_spinning": "0"}  # Workers share the cores.
+        if workload.purpose is Purpose.TRACE:
+            entries["session.disable_prepacking"] = "1"  # It copies every weight.
+        if self.on_gpu:
+            entries["session.record_ep_graph_assignment_info"] = "1"
+        return entries
+
+
+def _config_entries(options: Options) -> dict[str, str]:
+    """`session.x` is that entry itself, and `session.optimization.x` is `optimization.x`."""
+    keys = [key for key in options if key.startswith("session.")]
+    return {key[8:] if key.count(".") > 1 and "intra_op" not in key else key: options[key] for key in keys}
+
+
+class Cpu(OnnxRuntime):
+    provider = "CPUExecutionProvider"
+    extra, package = "cpu", "onnxruntime"
+    settings = _SETTINGS
+    on_gpu = False
+    joins_scripts = True
+    default_ranks = (30, 10)
+    reference_rank = 10
+    reference_options = MappingProxyType({"opt": "none"})
+    demo = Demo(
+        "ONNX Runtime's optimiser gets one spot of this network wrong.",
+        "turned = Transpose({x})  pooled = MatMul(turned, v)  out = Add({x}, pooled)",
+    )
+
+    def title(self, found: Mapping[str, str]) -> str:
+        return self.product
+
+
+class Cuda(OnnxRuntime):
+    provider = "CUDAExecutionProvider"
+    extra, package = "gpu", "onnxruntime-gpu[cuda,cudnn]"
+    settings = MappingProxyType({**_PROVIDER_SETTINGS, "device": DEVICE, "tf32": TF32})
+    joins_scripts = True
+    default_ranks = (0, 40)
+
+    def provider_options(self, options: Options, workload: Workload) -> dict[str, str]:
+        chosen = {"use_tf32": options["tf32"]} if "tf32" in options else {}
+        return {**chosen, **super().provider_options(options, workload)}
+
+    def uses_tf32(self, options: Options) -> bool:
+        return options.get("tf32") != "0"
+
+    def without_tf32(self, options: Options) -> Options | None:
+        return tf32_off(options)
+
+    def variations(self, case: Case) -> Iterable[Options]:
+        return [*super().variations(case), {"tf32": "0"}]
+
+
+class TensorRTProvider(OnnxRuntime):
+    provider = "TensorrtExecutionProvider"
+    extra, package = "gpu", Cuda.package
+    settings = MappingProxyType({**_PROVIDER_SETTINGS, **builder.SHARED_SETTINGS})
+    messages = OrtTensorRTMessages()
+    builds_slowly = takes_profiles = logs_errors = joins_scripts = True
+
+    def provider_options(self, options: Options, workload: Workload) -> dict[str, str]:
+        """Without a profile it builds for the shapes that it meets, which is how its users run it."""
+        chosen = {f"trt_{key}_enable": "True" for key in builder.PRECISIONS if key in options}
+        if "workspace" in options:
+            chosen["trt_max_workspace_size"] = str(int(options["workspace"]) << 20)
+        if "level" in options:
+            chosen["trt_builder_optimization_level"] = options["level"]
+        if workload.profiles or "static" in options:
+            ranges = {name: [shape] * 3 for name, shape in workload.dynamic.items()} | builder.ranges(options, workload)
+            for at, bound in enumerate(("min", "opt", "max") if ranges else ()):
+                shapes = (f"{name}:{'x'.join(map(str, bounds[at]))}" for name, bounds in ranges.items())
+                chosen[f"trt_profile_{bound}_shapes"] = ",".join(shapes)
+        return {**chosen, **super().provider_options(options, workload)}
+
+    def uses_tf32(self, options: Options) -> bool:
+        return True
+
+    def variations(self, case: Case) -> Iterable[Options]:
+        return [*super().variations(case), *builder.variations(case)]
+
+    def underlying(self) -> Sequence[str]:
+        return "trt", "trt-rtx"
+
+    def commands(self, runtime: Runtime, case: Case) -> list[str]:
+        from reducer.backends.tensorrt import trtexec
+
+        return [trtexec.command("trtexec", case, "plugins" in runtime.settings)]
+
+    def attachments(self, case: Case) -> Mapping[str, bytes]:
+        from reducer.backends.tensorrt import trtexec
+
+        return trtexec.raw_inputs(case)
+
+
+class WebGpu(OnnxRuntime):
+    extra = "webgpu"
+    modules = ("onnxruntime", "onnxruntime_ep_webgpu")
+
+
+class Plugin(OnnxRuntime):
+    settings = MappingProxyType({**_PROVIDER_SETTINGS, "library": libraries("PROVIDER_LIBRARY", required=True)})
+
+
+CPU, CUDA, TENSORRT, WEBGPU, PLUGIN = Cpu(), Cuda(), TensorRTProvider(), WebGpu(), Plugin()

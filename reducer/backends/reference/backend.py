@@ -1,0 +1,46 @@
+"""The backend of onnx's evaluator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from reducer.graph.dtypes import is_beyond_numpy
+from reducer.subjects.backend import Backend, Demo, Workload, system_fields
+from reducer.subjects.runtime import Runtime
+
+
+class Evaluator(Backend):
+    product = "onnx.reference"
+    driver = "reducer.backends.reference.driver"
+    modules = ("onnx",)
+    package = "onnx"
+    reads_weights_in_place = True
+    rounds_every_step = True
+    default_ranks = (1, 1)
+    reference_rank = 1
+    # It needs no runtime, and no release can fix it.
+    demo = Demo(
+        "This network gives NaN: somewhere in it a variance is computed carelessly.",
+        """offset = Constant<value = float {10000}>()  shifted = Add({x}, offset)
+        mean = ReduceMean<axes = [1]>(shifted)  squares = Mul(shifted, shifted)
+        mean_square = ReduceMean<axes = [1]>(squares)  square_mean = Mul(mean, mean)
+        variance = Sub(mean_square, square_mean)  deviation = Sqrt(variance)  out = Mul({x}, deviation)""",
+        against="none",
+    )
+
+    def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
+        rare_outputs = any(is_beyond_numpy(dtype) or not dtype for dtype in workload.outputs.values())
+        return {
+            "weights_folder": workload.weights_folder,
+            "rare_inputs": {name: dtype for name, dtype in workload.inputs.items() if is_beyond_numpy(dtype)},
+            "rare_outputs": rare_outputs or workload.weights_folder is not None,
+            "bits": [*workload.bits.items()],
+            "runs": workload.runs,
+        }
+
+    def tracker_fields(self, found: Mapping[str, str], latest_tried: str) -> list[tuple[str, str]]:
+        return [("Platform", found.get("system", "")), *system_fields(found), ("onnx", self.release(found))]
+
+
+EVALUATOR = Evaluator()

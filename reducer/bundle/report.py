@@ -1,0 +1,211 @@
+"""The layout of `report.json` and `private.json`. This module imports nothing heavy, for the command line's sake."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Final, Literal, TypedDict
+
+import msgspec
+
+from reducer.base.enums import StrEnum
+from reducer.base.errors import ReducerError
+from reducer.base.failure import Failure, Kind, Stage
+from reducer.base.files import write_text
+from reducer.oracle.evidence import Differences, Rounding
+
+TOOL: Final = "onnx-reducer"
+FORMAT = 1
+REPORT, PRIVATE = "report.json", "private.json"
+
+
+class Status(StrEnum):
+    UNFINISHED = "unfinished"
+    VERIFIED = "verified"
+
+
+class _Difference(TypedDict):
+    output: str
+    error: float
+    severity: float
+    fraction: float
+    stepped: bool
+    atol: float
+    rtol: float
+
+
+class DifferenceRecord(_Difference, total=False):
+    all_finite: bool
+
+
+class FailureRecord(TypedDict):
+    signature: str
+    kind: Kind
+    stage: Stage
+    code: str
+    number: int | None
+    message: str
+    frames: list[str]
+    difference: DifferenceRecord | None
+    log: str
+
+
+class Size(TypedDict):
+    nodes: int
+    model_bytes: int
+    input_bytes: int
+
+
+class ReducedSize(Size):
+    ops: list[str]
+
+
+class Rate(TypedDict):
+    failed: int
+    runs: int
+
+
+class Moment(TypedDict):
+    seconds: float
+    nodes: int
+    bytes: int
+
+
+class SideFinding(TypedDict):
+    signature: str
+    nodes: int
+
+
+class RemainingValue(TypedDict):
+    name: str
+    type: str
+    elements: int
+    of: int
+
+
+class Privacy(TypedDict):
+    values: list[RemainingValue]
+    names: list[str]
+    metadata: list[str]
+    operators: list[str]
+
+
+class ExplanationRow(TypedDict):
+    factor: str
+    change: str
+    outcome: str
+
+
+class Explanation(TypedDict):
+    summary: str
+    optimisers: list[list[str]]
+    rows: list[ExplanationRow]
+
+
+class ReleaseRow(TypedDict):
+    version: str
+    outcome: str
+
+
+class Releases(TypedDict):
+    summary: str
+    upgrade: bool
+    first_bad: str | None
+    first_fixed: str | None
+    latest: str
+    rows: list[ReleaseRow]
+
+
+class _Always(TypedDict):
+    tool: Literal["onnx-reducer"]
+    format: int
+    version: str
+    run: str  # The run's identity.
+    status: Status
+    failure: FailureRecord
+    runtime: str | None
+    against: str | None
+    atol: float | None
+    rtol: float | None
+    profile: dict[str, dict[Literal["min", "opt", "max"], list[int]]]
+    timeout: float
+    environment: dict[str, str]
+    original: Size
+    reduced: ReducedSize
+    rate: Rate | None
+    repeats: int
+    checks: int
+    seconds: float
+    timeline: list[Moment]
+    side_findings: list[SideFinding]
+
+
+class Report(_Always, total=False):
+    # Once it is verified.
+    minimal: bool
+    graph: str
+    commands: list[str]
+    snippet: str | None
+    keep_names: bool
+    privacy: Privacy
+    withheld: bool
+    # Where the subject gives outputs.
+    elsewhere: dict[str, str]
+    on_cpu: list[str]
+    differences: Differences | None
+    rounding: Rounding
+    # From `explain`, `versions` and `fuzz`.
+    explanation: Explanation
+    versions: Releases
+    optimisers: list[list[str]]
+
+
+class OriginalNode(TypedDict):
+    op: str
+    outputs: list[str]
+    original_name: str
+    original_outputs: list[str]
+
+
+class SideCommand(TypedDict):
+    signature: str
+    command: str
+
+
+class Private(TypedDict, total=False):
+    nodes: list[OriginalNode]
+    names: dict[str, str]
+    check: list[str] | None
+    log: str
+    side_findings: list[SideCommand]
+    min_good: str | None
+
+
+def failure_in(report: Report) -> Failure:
+    return msgspec.convert(report["failure"], Failure)
+
+
+def parse_report(data: bytes, where: str) -> Report:
+    try:
+        report = json.loads(data)
+        ours, version = report["tool"] == TOOL, int(report["format"])
+    except (ValueError, LookupError, TypeError):
+        ours, version = False, 0
+    if not ours:
+        raise ReducerError(f"{where} is not a report that onnx-reduce wrote")
+    if version > FORMAT:
+        raise ReducerError(f"{where} has format {version}, and this release reads up to {FORMAT}; upgrade onnx-reducer")
+    try:
+        checked: Report = {**report, **msgspec.convert(report, Report)}
+    except msgspec.ValidationError as error:
+        raise ReducerError(f"{where} is damaged: {error}") from None
+    return checked
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def read_private(folder: Path) -> Private:
+    return msgspec.convert(json.loads((folder / PRIVATE).read_bytes()), Private)

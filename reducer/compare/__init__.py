@@ -1,0 +1,1 @@
+"""Whether two sets of outputs agree, and within what tolerance."""

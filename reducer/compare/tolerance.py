@@ -1,0 +1,113 @@
+"""How far a right result may lie from the reference."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import TensorProto
+
+from reducer.graph.case import Case
+from reducer.graph.node import walk
+from reducer.graph.tensor import FLOATS, Tensor
+from reducer.graph.weights import node_tensors
+
+# For each precision, coarsest first: the relative tolerance, and the least absolute one.
+_DEFAULTS: dict[int, tuple[float, float]] = {
+    TensorProto.BFLOAT16: (1e-1, 1e-2),
+    TensorProto.FLOAT16: (2e-2, 1e-3),
+    TensorProto.FLOAT: (1e-3, 1e-5),
+    TensorProto.DOUBLE: (1e-6, 1e-9),
+}
+_TF32 = (1e-2, 1e-4)
+_TF32_OPS = {
+    "MatMul",
+    "Gemm",
+    "Einsum",
+    "Conv",
+    "ConvTranspose",
+    "Attention",
+    "MultiHeadAttention",
+    "LSTM",
+    "GRU",
+    "RNN",
+}
+_STEPS = {
+    "QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "Round", "Floor", "Ceil", "Sign",
+    "ArgMax", "ArgMin", "Hardmax", "TopK", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "NonZero",
+    "ThresholdedRelu", "Shrink", "Mod", "NonMaxSuppression",
+}  # fmt: skip
+# Attention masks hold values like -1e9, which say nothing about the scale of the rest.
+_SENTINEL = 1e4
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The user's `atol` and `rtol` mean what they do in `np.allclose`. None is the default."""
+
+    atol: float | None = None
+    rtol: float | None = None
+    tf32: bool = False
+
+    @property
+    def automatic(self) -> bool:
+        return self.atol is None and self.rtol is None
+
+    def bounds(self, case: Case, expected: Tensor) -> tuple[float, float]:
+        """Return `atol` and `rtol` for one output. Integers are exact by default."""
+        if expected.dtype not in FLOATS and expected.dtype not in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
+            return self.atol or 0.0, self.rtol or 0.0
+        coarsest = self._coarsest(case, expected.dtype)
+        relative, least = _TF32 if self._uses_tf32(case, coarsest) else _DEFAULTS[coarsest]
+        rtol = relative if self.rtol is None else self.rtol
+        return (max(min(relative, rtol) * scale(expected), least) if self.atol is None else self.atol), rtol
+
+    def precision(self, case: Case, output_type: int) -> int:
+        """The type whose rounding an output may show. TF32 has the mantissa of fp16."""
+        coarsest = self._coarsest(case, output_type)
+        return TensorProto.FLOAT16 if self._uses_tf32(case, coarsest) else coarsest
+
+    def _coarsest(self, case: Case, output_type: int) -> int:
+        used = _types_in(case) | {output_type}
+        return next((dtype for dtype in _DEFAULTS if dtype in used), TensorProto.FLOAT)
+
+    def _uses_tf32(self, case: Case, coarsest: int) -> bool:
+        return self.tf32 and coarsest == TensorProto.FLOAT and not _TF32_OPS.isdisjoint(case.ops)
+
+
+def scale(tensor: Tensor) -> float:
+    """The root mean square of the finite elements. A sum's rounding error follows this, not the sum's own size."""
+    total, count = 0.0, 0
+    for piece in tensor.pieces():
+        sizes = np.abs(piece.astype(np.result_type(np.float64, piece.dtype if piece.dtype.kind == "c" else float)))
+        sizes = sizes[np.isfinite(sizes)]
+        ordinary = sizes[sizes < _SENTINEL]
+        if ordinary.size < sizes.size and ordinary.any() and sizes.max() > _SENTINEL * ordinary.max():
+            sizes = ordinary
+        total += float(np.square(np.minimum(sizes, 1e150)).sum())
+        count += sizes.size
+    return (total / count) ** 0.5 if count else 0.0
+
+
+def stepped_tensors(case: Case) -> set[str]:
+    """The tensors in which one unit of rounding upstream can show as a large error."""
+
+    def is_step(op: str, to: int | None) -> bool:
+        return op in _STEPS or (op == "Cast" and to not in _DEFAULTS)
+
+    return case.index.downstream(
+        node
+        for node in case.nodes
+        if any(is_step(n.op_type, next((a.i for a in n.attribute if a.name == "to"), None)) for n in walk(node.proto))
+    )
+
+
+def _types_in(case: Case) -> frozenset[int]:
+    if "types" not in case.memo:
+        protos = [node.proto for node in case.nodes]
+        casts = (
+            a.i for p in protos for node in walk(p) if node.op_type == "Cast" for a in node.attribute if a.name == "to"
+        )
+        values = (tensor.dtype for tensor in (*case.feeds.values(), *case.constants.values()))
+        case.memo["types"] = frozenset({*casts, *values, *(tensor.data_type for tensor in node_tensors(protos))})
+    return frozenset(case.memo["types"])

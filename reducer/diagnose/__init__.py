@@ -1,1 +1,0 @@
-"""After the repro: what triggers it, how to ship today, and which release broke it."""

@@ -1,0 +1,62 @@
+"""The subject, with all that it takes to run cases on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from reducer.base.progress import Progress
+from reducer.compare.tolerance import Tolerance
+from reducer.graph.case import Case
+from reducer.graph.store import Store
+from reducer.jobs.setup.runtimes import Runtimes
+from reducer.jobs.setup.settings import Settings
+from reducer.sandbox.executor import Executor
+from reducer.subjects.command import CommandSubject
+from reducer.subjects.function import FunctionSubject
+from reducer.subjects.on_runtime import RuntimeSubject
+from reducer.subjects.runtime import Runtime
+from reducer.subjects.subject import Subject
+
+
+@dataclass(frozen=True)
+class Bench:
+    settings: Settings
+    runtimes: Runtimes
+    subject: Subject
+    executor: Executor
+    store: Store
+    progress: Progress
+
+    @classmethod
+    def open(
+        cls, settings: Settings, runtimes: Runtimes, executor: Executor, progress: Progress, scratch: Path | None = None
+    ) -> Bench:
+        scratch = scratch or executor.scratch
+        settings = replace(settings, jobs=settings.jobs or executor.capacity)
+        subject = make_subject(settings, runtimes, executor, scratch)
+        return cls(settings, runtimes, subject, executor, Store(scratch / "store"), progress)
+
+    def announce(self) -> None:
+        """Wait until the subject and a reference that the user named have started."""
+        title = self.subject.title()
+        for reference in self.subject.references if self.settings.against else ():
+            self.executor.versions(reference.launch)
+        self.progress.started(title)
+
+
+def make_subject(settings: Settings, runtimes: Runtimes, executor: Executor, scratch: Path) -> Subject:
+    """The one place that knows the kinds of subject."""
+    if settings.predicate is not None:
+        return FunctionSubject(settings.predicate)
+    if settings.check:
+        return CommandSubject(executor, settings.check, scratch / "check")
+    assert runtimes.tested
+    tf32 = any(each.backend.uses_tf32(each.options) for each in (runtimes.tested, *runtimes.references))
+    return RuntimeSubject(executor, runtimes.tested, runtimes.references, Tolerance(settings.atol, settings.rtol, tf32))
+
+
+def default_timeout(case: Case, runtime: Runtime | None) -> float:
+    """Generous, because a model that exceeds it is said to hang."""
+    seconds = 60 + case.size.bytes / 2e6 + case.size.nodes / 50
+    return seconds if runtime and not runtime.backend.builds_slowly else 10 * seconds

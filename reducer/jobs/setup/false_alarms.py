@@ -1,0 +1,41 @@
+"""Failures of the original that are none."""
+
+from __future__ import annotations
+
+import itertools
+
+from reducer.base.errors import DoesNotFail, ReducerError
+from reducer.graph.case import Case
+from reducer.graph.trivial import trivial_case
+from reducer.jobs.setup.original import OriginalRuns
+from reducer.oracle.signature import Signature
+
+_TF32_SEVERITY = 30.0
+_TRIVIAL_RUNS = 3  # A check that fails at random may fail on anything once, but not every time.
+
+
+def rule_out_tf32(runs: OriginalRuns, case: Case, signature: Signature) -> None:
+    """TF32 rounding adds up over a deep model. It is no bug, and it goes away when TF32 is off."""
+    difference, runtime = signature.failure.difference, runs.bench.subject.runtime
+    faint = difference and signature.failure.wrong_values and difference.severity < _TF32_SEVERITY
+    if runtime and difference and faint and signature.plain and (exact := runtime.backend.without_tf32(case.options)):
+        seen = runs.observe(case.replace(options=exact))
+        if seen.passed and not seen.built_only:
+            raise DoesNotFail(
+                f"the model does not fail: its outputs differ by up to {difference.error:.3g} only through TF32 "
+                f"rounding, and agree with tf32=0. To reduce that difference, use --runtime {runtime.name}:tf32=1"
+            )
+
+
+def rule_out_broken_check(runs: OriginalRuns, case: Case, signature: Signature) -> None:
+    if not runs.bench.subject.may_ignore_the_model:
+        return
+    trivial = trivial_case(case)
+    found = (signature.find(runs.observe(trivial, attempt), trivial) for attempt in range(_TRIVIAL_RUNS))
+    if len(failures := list(itertools.takewhile(bool, found))) == _TRIVIAL_RUNS and failures[0]:
+        said = "".join(f"\n  {line}" for line in failures[0].log.strip().splitlines()[-5:])
+        raise ReducerError(
+            f"the check command fails in the same way ({failures[0].code}) on a trivial one-node model, so it "
+            "does not test the model. It must exit 0 when the failure is absent; {} stands for the candidate, "
+            f"and --fail-regex can tell the failure from other errors.{said}"
+        )

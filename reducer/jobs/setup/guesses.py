@@ -1,0 +1,74 @@
+"""Revise what we chose for the user. Our own inputs or profile must neither cause a failure nor hide one."""
+
+from __future__ import annotations
+
+from onnx import TensorProto
+
+from reducer.base.errors import ReducerError
+from reducer.base.failure import Kind, Stage
+from reducer.graph.case import Case
+from reducer.graph.profile import STATIC, guessed_profiles, shape_flags
+from reducer.graph.tensor import FLOATS
+from reducer.inputs.generate import recipes
+from reducer.jobs.setup.original import OriginalRuns
+from reducer.jobs.setup.samples import with_generated_inputs
+from reducer.sandbox.reply import Status
+from reducer.subjects import references
+from reducer.subjects.observation import Observation
+from reducer.subjects.runs import RunOptions
+
+
+def revise_inputs(runs: OriginalRuns, case: Case, seen: Observation) -> tuple[Case, Observation]:
+    bench, settings = runs.bench, runs.bench.settings
+    if not settings.generates_inputs or settings.val_range or not _inputs_suspect(runs, case, seen):
+        return case, seen
+    if _reference_accepts(runs, case) is not False:
+        return case, seen
+    for recipe in recipes(case):
+        other = with_generated_inputs(case, settings, bench.store, recipe)
+        if other.key != case.key and _reference_accepts(runs, other):
+            reason = "gives NaN or Inf from" if seen.reference_not_finite else "rejects"
+            bench.progress.note(f"generated the inputs anew, because the reference {reason} the first ones")
+            return other, runs.observe(other)
+    constrained = case.dynamic or any(feed.dtype not in (*FLOATS, TensorProto.BOOL) for feed in case.feeds.values())
+    stopped = next((f for f in seen.failures if f.kind is Kind.ERROR and f.stage is Stage.RUN), None)
+    if stopped and constrained and not settings.fail:
+        raise ReducerError(
+            "the reference rejects every set of generated inputs too, so they may be at fault; give real ones "
+            f"with --inputs, or add --fail error to reduce this error: {stopped.message[:400]}"
+        )
+    return case, seen
+
+
+def revise_profile(runs: OriginalRuns, case: Case, seen: Observation) -> tuple[Case, Observation]:
+    """A profile of one shape is as good as static, which hides the failures of dynamic shapes."""
+    bench = runs.bench
+    if not seen.built_only or case.profiles or not case.dynamic or bench.settings.shapes or STATIC in case.options:
+        return case, seen
+    for from_one in (True, False):  # Many models cannot take a size of 1.
+        ranged = case.replace(profiles=guessed_profiles(case, from_one))
+        other = runs.observe(ranged)
+        if not other.failures:
+            break
+        if not bench.subject.messages.blames_profile(other.failures[0].message):
+            bench.progress.note(f"the model builds for fixed shapes, and fails with {' '.join(shape_flags(ranged))}")
+            return ranged, other
+    return case, seen
+
+
+def _inputs_suspect(runs: OriginalRuns, case: Case, seen: Observation) -> bool:
+    runtime = runs.bench.subject.runtime
+    builds_for_them = case.dynamic and runtime is not None and runtime.backend.needs_profiles
+    stages = (Stage.BUILD, Stage.RUN) if builds_for_them else (Stage.RUN,)
+    stopped = any(failure.stops_the_run and failure.stage in stages for failure in seen.failures)
+    return stopped or bool(seen.invalid) or seen.reference_not_finite
+
+
+def _reference_accepts(runs: OriginalRuns, case: Case) -> bool | None:
+    """Whether a reference computes finite outputs from these inputs. None if none can tell."""
+    key, bench = f"accepts {case.key}", runs.bench
+    if runs.cache.get(key) is None:
+        run = references.first_to_load(bench.executor, bench.runtimes.tracers, case, RunOptions(runs.timeout))
+        runs.cache.put(key, [run.finite if run and run.reply.status is not Status.TIMEOUT else None])
+    [answer] = runs.cache.get(key)
+    return None if answer is None else bool(answer)

@@ -1,0 +1,54 @@
+"""Runs of the original model, each remembered for a resumed job."""
+
+from __future__ import annotations
+
+import re
+
+from reducer.base.failure import Failure, Kind
+from reducer.graph.case import Case
+from reducer.jobs.setup.bench import Bench, default_timeout
+from reducer.oracle.guard import Cache
+from reducer.oracle.signature import Filter
+from reducer.oracle.verdict import log_check
+from reducer.search.rate import STEADY_RUNS
+from reducer.subjects.observation import Observation
+from reducer.subjects.runs import RunOptions
+from reducer.subjects.runtime import Runtime
+
+_RETRY_SECONDS = 20.0
+
+
+class OriginalRuns:
+    def __init__(self, bench: Bench, cache: Cache, case: Case) -> None:
+        settings = bench.settings
+        self.bench = bench
+        self.cache = cache
+        self.timeout = settings.timeout or default_timeout(case, bench.subject.runtime)
+        patterns = [re.compile(pattern) for pattern in settings.fail_regex]
+        self.demands = Filter(settings.kind, patterns, settings.fail_code, settings.ignore_fail_code)
+
+    def observe(self, case: Case, attempt: int = 0) -> Observation:
+        subject = self.bench.subject
+        key = f"first {case.key} {attempt} {bool(subject.references)}"
+        if known := self.cache.get(key):
+            subject.references = [Runtime.parse(text) for text in known["references"]]
+            return Observation.from_json(known["observation"])
+        compare = self.bench.settings.kind in (None, Kind.NAN, Kind.MISMATCH)
+        seen = subject.observe(case, RunOptions(self.timeout, compare=compare))
+        log_check(
+            "the original", case, "fails" if seen.failures else "cannot tell" if seen.obstacle else "passes", seen
+        )
+        if not seen.inconclusive:
+            self.cache.put(key, {"observation": seen.to_json(), "references": list(map(str, subject.references))})
+        return seen
+
+    def until_it_fails(self, case: Case, seen: Observation) -> tuple[Observation, Failure | None, int]:
+        """A model that passes once may fail the next time. Also returns the number of runs."""
+        attempts, spent, repeat = 1, seen.seconds, self.bench.settings.repeat
+        while not (self.demands.select(seen) or seen.obstacle):
+            affordable = attempts < STEADY_RUNS and spent + seen.seconds < _RETRY_SECONDS
+            if not (attempts < repeat if repeat else affordable):
+                break
+            seen = self.observe(case, attempts)
+            attempts, spent = attempts + 1, spent + seen.seconds
+        return seen, self.demands.select(seen), attempts

@@ -1,0 +1,60 @@
+"""Which runtime is under test, and which ones it is compared with.
+
+This module does not import onnx, which is slow, so workers can start while the coordinator still does.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from reducer.jobs.setup.settings import NO_REFERENCE, Settings
+from reducer.oracle.tools_launch import tools_launch
+from reducer.sandbox.executor import Executor
+from reducer.sandbox.launch import COMMAND
+from reducer.subjects import registry
+from reducer.subjects.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Runtimes:
+    tested: Runtime | None  # None where the user's own check decides.
+    references: list[Runtime]  # To compare outputs with: the first that can run the model.
+    tracers: list[Runtime]  # To compute intermediates with.
+
+
+def start_runtimes(settings: Settings, executor: Executor, reducing: bool = True) -> Runtimes:
+    """Choose them, and start their workers in the background."""
+    tested = None
+    if settings.check:
+        executor.warm(COMMAND)
+    elif not settings.external:
+        tested = Runtime.parse(settings.runtime) if settings.runtime else default_runtime(executor)
+        executor.warm(tested.launch)
+    if reducing:
+        executor.warm(tools_launch())
+    defaults = default_references(tested)
+    if settings.against == NO_REFERENCE:
+        return Runtimes(tested, [], defaults)
+    if settings.against:
+        against = Runtime.parse(settings.against)
+        executor.warm(against.launch)
+        return Runtimes(tested, [against], defaults if against.backend.builds_slowly else [against, *defaults])
+    executor.warm(defaults[0].launch)
+    return Runtimes(tested, [runtime for runtime in defaults if runtime != tested], defaults)
+
+
+def default_references(tested: Runtime | None = None) -> list[Runtime]:
+    """One from the same package as the runtime under test shares its interpreter and libraries."""
+    ranked = sorted(registry.backends().items(), key=lambda item: -item[1].reference_rank)
+    found = [Runtime(name, dict(backend.reference_options)) for name, backend in ranked if backend.reference_rank]
+    if tested:
+        found[0] = found[0].in_process_of(tested)
+    return [runtime for runtime in found if "python" in runtime.settings or runtime.installed]
+
+
+def default_runtime(executor: Executor) -> Runtime:
+    has_gpu = any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))
+    ranks = {name: backend.default_ranks[has_gpu] for name, backend in registry.backends().items()}
+    *better, last = [Runtime(name) for name in sorted(ranks, key=lambda name: -ranks[name]) if ranks[name]]
+    return next((runtime for runtime in better if runtime.installed and executor.works(runtime.launch)), last)

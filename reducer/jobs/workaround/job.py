@@ -1,0 +1,31 @@
+"""Reduce a model, then look for a workaround, and write both."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+from reducer.base.files import replacing
+from reducer.base.progress import Progress
+from reducer.bundle.report import write_json
+from reducer.jobs.reduce.job import reduction_in
+from reducer.jobs.setup.settings import Settings
+from reducer.jobs.workaround.report import WorkaroundReport
+
+_INLINE_BYTES = 1 << 30
+
+
+def work_around(folder: Path, model: Path, settings: Settings, progress: Progress) -> WorkaroundReport:
+    started = time.monotonic()
+    with reduction_in(folder, model, settings, progress) as reduction:
+        from reducer.graph.save import WeightsFile, write_model
+        from reducer.jobs.workaround.finder import WorkaroundFinder
+
+        reduction.run(model, started)
+        history = reduction.history
+        changed, report = WorkaroundFinder(reduction.oracle, history[0].case, history[-1].case, progress).find()
+        if changed:
+            with replacing(folder / "workaround.onnx") as partial:
+                write_model(changed, partial, WeightsFile(folder / "workaround.onnx.data"), _INLINE_BYTES)
+        write_json(folder / "workaround.json", report)
+    return report

@@ -1,0 +1,38 @@
+"""What was measured on a result, as the report stores it."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from reducer.base.enums import StrEnum
+
+
+class RoundingVerdict(StrEnum):
+    WRONG = "wrong result"
+    ROUNDING = "amplified rounding"
+    UNDECIDED = "undecided"
+
+
+class Rounding(TypedDict):
+    verdict: RoundingVerdict
+    evidence: str
+    response: float | None
+    float64: float | None
+
+
+class WrongElement(TypedDict):
+    index: list[int]
+    actual: str
+    expected: str
+
+
+class Differences(TypedDict):
+    strip: list[float]  # The share of wrong elements in each stretch of the output.
+    worst: list[WrongElement]
+
+
+class Findings(TypedDict, total=False):
+    elsewhere: dict[str, str]
+    on_cpu: list[str]
+    differences: Differences | None
+    rounding: Rounding

@@ -1,0 +1,76 @@
+"""The worker program with onnx's checker, shape inference and inliner, and graphsurgeon's constant folding.
+
+They run in a worker because they are native code too: a model that crashes a runtime may crash them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+
+from ..graph.weights import DATA_ROOT, inline_weights, model_tensors
+from ..sandbox.worker.protocol import Channel, Config, Request, Result
+
+
+class Program:
+    def __init__(self, config: Config) -> None:
+        import onnx
+
+        self._onnx = onnx
+
+    def start(self) -> dict[str, str]:
+        return {"onnx": self._onnx.__version__}
+
+    def handle(self, request: Request, channel: Channel) -> Result:
+        with open(request["model"], "rb") as source:
+            model = source.read()
+        channel.stage("run")
+        if request["action"] == "validate":
+            return self._validate(model)
+        if request["action"] == "inline":
+            result = self._inline(model, request["functions"])
+        else:
+            result = self._infer(model) if request["action"] == "infer" else self._fold(model)
+        channel.stage("worker")
+        with open(request["output"], "wb") as file:
+            file.write(result)
+        return {}
+
+    def _validate(self, data: bytes) -> Result:
+        """Count the checks that the model passes: the checker, then strict shape inference."""
+        model = self._onnx.load_from_string(data)
+        for tensor in model_tensors(model):
+            if tensor.external_data:
+                tensor.external_data[0].value = "#"  # onnx's mark for weights that it need not look for.
+        passed = 0
+        with contextlib.suppress(Exception):
+            self._onnx.checker.check_model(model)
+            passed = 1
+            self._onnx.shape_inference.infer_shapes(data, check_type=True, strict_mode=True)
+            passed = 2
+        return {"passed": passed}
+
+    def _infer(self, data: bytes) -> bytes:
+        try:
+            inferred = self._onnx.shape_inference.infer_shapes(data, data_prop=True)
+        except Exception:
+            inferred = self._onnx.shape_inference.infer_shapes(data)
+        return inferred.SerializeToString()
+
+    def _inline(self, data: bytes, functions: list[tuple[str, str]]) -> bytes:
+        from onnx import inliner
+
+        chosen = [(domain, name) for domain, name in functions]
+        standard = any(not domain for domain, _ in chosen)  # Their definitions depend on their inputs' types.
+        model = self._onnx.load_from_string(self._infer(data) if standard else data)
+        options = {"inline_schema_functions": True} if standard else {}
+        return inliner.inline_selected_functions(model, chosen, **options).SerializeToString()
+
+    def _fold(self, data: bytes) -> bytes:
+        import onnx_graphsurgeon as gs
+
+        gs.logger.G_LOGGER.severity = gs.logger.G_LOGGER.CRITICAL
+        model = self._onnx.load_from_string(self._infer(data))
+        inline_weights(model, DATA_ROOT)
+        folded = gs.export_onnx(gs.import_onnx(model).fold_constants().cleanup().toposort())
+        model.graph.CopyFrom(folded.graph)
+        return model.SerializeToString()

@@ -1,0 +1,57 @@
+"""The program that runs models, through a runtime's driver. `Backend.driver` says what a driver defines."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Any
+
+from . import known_good, modules, tensors
+from .protocol import CANNOT_RUN, LOG_FILE, Channel, Config, Request, Result
+from .task import FarEnough, Task
+
+
+class Program:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._driver = modules.load(config["driver"], task=Task(config["task"]))
+        self._cannot_run = ""
+
+    def start(self) -> dict[str, str]:
+        """No number from a runtime is trusted until a known-good model is right, so that no fault of ours is its."""
+        task = Task(self._config["task"])
+        self._hook("start", task)
+        self._cannot_run = self._hook("cannot_execute", task) or ""
+        task = Task(self._config["task"], until="build" if self._cannot_run else "run")
+        path = os.path.join(self._config["folder"], "known-good.onnx")
+        with open(path, "wb") as file:
+            file.write(known_good.MODEL)
+        try:
+            with contextlib.suppress(FarEnough):
+                known_good.verify(self._driver.run(path, known_good.FEEDS, task)["y"])
+        except Exception as error:
+            if not hasattr(self._driver, "cannot_execute") or task.current in ("parse", "build"):
+                raise
+            self._cannot_run = f"{type(error).__name__}: {error}{self._last_logged()}"
+        versions: dict[str, str] = self._hook("versions", task) or {}
+        return {**versions, CANNOT_RUN: self._cannot_run} if self._cannot_run else versions
+
+    def handle(self, request: Request, channel: Channel) -> Result:
+        builds_only = self._cannot_run and request["until"] == "run"
+        task = Task(request["task"], channel, "build" if builds_only else request["until"])
+        self._hook("check", task)
+        inputs = {name: tensors.decode(value) for name, value in request["feeds"].items()}
+        channel.stage("run")  # For a driver that marks no stages.
+        try:
+            outputs = self._driver.run(request["model"], inputs, task)
+        except FarEnough:
+            return {"not_run": self._cannot_run} if builds_only else {}
+        task.stage("worker")
+        return {**task.result, **tensors.store(outputs, task.declared, request["output"])}
+
+    def _hook(self, name: str, task: Task) -> Any:
+        return getattr(self._driver, name)(task) if hasattr(self._driver, name) else None
+
+    def _last_logged(self) -> str:
+        with open(os.path.join(self._config["folder"], LOG_FILE), errors="replace") as file:
+            return "".join(f" ({line[:400]})" for line in file.read().strip().splitlines()[-1:])

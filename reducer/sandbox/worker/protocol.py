@@ -1,0 +1,121 @@
+"""The messages between the coordinator and a worker. Each is one line of JSON."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any, Literal, Mapping, Protocol, Sequence, TypedDict, Union
+
+# Files in a worker's folder.
+REQUEST_FILE, MODEL_FILE, LOG_FILE, CRASH_FILE = "request.json", "model.onnx", "log", "crash"
+StageName = Literal["worker", "parse", "build", "run"]
+
+
+class Config(TypedDict):
+    """What a worker is started with."""
+
+    program: str  # A module with a class `Program`: its name below `reducer`, or the path of its file.
+    driver: str  # The same for a runtime's driver, if the program runs models.
+    task: Mapping[str, Any]  # The driver's settings for the known-good model.
+    folder: str
+    fork: bool
+
+
+class TensorMessage(TypedDict, total=False):
+    """A tensor's bytes are in `data` or in a file. A string tensor has `strings`."""
+
+    dtype: int
+    shape: Sequence[int]
+    bits: int  # Of one element, for a type that packs several into a byte.
+    data: str
+    strings: list[str]
+    path: str
+    offset: int
+    length: int
+
+
+class Request(TypedDict, total=False):
+    model: str  # The executor fills in these two paths.
+    output: str
+    task: Mapping[str, Any]  # To run a model.
+    feeds: dict[str, TensorMessage]
+    until: StageName
+    argv: list[str]  # To run a command.
+    cwd: str
+    env: dict[str, str]
+    action: Literal["validate", "infer", "inline", "fold"]  # For onnx's tools.
+    functions: list[tuple[str, str]]
+
+
+class Result(TypedDict, total=False):
+    outputs: dict[str, TensorMessage]
+    digest: str
+    run_seconds: float
+    on_cpu: list[str]
+    not_run: str  # Why the model was only built.
+    status: int  # Of a command.
+    passed: int  # How many of onnx's checks.
+
+
+class Ready(TypedDict):
+    event: Literal["ready"]
+    pid: int
+    versions: dict[str, str]
+
+
+class CannotStart(TypedDict):
+    event: Literal["cannot start"]
+    message: str
+    missing: bool  # Installing a package would help.
+
+
+class StageBegins(TypedDict):
+    event: Literal["stage"]
+    name: StageName
+
+
+class Done(TypedDict):
+    event: Literal["done"]
+    result: Result
+
+
+class Raised(TypedDict):
+    event: Literal["raised"]
+    type: str
+    message: str
+
+
+class Died(TypedDict):
+    event: Literal["died"]
+    status: int  # Negative for a signal.
+
+
+Event = Union[Ready, CannotStart, StageBegins, Done, Raised, Died]
+# The key among a runtime's versions that says why it can build here and not execute.
+CANNOT_RUN = "cannot run"
+
+
+class Channel:
+    """Sends events at once and unbuffered, so that they survive a crash."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+
+    def send(self, event: Event) -> None:
+        # The leading newline ends a line that a killed process left unfinished.
+        data = ("\n" + json.dumps(event) + "\n").encode()
+        while data:
+            data = data[os.write(self.descriptor, data) :]
+
+    def stage(self, name: StageName) -> None:
+        self.send({"event": "stage", "name": name})
+
+
+class Program(Protocol):
+    """What a worker runs. Its constructor takes the `Config`, and must not touch a GPU, as a fork follows."""
+
+    def start(self) -> dict[str, str]:
+        """Prove that it works in this process, and return its versions."""
+
+    def handle(self, request: Request, channel: Channel) -> Result:
+        """Serve one request. An exception is reported with the stage in which it was raised."""

@@ -1,0 +1,135 @@
+"""A worker's main program.
+
+The supervisor keeps one child that serves requests, and replaces it when it dies. Where forking is safe, it imports the
+runtime once and forks, so that a crash costs no import. Elsewhere each child is a new process.
+
+The coordinator writes the child's process id to standard input when a request is ready, and reads events from standard
+output. When standard input closes, for whatever reason, both processes end.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import platform
+import signal
+import subprocess
+import sys
+import threading
+import warnings
+from typing import NoReturn
+
+from . import frames, modules
+from .protocol import CRASH_FILE, REQUEST_FILE, Channel, Config, Program
+
+
+def main(bootstrap: str) -> None:
+    config: Config = json.loads(sys.argv[1])
+    # Runtimes print to standard output and may read standard input, so both pipes move out of their way.
+    doorbell, channel = os.dup(0), Channel(os.dup(1))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    with contextlib.suppress(ImportError):
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.argv[2:] == ["child"]:
+        _serve(_load(config, channel), config, channel, doorbell)
+    _Supervisor(config, channel, bootstrap).run(doorbell)
+
+
+class _Supervisor:
+    def __init__(self, config: Config, channel: Channel, bootstrap: str) -> None:
+        self._config = config
+        self._channel = channel
+        self._bootstrap = bootstrap
+        self._child: int | None = None
+        self._doorbell = -1
+        self._lock = threading.Lock()
+
+    def run(self, coordinator: int) -> NoReturn:
+        threading.Thread(target=self._relay, args=(coordinator,), daemon=True).start()
+        program = _load(self._config, self._channel) if self._config["fork"] else None
+        while True:
+            status = self._fork(program) if program else self._spawn()
+            with self._lock:
+                self._kill_child()  # For what it left running.
+                self._child = None
+                os.close(self._doorbell)
+            self._channel.send({"event": "died", "status": status})
+
+    def _fork(self, program: Program) -> int:
+        with self._lock, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # The one other thread only waits for a pipe.
+            doorbell, self._doorbell = os.pipe()
+            self._child = child = os.fork()
+        if child == 0:
+            os.close(self._doorbell)
+            _serve(program, self._config, self._channel, doorbell)
+        os.close(doorbell)
+        status = os.waitpid(child, 0)[1]
+        return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+    def _spawn(self) -> int:
+        with self._lock:
+            doorbell, self._doorbell = os.pipe()
+            command = [sys.executable, "-c", self._bootstrap, sys.argv[1], "child", self._bootstrap]
+            process = subprocess.Popen(command, stdin=doorbell, stdout=self._channel.descriptor)
+            self._child = process.pid
+        os.close(doorbell)
+        return process.wait()
+
+    def _relay(self, coordinator: int) -> NoReturn:
+        """A request for a child that has died since is dropped, or the next child would answer it unasked."""
+        while line := os.read(coordinator, 64):
+            with self._lock, contextlib.suppress(OSError):
+                if int(line.split()[-1]) == self._child:
+                    os.write(self._doorbell, b"!")
+        with self._lock:
+            self._kill_child()
+            os._exit(0)
+
+    def _kill_child(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._child and hasattr(os, "killpg"):
+                os.killpg(self._child, signal.SIGKILL)
+            elif self._child:
+                os.kill(self._child, signal.SIGTERM)
+
+
+def _load(config: Config, channel: Channel) -> Program:
+    try:
+        program: Program = modules.load(config["program"]).Program(config)
+    except Exception as error:
+        missing = isinstance(error, ImportError)
+        message = str(error) if type(error) is ImportError else f"{type(error).__name__}: {error}"
+        channel.send({"event": "cannot start", "message": message, "missing": missing})
+        os._exit(1)
+    return program
+
+
+def _serve(program: Program, config: Config, channel: Channel, doorbell: int) -> NoReturn:
+    try:
+        if hasattr(os, "setpgid"):
+            os.setpgid(0, 0)
+        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+            score.write("1000")  # When memory runs out, Linux takes a worker and not the coordinator.
+        frames.install(os.open(os.path.join(config["folder"], CRASH_FILE), os.O_WRONLY | os.O_APPEND))
+        try:
+            versions = {"python": platform.python_version(), **program.start()}
+        except Exception as error:
+            channel.send({"event": "cannot start", "message": str(error), "missing": False})
+            os.read(doorbell, 1)  # Stay until the coordinator has read the log, or the next child would add to it.
+            os._exit(1)
+        channel.send({"event": "ready", "pid": os.getpid(), "versions": versions})
+        while os.read(doorbell, 1):
+            try:
+                with open(os.path.join(config["folder"], REQUEST_FILE), encoding="utf-8") as file:
+                    result = program.handle(json.load(file), channel)
+            except Exception as error:
+                channel.send({"event": "raised", "type": type(error).__name__, "message": str(error)})
+            else:
+                channel.send({"event": "done", "result": result})
+    finally:
+        os._exit(0)

@@ -1,0 +1,54 @@
+"""What a driver is told, and how it talks back."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, Mapping
+
+from .protocol import Channel, Result, StageName
+
+_ORDER = ("worker", "parse", "build", "run")
+
+
+class FarEnough(BaseException):
+    """The driver has reached a stage that was not asked for. No driver's `except Exception` may catch this."""
+
+
+class Task:
+    """Each setting that the backend made is an attribute.
+
+    In `repro.py` a setting becomes its value, and a statement that calls a method of the task is left out.
+    """
+
+    def __init__(self, settings: Mapping[str, Any], channel: Channel | None = None, until: StageName = "run") -> None:
+        self.current: StageName = "worker"
+        self.declared: dict[str, tuple[int, int]] = {}
+        self.result: Result = {}
+        self._settings = settings
+        self._channel = channel
+        self._until = until
+        self._began = 0.0
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self._settings[name]
+        except KeyError:
+            raise AttributeError(f"the backend gave its driver no setting '{name}'") from None
+
+    def stage(self, name: StageName) -> None:
+        """Mark the start of `parse`, `build` or `run`, or of `worker`: code whose errors are not the runtime's."""
+        if self.current == "run":
+            seconds = time.perf_counter() - self._began
+            self.result["run_seconds"] = min(seconds, self.result.get("run_seconds", seconds))
+        if _ORDER.index(name) > _ORDER.index(self._until):
+            raise FarEnough
+        if self._channel:
+            self._channel.stage(name)
+        self.current, self._began = name, time.perf_counter()
+
+    def declare(self, output: str, dtype: int, bits: int = 8) -> None:
+        """Give the ONNX type of an output that numpy lacks. Its array holds float32 for bf16, and else the bits."""
+        self.declared[output] = dtype, bits
+
+    def left_to_cpu(self, nodes: list[str]) -> None:
+        self.result["on_cpu"] = nodes

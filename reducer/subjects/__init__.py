@@ -1,0 +1,1 @@
+"""What is judged: a model on a runtime, the user's command or the user's function."""

@@ -1,0 +1,178 @@
+"""What the rest of the tool needs to know about a runtime.
+
+A backend registers an instance in the entry point group `onnx_reducer.backends`, under the name that `--runtime` takes.
+It must import neither its runtime nor onnx at its top: workers start while the coordinator still imports onnx.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Protocol
+
+from reducer.base.failure import Stage
+from reducer.subjects.messages import MessageReader
+
+if TYPE_CHECKING:
+    from reducer.graph.case import Case, Profile
+    from reducer.subjects.runtime import Runtime
+
+Options = Mapping[str, str]
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One key of `NAME:key=value`. A key that ends in `.KEY` stands for a whole group."""
+
+    pattern: str = ""
+    takes: str = "no value"  # For the error message.
+    variable: str = ""  # If it names libraries: the environment variable that gives their paths to the driver.
+    required: bool = False
+    changes_rounding: bool = False  # The tolerance depends on it, so a search for wrong values never drops it.
+
+
+DEVICE = Setting(r"\d+(\+\d+)*", "a GPU's number, or several like 0+1")
+
+
+def libraries(variable: str, required: bool = False) -> Setting:
+    return Setting(".+", "a library's path, or several joined by +", variable, required)
+
+
+class Purpose(enum.Enum):
+    CHECK = enum.auto()
+    TRACE = enum.auto()  # Only the outputs count, so memory may be saved.
+    LIST_OPTIMISERS = enum.auto()  # For `Backend.optimisers`.
+    SCRIPT = enum.auto()  # The driver is cut into repro.py.
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What a driver is about to run."""
+
+    purpose: Purpose = Purpose.CHECK
+    until: Stage = Stage.RUN
+    inputs: Mapping[str, int] = field(default_factory=dict)  # ONNX's number for each one's type.
+    outputs: Mapping[str, int] = field(default_factory=dict)  # 0 where none is declared.
+    bits: Mapping[int, int] = field(default_factory=dict)  # For each type that packs several elements into a byte.
+    dynamic: Mapping[str, Sequence[int]] = field(default_factory=dict)  # The shapes fed to dynamic inputs.
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
+    weights_folder: str | None = None  # Where the model's external data is, if that is not beside it.
+    runs: int = 1
+    verbose: bool = False
+
+
+@dataclass(frozen=True)
+class Demo:
+    story: str
+    culprit: str  # ONNX text that computes `out` from `{x}`, both square matrices. `v` is a vector of that size.
+    against: str | None = None
+
+
+class Backend(Protocol):
+    """Subclass this. Only `product` and `driver` have no default."""
+
+    product: str  # Its name in a sentence.
+    driver: str
+    """The name of the module that workers run, and from which `repro.py` is cut. It must run on Python 3.8.
+
+    It defines `run(model, inputs, task)`, which takes a path and arrays by name, and returns arrays by name. It may
+    define more functions of the task: `start`, once in each process; `versions`, which gives a dict; `check`, which
+    raises if a setting cannot be honoured; `cannot_execute`, which says why only building is possible here, or "".
+    """
+
+    modules: Sequence[str] = ()  # What must be installed. The first is also the key of its release in `versions`.
+    extra: str = ""  # Our extra that installs it.
+    package: str = ""  # What `versions` installs, with any extras.
+    settings: Mapping[str, Setting] = _NOTHING  # Every runtime has `python` too.
+    messages: MessageReader = MessageReader()
+    environment: Mapping[str, str] = _NOTHING  # For every worker that may import it.
+    lends: Sequence[str] = ()  # Pure Python packages that the driver may borrow from our own interpreter.
+    file_formats: Sequence[tuple[bytes, str]] = ()  # How its own files start, and what to say if one is given.
+
+    lists_optimisers: bool = False  # It implements `optimisers` and `disabling`.
+    first_stage: Stage = Stage.BUILD  # The earliest stage after which the driver can stop.
+    on_gpu: bool = False
+    builds_slowly: bool = False  # A build may take minutes, and a small model longer than a large one.
+    takes_profiles: bool = False  # It builds for a range of shapes,
+    needs_profiles: bool = False  # and for the inputs' own shapes if it is given none.
+    reads_weights_in_place: bool = False  # The driver honours `Workload.weights_folder`, so no weight is copied.
+    logs_errors: bool = False  # The whole message is in its log, and not in the exception.
+    rounds_every_step: bool = False  # So on its own it is no witness against a runtime, in 16-bit floats.
+    joins_scripts: bool = False  # As the reference, it can run in the process of another backend with its driver.
+
+    default_ranks: tuple[int, int] = (0, 0)  # Without and with a GPU. The highest that works is the default runtime.
+    reference_rank: int = 0  # If not 0, it is a default reference. The highest comes first.
+    reference_options: Options = _NOTHING
+    demo: Demo | None = None
+
+    def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
+        """The driver's settings, as values that JSON can hold. By default each key's text, or None."""
+        return {key.replace("-", "_"): runtime.settings.get(key) for key in self.settings}
+
+    def is_local(self, key: str, value: str) -> bool:
+        """Whether an option can make the runtime load or write files. No bundle holds or replays one."""
+        return "/" in value or "\\" in value
+
+    def uses_tf32(self, options: Options) -> bool:
+        return False
+
+    def without_tf32(self, options: Options) -> Options | None:
+        """The same options with TF32 off, unless it cannot be turned off or the user has chosen."""
+        return None
+
+    def variations(self, case: Case) -> Iterable[Options]:
+        """Changes of options for `explain` and `workaround` to try, least invasive first."""
+        return ()
+
+    def optimisers(self, log: str) -> Sequence[Sequence[str]]:
+        """Lists of the optimisers that can be turned off, finest first, from the log of a run for that purpose."""
+        return ()
+
+    def disabling(self, options: Options, optimisers: Sequence[str]) -> Options:
+        return options
+
+    def optimiser_family(self, name: str) -> str:
+        """One name for an optimiser that is registered under several."""
+        return name
+
+    def option_code(self, options: Options) -> list[str]:
+        """How the user's own program sets these options."""
+        return []
+
+    def underlying(self) -> Sequence[str]:
+        """The runtimes that this one wraps. A result is tried on the first that works, for its maintainers."""
+        return ()
+
+    def commands(self, runtime: Runtime, case: Case) -> list[str]:
+        """More shell lines that show a failure, in the bundle's folder."""
+        return []
+
+    def attachments(self, case: Case) -> Mapping[str, bytes]:
+        """The files that those lines read, below `inputs/`."""
+        return {}
+
+    def title(self, found: Mapping[str, str]) -> str:
+        """The product, for an issue's title. `found` is the report's environment."""
+        return self.product
+
+    def release(self, found: Mapping[str, str]) -> str:
+        return next((found[module] for module in self.modules if module in found), "")
+
+    def container(self) -> str:
+        """The vendor's image that this process runs in, if it can tell."""
+        return ""
+
+    def tracker_fields(self, found: Mapping[str, str], latest_tried: str) -> list[tuple[str, str]]:
+        """What its issue template asks for."""
+        return [("Platform", found.get("system", "")), *system_fields(found), (self.product, self.release(found))]
+
+    def warnings(self) -> list[str]:
+        """Faults of its installation, for `doctor`."""
+        return []
+
+
+def system_fields(found: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [("OS version", found.get("os", "")), ("Python", found.get("python", ""))]

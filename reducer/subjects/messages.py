@@ -1,0 +1,134 @@
+"""Find the message that identifies a failure, and mask what varies between graphs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from functools import cached_property
+
+from reducer.base.failure import Failure, Kind, Stage
+from reducer.sandbox.reply import Reply, Status
+
+NEVER = r"(?!)"  # A pattern that matches nothing.
+_MASK = "\0"
+_TOKEN = re.compile(r"[\w/#@$%](?:[\w./:\-+#@$%~]*[\w/])?")
+_SOURCE_FILE = re.compile(r"(?:.*/)?(\w+\.(?:cpp|cc|cu|cuh|h|hpp|py))(?:::?\d+|::\w+)*")
+_DTYPE = re.compile(r"(?:k?u?int|b?float|mlfloat|complex|bf|fp|[fiu])(?:4|8|16|32|64|128)(?:e\dm\d\w*|_t)?", re.I)
+_QUOTES_AND_PATHS = r"""(?<!\w)'[^'\n]*'(?!\w)|(?<!\w)"[^"\n]*"
+    | (?<=hostname=)\S+ | <path> | (?<![\w.])/(?:[\w.+-]+/)+(?![\w.+-]+\.(?:cpp|cc|cu|cuh|h|hpp|py)\b|[\w.+-]+/)[\w.+-]+
+"""
+_SHAPES = r"\[[\w,\ ?*+-]*\] | \{[\w,\ ?*+-]*\}"
+_LAST_WORDS = re.compile(r"assert|terminate called|what\(\)|corrupt|free\(\)|malloc|check failed|fatal", re.I)
+_REFUSAL = r"not (currently |yet )?supported|unsupported|does not support|only support|not implemented|is invalid"
+_LOG_CHARACTERS = 20_000
+
+
+class MessageReader:
+    """Reads any runtime's messages tolerably. A backend overrides what it knows better. Attributes are patterns."""
+
+    varying = NEVER  # More that differs between graphs, in verbose syntax.
+    invented_names = NEVER  # The start of a name that the runtime makes up.
+    logged_line = NEVER  # The start of a line of its logger, which holds no crash's last words.
+    chatter = NEVER  # What only a verbose run logs, and what differs in every run.
+    refusals = NEVER  # More ways to say that it does not support something.
+    internal_errors = r"internal.error"
+    vague = NEVER  # Messages that follow many causes.
+    model_refusals = NEVER  # It cannot load any part of the model, as for a too new opset.
+    profile_errors = NEVER  # The profile is at fault, and not the model.
+    device_faults = NEVER  # A wild access on the device, whose code depends on the address.
+    device_names: tuple[str, ...] = ()  # Each message about such a fault holds one of these.
+    fatal_errors = ""  # After one of these, the process cannot be used again.
+
+    def failure(self, reply: Reply) -> Failure | None:
+        """Describe a reply that is an error, a crash or a timeout. None if the runtime is not to blame."""
+        log = clip(re.sub(self.chatter, "", re.sub(r"\x1b\[[\d;]*m", "", reply.log), flags=re.MULTILINE))
+        if reply.status is Status.TIMEOUT:
+            return Failure(Kind.HANG, reply.stage, log=log)
+        if reply.status is Status.CRASH:
+            lines = (line for line in log.splitlines() if not re.match(self.logged_line, line))
+            last = "\n".join(list(filter(_LAST_WORDS.search, lines))[-2:])
+            return Failure(Kind.CRASH, reply.stage, reply.code, reply.signal, last, tuple(reply.frames), log=log)
+        return self.error(reply.stage, reply.code, reply.message, log)
+
+    def error(self, stage: Stage, exception: str, message: str, log: str) -> Failure | None:
+        return Failure(Kind.ERROR, stage, exception, None, clip(message.strip()), log=log)
+
+    def is_refusal(self, failure: Failure) -> bool:
+        """A parser rejects by design. So does any stage that says in words what it lacks."""
+        if failure.kind is not Kind.ERROR:
+            return False
+        in_words = re.search(f"{_REFUSAL}|{self.refusals}", f"{failure.code} {failure.message}", re.IGNORECASE)
+        internal = re.search(self.internal_errors, failure.message, re.IGNORECASE)
+        return bool(in_words) or (failure.stage is Stage.PARSE and not internal)
+
+    def is_vague(self, message: str) -> bool:
+        return bool(re.search(self.vague, message))
+
+    def refuses_whole_model(self, message: str) -> bool:
+        return bool(re.search(self.model_refusals, message, re.IGNORECASE))
+
+    def blames_profile(self, message: str) -> bool:
+        return bool(re.search(self.profile_errors, message, re.IGNORECASE))
+
+    def is_device_fault(self, message: str) -> bool:
+        return bool(re.search(self.device_faults, message))
+
+    def may_be_cut_off(self, failure: Failure) -> bool:
+        return False
+
+    def words(self, message: str, names: Collection[str], ops: Collection[str]) -> list[str]:
+        """What remains of a message without names, counters, shapes, addresses and source lines."""
+        return _TOKEN.findall(self._mask(message, names, ops))
+
+    def readable(self, message: str, names: Collection[str], ops: Collection[str]) -> str:
+        return " ".join(re.sub(r"\0(?:[\s,:.+-]*\0)*", "*", self._mask(message, names, ops)).split())
+
+    def fragments(self, message: str, names: Collection[str], ops: Collection[str]) -> list[str]:
+        """The longest pieces of a message that hold nothing masked, for a script to look for."""
+        if self.is_device_fault(message):
+            return [word for word in self.device_names if word in message][:1]
+        pieces = re.split(r"[\0\n]|\S+\.(?:cpp|cc|cu|cuh|h|hpp|py)\S*", self._mask(message, names, ops))
+        stripped = [piece.strip(" ,.:;([") for piece in pieces]
+        longest = sorted({piece for piece in stripped if piece and piece in message}, key=lambda p: (-len(p), p))[:2]
+        return [piece[:100] for piece in sorted(longest, key=message.index)]
+
+    @cached_property
+    def _varying(self) -> re.Pattern[str]:
+        return re.compile("\n|".join([self.varying, _QUOTES_AND_PATHS, _SHAPES]), re.VERBOSE | re.MULTILINE)
+
+    def _mask(self, message: str, names: Collection[str], ops: Collection[str]) -> str:
+        def token(match: re.Match[str]) -> str:
+            text = match[0]
+            if source := _SOURCE_FILE.fullmatch(text):
+                return source[1]
+            if text in ops or _DTYPE.fullmatch(text):
+                return text
+            invented = re.search(r"\d", text) or re.match(self.invented_names, text)
+            return _MASK if invented or any(part in names for part in _parts(text)) else text
+
+        for name in _odd_names(message, names):
+            message = message.replace(name, "0")  # A digit masks the whole token, with whatever was added to the name.
+        return _TOKEN.sub(token, self._varying.sub(_MASK, message))
+
+
+def clip(text: str) -> str:
+    half = _LOG_CHARACTERS // 2
+    return text if len(text) <= _LOG_CHARACTERS else f"{text[:half]}\n[...]\n{text[-half:]}"
+
+
+def names_in(text: str, names: Collection[str]) -> list[str]:
+    """The names that the text mentions, alone or as part of a derived name, longest first."""
+    found = [name for token in _TOKEN.findall(text) for name in _parts(token) if name in names]
+    return sorted(dict.fromkeys([*found, *_odd_names(text, names)]), key=len, reverse=True)
+
+
+def _odd_names(text: str, names: Collection[str]) -> list[str]:
+    """Names with spaces, brackets and the like, which no token holds whole."""
+    odd = [name for name in names if len(name) > 1 and name in text and not _TOKEN.fullmatch(name)]
+    return sorted(odd, key=lambda name: (-len(name), name))
+
+
+def _parts(token: str) -> Iterator[str]:
+    """Every run of a token's pieces, since runtimes derive names by adding prefixes and suffixes."""
+    edges = sorted({0, len(token), *(edge for m in re.finditer(r"[\W_]", token[:400]) for edge in m.span())})
+    return (token[start:end] for at, start in enumerate(edges) for end in edges[at + 1 :])

@@ -1,0 +1,44 @@
+"""What one check of a case showed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from reducer.base.failure import Failure, Stage
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Several outputs can fail at once, in several ways."""
+
+    failures: tuple[Failure, ...] = ()
+    inconclusive: str = ""  # Why nothing can be concluded. It may be different next time.
+    invalid: str = ""  # Why the reference rejects the case.
+    built_only: bool = False  # It is inconclusive only because nothing can be executed here.
+    reference_not_finite: bool = False  # The reference gives NaN or Inf too.
+    notes: tuple[str, ...] = ()
+    seconds: float = 0.0
+    stages: dict[Stage, float] = field(default_factory=dict)  # The subject's share of the seconds.
+
+    @property
+    def obstacle(self) -> str:
+        """Why the case could not be judged. Where nothing can be executed, to build is to pass."""
+        return self.invalid or ("" if self.built_only else self.inconclusive)
+
+    @property
+    def passed(self) -> bool:
+        return not (self.failures or self.obstacle)
+
+    def to_json(self) -> Any:
+        return msgspec.to_builtins(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Observation:
+        if "reference_not_finite" not in data:  # The first journals say this only in a note.
+            said = any(note.startswith("the reference gives NaN") for note in data["notes"])
+            data = {**data, "reference_not_finite": said}
+        return msgspec.convert(data, cls)

@@ -1,0 +1,167 @@
+"""The subject of most jobs: a model on a runtime, against a reference."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from reducer.base.failure import Failure, Stage, Wrong
+from reducer.base.units import plural
+from reducer.compare import outputs as compare
+from reducer.compare.tolerance import Tolerance
+from reducer.graph.case import Case
+from reducer.sandbox.executor import Executor
+from reducer.sandbox.launch import COMMAND
+from reducer.sandbox.reply import Reply, Status
+from reducer.subjects.backend import Options, Purpose
+from reducer.subjects.observation import Observation
+from reducer.subjects.references import attempts
+from reducer.subjects.runs import Run, RunOptions, run_case, workload_of
+from reducer.subjects.runtime import Runtime
+from reducer.subjects.subject import ScriptPlan, Subject
+
+_BOTH_NON_FINITE = (
+    "the reference gives NaN or Inf too, so they come from the model or its inputs; "
+    "to reduce them all the same, add --against none"
+)
+_REMEMBERED_REFERENCE_RUNS = 8
+# The reference may be a CPU, or plain Python, where the runtime is a GPU.
+_LEAST_REFERENCE_SECONDS = 600.0
+
+
+class RuntimeSubject(Subject):
+    runtime: Runtime
+    gives_outputs = True
+
+    def __init__(
+        self, executor: Executor, runtime: Runtime, references: Sequence[Runtime], tolerance: Tolerance
+    ) -> None:
+        """The first of `references` that can run the original is kept for all that follows."""
+        self.runtime = runtime
+        self.references = references
+        self.tolerance = tolerance
+        self.messages = runtime.backend.messages
+        self._control: Runtime | None = None
+        self._executor = executor
+        self._expected: dict[str, Run] = {}
+        self._lock = threading.Lock()
+
+    def title(self) -> str:
+        described = self.runtime.describe(self.versions())
+        return f"{self.runtime} ({described})" if described else str(self.runtime)
+
+    def renewed(self) -> RuntimeSubject:
+        return RuntimeSubject(self._executor, self.runtime, self.references, self.tolerance)
+
+    def versions(self) -> dict[str, str]:
+        return self._executor.versions(self.runtime.launch)
+
+    def prepare(self, jobs: int) -> None:
+        self._executor.warm(self.runtime.launch, jobs)
+        self._executor.warm(COMMAND)  # For repro.py.
+
+    def observe(self, case: Case, options: RunOptions) -> Observation:
+        seen = self._judge(self.run(case, options), case, options)
+        if seen.failures and self._control and (objection := self.objection(self._control, case, options)):
+            return Observation(invalid=objection, seconds=seen.seconds)
+        return seen
+
+    def run(self, case: Case, options: RunOptions) -> Run:
+        return run_case(self._executor, self.runtime.with_options(case.options), case, options)
+
+    def expected(self, case: Case, options: RunOptions) -> Run | None:
+        """A case that is asked about again is not run again."""
+        if (known := self._expected.get(case.key)) and not options.fresh:
+            return known
+        options = replace(options, until=Stage.RUN, timeout=max(options.timeout, _LEAST_REFERENCE_SECONDS))
+        runs = list(attempts(self._executor, self.references, case, options))
+        if not (runs and runs[-1].executed):
+            return runs[0] if runs else None
+        with self._lock:
+            self.references = [runs[-1].runtime]
+            self._expected[case.key] = runs[-1]
+            if len(self._expected) > _REMEMBERED_REFERENCE_RUNS:
+                del self._expected[next(iter(self._expected))]
+        return runs[-1]
+
+    def objection(self, control: Runtime, case: Case, options: RunOptions) -> str:
+        options = replace(options, until=Stage.RUN)
+        seen = self._judge(run_case(self._executor, control, case, options), case, options)
+        problem = "".join(failure.message or failure.kind for failure in seen.failures[:1]) or seen.obstacle
+        return problem and f"it does not pass on {control}: {problem[:300]}"
+
+    def require_pass_on(self, control: Runtime) -> None:
+        self._control = control
+
+    def option_variations(self, case: Case) -> Iterator[Options]:
+        changed = ({**case.options, **change} for change in self.runtime.backend.variations(case))
+        yield from (options for options in changed if options != case.options)
+        yield from ({k: v for k, v in case.options.items() if k != key} for key in case.options)
+
+    def script(self, case: Case, failure: Failure) -> ScriptPlan:
+        runtime, reference = self.runtime.with_options(case.options), self.reference
+        compares, backend = failure.in_outputs and reference is not None, runtime.backend
+        runtimes = [runtime]
+        if compares and reference and reference.backend.joins_scripts and reference.is_related(runtime):
+            runtimes += [reference] if reference.launch.interpreter == runtime.launch.interpreter else []
+        # A runtime that parses before it builds can do both where it cannot execute.
+        executes = failure.stage is Stage.RUN or backend.first_stage is not Stage.PARSE
+        workload = workload_of(case, RunOptions(0, Stage.RUN if executes else Stage.BUILD, purpose=Purpose.SCRIPT))
+        tasks = [each.backend.task(each.with_options(each.portable.options), workload) for each in runtimes]
+        return ScriptPlan(
+            backend.driver, tasks, list(runtime.launch.libraries), compares, executes, backend.logs_errors
+        )
+
+    def run_script(self, folder: Path, timeout: float) -> Reply:
+        return self._executor.run_script(self.runtime.launch, folder, timeout)
+
+    def commands(self, case: Case) -> list[str]:
+        variables = "".join(f"{variable}=PATH " for variable in self.runtime.launch.libraries)
+        return [f"{variables}python repro.py", *self.runtime.backend.commands(self.runtime, case)]
+
+    def _judge(self, run: Run, case: Case, options: RunOptions) -> Observation:
+        reply, name = run.reply, run.runtime.name
+        timed = Observation(seconds=reply.seconds, stages=reply.stages)
+        if reply.status is Status.MEMORY or (reply.status is Status.ERROR and reply.stage is Stage.WORKER):
+            return Observation(inconclusive=f"{name} ran out of memory (see --memory)")
+        if failure := run.failure:
+            return replace(timed, failures=(failure,))
+        if reply.status is not Status.OK:
+            return replace(timed, inconclusive=f"{name} reported no error, but our call of it failed: {run.problem}")
+        if "not_run" in reply.result:
+            reason = f"the model builds, but its engine was not executed: {reply.result['not_run']}"
+            return replace(timed, inconclusive=reason, built_only=True)
+        if not (run.executed and options.compare):
+            return timed
+        seen = self._judge_outputs(case, run, options)
+        notes = list(seen.notes)
+        if left := reply.result.get("on_cpu"):
+            listed = ", ".join([*left[:8], "..."] if len(left) > 8 else left)
+            notes.append(f"{name} left {plural(len(left), 'node')} to the CPU: {listed}")
+        return replace(seen, notes=tuple(notes), seconds=seen.seconds + reply.seconds, stages=reply.stages)
+
+    def _judge_outputs(self, case: Case, run: Run, options: RunOptions) -> Observation:
+        expected = self.expected(case, options)
+        if expected is None:
+            return Observation(tuple(compare.non_finite(case, run.outputs)))
+        if expected.reply.status in (Status.TIMEOUT, Status.MEMORY):
+            return Observation(inconclusive=f"the reference cannot run the model: {expected.problem}")
+        if not expected.executed:
+            return Observation(invalid=expected.problem)
+        failures = compare.differences(case, run.outputs, expected.outputs, self.tolerance)
+        notes = []
+        if skipped := compare.random_outputs(case):
+            failures += [
+                replace(failure, code=Wrong.FINITE_ON_REFERENCE)
+                for name in sorted(skipped & expected.outputs.keys() & run.outputs.keys())
+                if expected.outputs[name].finite
+                for failure in compare.non_finite(case, {name: run.outputs[name]})
+            ]
+            notes.append(f"{len(skipped)} of the outputs depend on random operators, so their values were not compared")
+        if not_finite := not (failures or expected.finite):
+            notes.append(_BOTH_NON_FINITE)
+        return Observation(
+            tuple(failures), reference_not_finite=not_finite, notes=tuple(notes), seconds=expected.reply.seconds
+        )

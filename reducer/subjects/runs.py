@@ -1,0 +1,134 @@
+"""Run one case on one runtime, and keep its outputs on disk."""
+
+from __future__ import annotations
+
+import base64
+import logging
+import threading
+import weakref
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from onnx import TensorProto
+
+from reducer.base.errors import ReducerError
+from reducer.base.failure import Failure, Stage
+from reducer.graph.case import Case
+from reducer.graph.save import self_contained
+from reducer.graph.store import Store
+from reducer.graph.tensor import PACKED_BITS, Span, Tensor
+from reducer.graph.types import element_type, static_shape
+from reducer.graph.weights import DATA_ROOT
+from reducer.sandbox.executor import Executor, Job
+from reducer.sandbox.reply import Reply, Status
+from reducer.sandbox.worker.protocol import Request, TensorMessage
+from reducer.subjects.backend import Purpose, Workload
+from reducer.subjects.runtime import Runtime
+
+_log = logging.getLogger(__name__)
+_MOST_BYTES_IN_ONE_FILE = (2 << 30) - 1
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    timeout: float
+    until: Stage = Stage.RUN
+    compare: bool = True
+    fresh: bool = False  # In a process that has run nothing else.
+    runs: int = 1  # More, to time it.
+    purpose: Purpose = Purpose.CHECK
+    cancel: threading.Event = field(default_factory=threading.Event)
+
+
+@dataclass(eq=False)
+class Run:
+    """The outputs' file lives as long as this object, unless a store has taken it over."""
+
+    runtime: Runtime
+    reply: Reply
+    outputs: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def executed(self) -> bool:
+        return "outputs" in self.reply.result
+
+    @property
+    def finite(self) -> bool:
+        return self.executed and all(tensor.finite for tensor in self.outputs.values())
+
+    @property
+    def failure(self) -> Failure | None:
+        stopped = self.reply.status in (Status.ERROR, Status.CRASH, Status.TIMEOUT)
+        return self.runtime.backend.messages.failure(self.reply) if stopped else None
+
+    @property
+    def problem(self) -> str:
+        """One line on why it gave no outputs."""
+        reply = self.reply
+        if reply.status is Status.MEMORY:
+            return "it ran out of memory"
+        if reply.status is Status.TIMEOUT:
+            return f"it did not finish in {reply.seconds:.0f} s"
+        logged = self.failure.message if self.failure and self.runtime.backend.logs_errors else ""
+        return " ".join((reply.result.get("not_run") or logged or reply.message or reply.code).split())[:300]
+
+
+def run_case(executor: Executor, runtime: Runtime, case: Case, options: RunOptions, store: Store | None = None) -> Run:
+    in_place = runtime.backend.reads_weights_in_place or not case.weight
+    if not in_place and case.model_bytes > _MOST_BYTES_IN_ONE_FILE:
+        raise ReducerError(f"{runtime.name} takes a model as one file, which cannot hold more than 2 GB")
+    request = Request(
+        task=dict(runtime.backend.task(runtime, workload_of(case, options))),
+        until=options.until.value,
+        feeds={name: _message(feed) for name, feed in case.feeds.items()},
+    )
+    model = case.wire if in_place else self_contained(case).SerializeToString()
+    job = Job(
+        runtime.launch, request, model, case.weight + case.feed_bytes, options.timeout, options.fresh, options.cancel
+    )
+    with executor.run(job) as (reply, file):
+        run = Run(runtime, reply)
+        if run.executed:
+            if store:
+                path = store.adopt(file, reply.result["digest"])
+            else:
+                path = file.replace(file.with_suffix(".kept"))
+                weakref.finalize(run, path.unlink, missing_ok=True)
+            run.outputs = {name: _tensor(value, path) for name, value in reply.result["outputs"].items()}
+    return run
+
+
+def workload_of(case: Case, options: RunOptions) -> Workload:
+    in_worker = options.purpose is not Purpose.SCRIPT
+    return Workload(
+        purpose=options.purpose,
+        until=options.until,
+        inputs={name: feed.dtype for name, feed in case.feeds.items()},
+        outputs={name: element_type(value.type) for name, value in case.outputs.items()},
+        bits=PACKED_BITS,
+        dynamic={name: feed.shape for name, feed in case.feeds.items() if static_shape(case.inputs[name].type) is None},
+        profiles=case.profiles,
+        weights_folder=DATA_ROOT if in_worker else None,
+        runs=options.runs,
+        verbose=in_worker and _log.isEnabledFor(logging.DEBUG),
+    )
+
+
+def _message(tensor: Tensor) -> TensorMessage:
+    message = TensorMessage(dtype=tensor.dtype, shape=tensor.shape)
+    if tensor.dtype in PACKED_BITS:
+        message["bits"] = PACKED_BITS[tensor.dtype]
+    if tensor.span:
+        message["path"], message["offset"], message["length"] = tensor.span
+    elif tensor.dtype == TensorProto.STRING:
+        message["strings"] = [text.decode(errors="replace") for text in tensor.proto.string_data]
+    else:
+        message["data"] = base64.b64encode(tensor.raw()).decode()
+    return message
+
+
+def _tensor(value: TensorMessage, path: Path) -> Tensor:
+    if "strings" in value:
+        strings = [text.encode() for text in value["strings"]]
+        return Tensor(TensorProto(data_type=TensorProto.STRING, dims=value["shape"], string_data=strings))
+    return Tensor.at(value["dtype"], tuple(value["shape"]), Span(str(path), value["offset"], value["length"]))

@@ -1,0 +1,94 @@
+"""TensorRT's options on the real RTX builder, and execution: on a stand-in, and with -m tensorrt on hardware."""
+
+import json
+
+import numpy as np
+import pytest
+
+from corpus import hosts
+from corpus.bury import save
+from reducer.jobs.doctor import diagnose
+from reducer.subjects.runtime import Runtime
+from tests.helpers import HAS_GPU, needs_rtx, ops, run_script, write
+
+DYNAMIC = """g (float[N,4] x, int64[4] k) => (float[N,4] y, int64[4] j) {
+    a = Tanh(x)  b = Erf(a)  c = Cast<to = 1>(k)  y = Add(b, c)  j = Neg(k) }"""
+PROFILE = ["--minShapes=x:1x4", "--optShapes=x:4x4", "--maxShapes=x:8x4"]
+
+
+@needs_rtx
+def test_a_precision_flag_that_the_release_lacks_is_an_error(cli, tmp_path):
+    ran = cli("check", write(tmp_path, DYNAMIC), "--runtime", "trt-rtx", "--fp16")
+    assert ran.status == 2 and "has no setting fp16" in ran.err
+    ran = cli("check", "model.onnx", "--runtime", "trt-rtx:typed,level=0", "--noTF32", "--memPoolSize=workspace:1G")
+    assert ran.out.startswith("Runtime: trt-rtx:typed,level=0,tf32=0,workspace=1024")
+    assert ran.status == 0 or "the model builds, but its engine was not executed" in ran.err
+
+
+@needs_rtx
+def test_a_cut_through_a_shape_keeps_a_consistent_profile(cli, tmp_path):
+    graph = """g (float[N] x, float[4,4] w) => (float[4] y) {
+        s = Shape(x)  r = ConstantOfShape(s)  y = Einsum<equation = "...i,ij->...j">(r, w) }"""
+    ran = cli(
+        write(tmp_path, graph, opset=18),
+        "--runtime",
+        "trt-rtx",
+        "-o",
+        "out",
+        "--minShapes=x:1",
+        "--optShapes=x:4",
+        "--maxShapes=x:8",
+    )
+    assert ran.status == 0 and ops(tmp_path / "out/model.onnx") == ["Einsum"], ran
+
+
+def test_dynamic_against_static_on_a_stand_in(stand_in, cli, tmp_path):
+    model = write(tmp_path, DYNAMIC)
+    assert cli("check", model, "--runtime", "trt:fp16").status == 0
+    ran = cli(model, "--runtime", "trt", "--against", "trt:static", *PROFILE, "-o", "out", "--json")
+    assert ran.status == 0 and ops(tmp_path / "out/model.onnx") == ["Erf"], ran
+    [profile] = json.loads(ran.out)["profile"].values()
+    assert profile["min"] != profile["max"]
+
+
+def test_no_number_is_trusted_before_a_known_good_model_is_right(stand_in, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("FAKE_TENSORRT", "broken")
+    ran = cli(write(tmp_path, DYNAMIC), "--runtime", "trt", "-o", "out")
+    assert ran.status == 2 and "known-good MatMul gave the wrong answer" in ran.err
+    assert "cannot execute" in cli("doctor", "--runtime", "trt").out
+
+
+@pytest.fixture(params=["trt", "trt-rtx"])
+def hardware(request):
+    if not (HAS_GPU and Runtime(request.param).installed):
+        pytest.skip(f"needs an NVIDIA GPU and {request.param}")
+    [health] = diagnose(request.param).runtimes
+    assert health.works and "cannot execute" not in health.detail, health.detail
+    return request.param
+
+
+@pytest.mark.tensorrt
+@pytest.mark.parametrize(
+    "graph",
+    [
+        DYNAMIC,
+        "g (float[8] x) => (int64[1,M] y) <float zero = {0}> { p = Greater(x, zero)  y = NonZero(p) }",
+        "g (bfloat16[4] x) => (bfloat16[4] y) { y = Add(x, x) }",
+        "g (float[6] x) => (float y, bool z) { y = ReduceSum<keepdims = 0>(x)  z = Greater(y, y) }",
+    ],
+    ids=["dynamic", "data-dependent shape", "bf16", "scalars"],
+)
+def test_an_engine_agrees_with_the_cpu(hardware, graph, cli, tmp_path):
+    ran = cli("check", write(tmp_path, graph), "--runtime", hardware)
+    if "error at parse" in ran.out:
+        pytest.skip(f"this release cannot parse it: {ran.out}")
+    assert ran.status == 0, ran
+
+
+@pytest.mark.tensorrt
+def test_a_difference_of_an_engine_is_reduced_and_its_script_shows_it(hardware, cli, tmp_path):
+    """With no tolerance, any GPU rounds differently from the CPU somewhere."""
+    model, inputs = save(hosts.branchy(40, 17), tmp_path)
+    assert cli(model, "--inputs", inputs, "--runtime", hardware, "--atol", "0", "--rtol", "0", "-o", "out").status == 0
+    assert len(ops(tmp_path / "out/model.onnx")) <= 3 and np.load(tmp_path / "out/expected.npz").files
+    assert run_script(tmp_path / "out").returncode == 1
