@@ -19,8 +19,8 @@ from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.load import load_model
 from reducer.graph.store import Store
-from reducer.jobs.setup.resources import scratch_executor
-from reducer.jobs.setup.runtimes import default_references
+from reducer.jobs.common.resources import scratch_executor
+from reducer.jobs.common.runtimes import default_references
 from reducer.oracle.trace import Trace, Tracer
 
 _MARKS = ("Erf", "Atan", "Cosh")

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from reducer.base.progress import Progress
 from reducer.base.units import parse_bytes
+from reducer.jobs.common.logs import with_log
+from reducer.jobs.common.settings import Settings, Source
 from reducer.jobs.reduce.job import reduce_into
-from reducer.jobs.setup.settings import Settings, Source
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -59,6 +60,7 @@ def reduce(
     keep_names: bool = False,
     scrub: bool = False,
     min_good: bool | str | os.PathLike[str] = False,
+    from_log: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Shrink a failing model until no single edit keeps the same failure.
 
@@ -96,7 +98,9 @@ def reduce(
         keep_names=keep_names,
         scrub=scrub,
         min_good=min_good,
+        from_log=from_log,
     )
+    settings = with_log(settings)[0]
     with tempfile.TemporaryDirectory(prefix="onnx-reduce-") as temporary:
         folder = Path(temporary if output is None else output)
         report = reduce_into(folder, model, settings, Progress())

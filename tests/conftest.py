@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 from reducer.cli.main import main
 from reducer.graph.store import Store
-from reducer.jobs.setup.runtimes import default_references
+from reducer.jobs.common.runtimes import default_references
 from reducer.oracle.trace import Tracer
 from reducer.sandbox.executor import Executor
 

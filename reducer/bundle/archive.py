@@ -24,7 +24,7 @@ def write_documents(folder: Path, report: Report, case: Case) -> None:
     write_text(folder / "ISSUE.md", render("issue.md.j2", report=report, wording=wording))
     write_text(folder / "report.html", page_text(report, case))
     backend = wording.backend_of(report)
-    raw = backend.attachments(case) if backend else {}
+    raw = backend.attachments(case, report["environment"]) if backend else {}
     for name, data in (item for item in raw.items() if not os.path.lexists(folder / item[0])):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(data)

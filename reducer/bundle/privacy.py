@@ -28,6 +28,7 @@ from reducer.graph.names import PUBLIC_DOMAINS, metadata_kinds
 from reducer.graph.scopes import all_graphs, all_nodes, key_of
 from reducer.graph.tensor import type_name
 from reducer.oracle.signature import Signature
+from reducer.subjects.runtime import Runtime
 
 HIDDEN = "<path>"
 _Fields = TypeVar("_Fields")
@@ -35,7 +36,7 @@ _PATH = re.compile(r"(?<![\w.<>/])/[^\s/:'\"()\[\],]+(?:/[^\s/:'\"()\[\],]+)+")
 _FEW = 4  # Up to this many floats in an attribute are settings, such as an activation's alpha.
 
 
-def leftovers(case: Case) -> Privacy:
+def leftovers(case: Case, runtime: Runtime | None) -> Privacy:
     """Shapes, axes, attributes and everyday constants such as 0.5 belong to the graph, and are not listed."""
     model, values = case.model(), list[RemainingValue]()
     for slot in original_slots(case):
@@ -52,6 +53,10 @@ def leftovers(case: Case) -> Privacy:
                 values.append(
                     {"name": f"{key_of(node)}.{entry.name}", "type": "attribute", "elements": size, "of": size}
                 )
+    for key, value in runtime.for_case(case).options.items() if runtime else ():
+        if runtime and (setting := runtime.setting(key)) and setting.holds_data:
+            count = value.count("+") + 1
+            values.append({"name": f"the setting {key}", "type": "setting", "elements": count, "of": count})
     local = {function.domain for function in model.functions}
     custom = [f"{n.domain}.{n.op_type}" for n in all_nodes(model) if n.domain not in (*PUBLIC_DOMAINS, *local)]
     return {

@@ -19,7 +19,7 @@ from reducer.sandbox.launch import source_of
 from reducer.subjects.messages import MessageReader
 from reducer.subjects.subject import ScriptPlan
 
-_FRAME_IMPORTS = [f"import {name}" for name in ("base64", "json", "subprocess", "sys", "tempfile", "traceback")]
+_FRAME_IMPORTS = [f"import {name}" for name in ("base64", "json", "os", "subprocess", "sys", "tempfile", "traceback")]
 _NUMPY = "import numpy as np"
 
 
@@ -78,7 +78,7 @@ class Repro:
         if not self._excerpt:
             return "the check command"
         packages = dict.fromkeys(["numpy", *self._excerpt.packages])
-        *first, last = [*packages, *(f"your own library, named in ${name}" for name in self.plan.libraries)]
+        *first, last = [*packages, *(f"your own file, named in ${name}" for name in self.plan.libraries)]
         return f"{', '.join(first)} and {last}" if first else last
 
     def _call(self, task: int) -> str:

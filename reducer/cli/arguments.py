@@ -13,7 +13,8 @@ from reducer import __version__
 from reducer.base.errors import ReducerError
 from reducer.base.units import parse_bytes
 from reducer.cli import polygraphy, trtexec
-from reducer.jobs.setup.settings import KINDS, Settings
+from reducer.jobs.common.logs import with_log
+from reducer.jobs.common.settings import KINDS, Settings
 from reducer.subjects import registry
 
 _OVERVIEW = """\
@@ -76,6 +77,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         what = "an .onnx file, or ONNX text" if reducing else "a model, or a bundle's folder or zip"
         add("model", type=Path, nargs="?", metavar="MODEL", help=what)
         _add_failure_options(parser)
+        add("--from-log", type=Path, metavar="FILE", help="take the failure and the command line from a runtime's log")
+        if not reducing:
+            add("--until", choices=["parse", "build"], help="stop there, and exit 0 if the model gets that far")
         _add_input_options(parser)
         _add_limit_options(parser, reducing)
         if reducing:
@@ -88,6 +92,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         _add_limit_options(parser, False)
         if command == "versions":
             add("--releases", nargs="+", default=[], metavar="VERSION", help="try just these (default: bisect all)")
+            add("--interpreters", nargs="+", default=[], metavar="PYTHON", help="try the releases that these have")
     elif command == "fuzz":
         _add_fuzz_options(parser)
     elif command == "doctor":
@@ -101,8 +106,6 @@ def settings_of(arguments: argparse.Namespace, note: Callable[[str], None]) -> S
         [*polygraphy.translate(arguments), *trtexec.translate(arguments)] if "from_trtexec" in arguments else ()
     ):
         note(text)
-    if getattr(arguments, "model", "") is None:
-        raise ReducerError("name the model: onnx-reduce MODEL [options]; see onnx-reduce --help")
     given = {f.name: value for f in fields(Settings) if (value := getattr(arguments, f.name, None)) is not None}
     if "memory" in given:
         given["memory"] = parse_bytes(given["memory"])
@@ -111,7 +114,14 @@ def settings_of(arguments: argparse.Namespace, note: Callable[[str], None]) -> S
             given["check"] = shlex.split(given["check"][0])
         except ValueError as error:
             raise ReducerError(f"cannot read the check command: {error}") from None
-    return Settings(**given)
+    settings, logged_model, notes = with_log(Settings(**given))
+    for text in notes:
+        note(text)
+    if getattr(arguments, "model", "") is None:
+        if logged_model is None:
+            raise ReducerError("name the model: onnx-reduce MODEL [options]; see onnx-reduce --help")
+        arguments.model = logged_model
+    return settings
 
 
 def _add_failure_options(parser: argparse.ArgumentParser) -> None:

@@ -21,9 +21,9 @@ from reducer.cli.diagnosis import show_table, show_workaround
 from reducer.cli.display import Display, make_console, say
 from reducer.cli.summary import show_diagnosis, show_reduction
 from reducer.jobs.check import check as check_target
+from reducer.jobs.common.settings import Settings
 from reducer.jobs.doctor import diagnose
 from reducer.jobs.reduce.job import reduce_into
-from reducer.jobs.setup.settings import Settings
 from reducer.jobs.workaround.job import work_around
 
 Ending = tuple[int, Mapping[str, Any]]
@@ -115,7 +115,11 @@ def versions(arguments: argparse.Namespace, console: Console) -> Ending:
 
     with Display(console) as display:
         found = bisect_bundle(
-            arguments.model, grammar.settings_of(arguments, display.note), arguments.releases, display
+            arguments.model,
+            grammar.settings_of(arguments, display.note),
+            arguments.releases,
+            arguments.interpreters,
+            display,
         )
     show_table(console, found, arguments.model)
     return 0, found

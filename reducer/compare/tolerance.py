@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from onnx import TensorProto
@@ -48,6 +49,8 @@ class Tolerance:
     atol: float | None = None
     rtol: float | None = None
     tf32: bool = False
+    precisions: Mapping[str, int] = field(default_factory=dict)  # The type that each option lets the runtime use.
+    reference_types: frozenset[int] = frozenset()
 
     @property
     def automatic(self) -> bool:
@@ -68,7 +71,8 @@ class Tolerance:
         return TensorProto.FLOAT16 if self._uses_tf32(case, coarsest) else coarsest
 
     def _coarsest(self, case: Case, output_type: int) -> int:
-        used = _types_in(case) | {output_type}
+        allowed = {dtype for key, dtype in self.precisions.items() if key in case.options}
+        used = _types_in(case) | {output_type} | allowed | self.reference_types
         return next((dtype for dtype in _DEFAULTS if dtype in used), TensorProto.FLOAT)
 
     def _uses_tf32(self, case: Case, coarsest: int) -> bool:

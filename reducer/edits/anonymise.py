@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from reducer.edits.draft import Draft
@@ -24,10 +25,10 @@ class Rename:
         names = names_in_model(draft.model)
         taken = {name[1] for name in names if name not in chosen} | case.aliases.keys()
         new: dict[Name, str] = {}
+        numbers: dict[str, Iterator[int]] = defaultdict(itertools.count)
         for name in filter(chosen.__contains__, names):
             prefix = _PREFIXES.get(name[0]) or _tensor_prefix(case, name[1])
-            new[name] = next(new_name for n in itertools.count() if (new_name := f"{prefix}{n}") not in taken)
-            taken.add(new[name])
+            new[name] = next(new_name for n in numbers[prefix] if (new_name := f"{prefix}{n}") not in taken)
         rename(draft.model, new)
 
         def tensor(name: str) -> str:
@@ -73,6 +74,18 @@ class Reorder:
         parts = {field: getattr(case, field) for field in ("inputs", "outputs", "constants", "feeds")}
         ordered = {field: {name: part[name] for name in (*met, *part) if name in part} for field, part in parts.items()}
         return Candidate(case.replace(**ordered), base.facts)
+
+
+@dataclass(frozen=True)
+class Anonymise:
+    """All three at once, which saves two checks where nothing of the author's is needed."""
+
+    @classmethod
+    def apply(cls, edits: Sequence[Anonymise], base: Candidate) -> Candidate | None:
+        stripped = Strip.apply([Strip(kind) for kind in sorted(metadata_kinds(base.case.model()))], base)
+        ordered = Reorder.apply([Reorder()], stripped or base) or base
+        names = original_names(ordered.case)
+        return Rename.apply([Rename(name) for name in names], ordered) if names else ordered
 
 
 def original_names(case: Case) -> list[Name]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from onnx import ModelProto, ValueInfoProto
+from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from reducer.graph.index import Index
 from reducer.graph.names import names_in_model
@@ -22,6 +22,7 @@ from reducer.graph.wire import frame
 
 _GRAPH, _INITIALIZER, _INPUT, _OUTPUT, _VALUE_INFO = 7, 5, 11, 12, 13
 STANDARD = ("", "ai.onnx")
+_SHAPE_TYPES = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 _EDITED_FIELDS = ("node", "initializer", "input", "output", "value_info")
 
 
@@ -142,6 +143,21 @@ class Case:
         for feed in self.feeds.values():
             digest.update(feed.wire)
         return digest.hexdigest()
+
+    @cached_property
+    def model_key(self) -> str:
+        return hashlib.sha1(self.wire).hexdigest()
+
+    @cached_property
+    def build_key(self) -> str:
+        """Equal for cases that differ only in the values of inputs which cannot be shapes."""
+        feeds = [
+            (name, feed.shape, feed.wire.hex() if feed.dtype in _SHAPE_TYPES and len(feed.shape) < 2 else "")
+            for name, feed in self.feeds.items()
+        ]
+        return hashlib.sha1(
+            json.dumps([self.model_key, feeds, dict(self.profiles), dict(self.options)]).encode()
+        ).hexdigest()
 
     @cached_property
     def weight(self) -> int:

@@ -5,6 +5,8 @@ The profile of an input with a static shape is one of values: such an input is a
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from onnx import TensorProto
 
 from reducer.graph.case import Case, Profile
@@ -44,17 +46,17 @@ def full_profiles(case: Case, static: bool) -> dict[str, Profile]:
     }
 
 
-def shape_flags(case: Case, with_run: bool = False) -> list[str]:
-    """The profile as flags. `with_run` adds the inputs' shapes where they differ."""
+def shape_flags(case: Case, with_run: bool = False, shape_tensors: Collection[str] | None = None) -> list[str]:
+    """The profile as flags. `with_run` adds the values of shape tensors, and the inputs' shapes where they differ.
+
+    Where the runtime has not said which inputs are `shape_tensors`, the graph tells.
+    """
     profiles = full_profiles(case, STATIC in case.options)
     for name, feed in case.feeds.items() if with_run else ():
-        sizes = (
-            feed.dtype in (TensorProto.INT32, TensorProto.INT64)
-            and len(feed.shape) <= 1
-            and describes(case, name, feed)
-        )
-        if sizes and name not in profiles:
-            profiles[name] = Profile(*[extent(case, name)] * 3)
+        short = feed.dtype in (TensorProto.INT32, TensorProto.INT64) and len(feed.shape) <= 1
+        holds_sizes = (short and describes(case, name, feed)) if shape_tensors is None else name in shape_tensors
+        if holds_sizes and name not in profiles:
+            profiles[name] = Profile(*[tuple(map(int, extent(case, name)))] * 3)
     flags = {
         f"--{bound}Shapes": {name: p[at] for name, p in profiles.items()} for at, bound in enumerate(Profile._fields)
     }

@@ -19,19 +19,23 @@ Shapes = Mapping[str, Shape]
 
 
 def parse_shapes(text: str | None, case: Case) -> dict[str, Shape]:
-    """Read `name:1x3x8,other:4`. A name may hold colons, and may be in single quotes."""
-    shapes = {}
+    """Read `name:1x3x8,other:4`. A name may hold colons, and may be in single quotes. `*` stands for any text."""
+    shapes: dict[str, Shape] = {}
     for item in filter(None, (part.strip() for part in (text or "").split(","))):
         name, _, sizes = item.rpartition(":")
         name = name.strip("'")
         if not name or not re.fullmatch(r"\d+(x\d+)*|scalar", sizes):
             raise ReducerError(f"'{item}' is not a shape; write it like input:1x3x224x224")
-        name = match_name(name, case.free_inputs) or name
-        if name not in case.free_inputs:
+        shape = () if sizes == "scalar" else tuple(map(int, sizes.split("x")))
+        exact = match_name(name, case.free_inputs)
+        pattern = re.compile(".*".join(map(re.escape, name.split("*"))), re.DOTALL)
+        names = [exact] if exact else list(filter(pattern.fullmatch, case.free_inputs))
+        if not names:
             raise ReducerError(f"the model has no input '{name}'; it has {', '.join(case.free_inputs) or 'none'}")
-        shapes[name] = () if sizes == "scalar" else tuple(map(int, sizes.split("x")))
-        if not holds_shape(case, name, shapes[name]):
-            check_shape(shapes[name], case.inputs[name])
+        shapes |= {each: shape for each in names if exact or each not in shapes}
+    for name, shape in shapes.items():
+        if not holds_shape(case, name, shape):
+            check_shape(shape, case.inputs[name])
     return shapes
 
 

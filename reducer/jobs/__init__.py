@@ -1,1 +1,1 @@
-"""One module or folder for each command, and in `setup` what they share."""
+"""One module or folder for each command, and in `common` what they share."""

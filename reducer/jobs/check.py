@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reducer.base.errors import DoesNotFail
+from reducer.base.failure import Stage
 from reducer.base.progress import Progress
 from reducer.bundle.report import FailureRecord
-from reducer.jobs.setup.resources import os_errors, scratch_executor
-from reducer.jobs.setup.runtimes import start_runtimes
-from reducer.jobs.setup.settings import Settings
+from reducer.jobs.common.resources import os_errors, scratch_executor
+from reducer.jobs.common.runtimes import start_runtimes
+from reducer.jobs.common.settings import Settings
 from reducer.sandbox.executor import Executor
 
 if TYPE_CHECKING:
-    from reducer.jobs.setup.baseline import Baseline
+    from reducer.jobs.common.baseline import Baseline
 
 
 @dataclass(frozen=True)
@@ -38,18 +39,20 @@ def check(target: Path, settings: Settings, progress: Progress) -> Checked:
 
 def _model(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Baseline:
     runtimes = start_runtimes(settings, executor, reducing=False)  # Before the slow imports, so that the two overlap.
-    from reducer.jobs.setup.baseline import find_baseline
-    from reducer.jobs.setup.bench import Bench
-    from reducer.jobs.setup.samples import load_cases
+    from reducer.jobs.common.baseline import find_baseline
+    from reducer.jobs.common.bench import Bench
+    from reducer.jobs.common.samples import load_cases
     from reducer.search.journal import Journal
 
     bench = Bench.open(settings, runtimes, executor, progress)
     samples = load_cases(path, settings, runtimes.tested, bench.store)
+    if settings.last_stage is Stage.RUN:
+        bench.subject.prefetch(samples[0])
     bench.announce()
     return find_baseline(bench, samples, Journal())
 
 
 def _bundle(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Baseline:
-    from reducer.jobs.setup.replay import Replay
+    from reducer.jobs.common.replay import Replay
 
     return Replay.open(path, settings, executor.scratch).run(executor, progress)[1]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from reducer.base.errors import ReducerError
-from reducer.jobs.setup.resources import scratch_executor
-from reducer.jobs.setup.runtimes import default_runtime
+from reducer.jobs.common.resources import scratch_executor
+from reducer.jobs.common.runtimes import default_runtime
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.process import Unavailable
 from reducer.sandbox.worker.protocol import CANNOT_RUN

@@ -68,7 +68,7 @@ def _on_underlying_runtime(subject: Subject, tracer: Tracer, case: Case, options
     if not (wrapper and (names := wrapper.backend.underlying())):
         return {}
     product = wrapper.backend.product
-    for runtime in references.working(tracer.executor, map(wrapper.with_options(case.options).translated, names)):
+    for runtime in references.working(tracer.executor, map(wrapper.for_case(case).translated, names)):
         alone = RuntimeSubject(tracer.executor, runtime, subject.references, subject.tolerance)
         seen = alone.observe(case.replace(options=runtime.options), options)
         if seen.failures:

@@ -70,7 +70,7 @@ class Guard:
         return bool(self._remember(f"rounding {case.key}", decide))
 
     def _validity(self, case: Case) -> int:
-        return int(self._remember(f"valid {case.key}", lambda: tools.checks_passed(self._tracer.executor, case)))
+        return int(self._remember(f"valid {case.model_key}", lambda: tools.checks_passed(self._tracer.executor, case)))
 
     def _first_reference(self, case: Case, timeout: float = math.inf) -> int:
         def attempt() -> int:

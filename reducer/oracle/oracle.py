@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import threading
+from collections import deque
 from dataclasses import dataclass, replace
 
-from reducer.base.failure import Failure, Kind
+from reducer.base.failure import Failure, Kind, Stage
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.oracle.guard import Cache, Guard
@@ -20,6 +21,7 @@ from reducer.subjects.subject import Subject
 
 _MOST_SIDE_FINDINGS = 10
 _TIMEOUT_FACTOR = 20
+_SECOND_LOOK, _SECOND_LOOK_RUNS = 2000, 2  # The runs' first number, and how many.
 
 
 @dataclass
@@ -40,13 +42,19 @@ class Oracle:
         self.repeats = 1  # Runs that must all pass before a candidate is said to pass.
         self.least_timeout = math.inf  # Below the options's, the timeout follows the time of the best case.
         self.checks = 0
+        self.spent = 0.0  # Seconds, in those checks.
         self.side_findings: list[SideFinding] = []
         self.tracer = tracer
         self.guard = Guard(subject, tracer, cache)
         self._cache = cache
         self._latest: dict[str, Observation] = {}
         self._shown: dict[str, Failure] = {}
+        self._recent: deque[float] = deque([0.0], maxlen=4)
         self._lock = threading.Lock()
+
+    @property
+    def slowest_lately(self) -> float:
+        return max(self._recent.copy())
 
     def seconds(self, case: Case) -> float:
         """How long the case's last run took."""
@@ -83,16 +91,31 @@ class Oracle:
         self, case: Case, number: int, cancel: threading.Event | None = None, timeout: float | None = None
     ) -> Observation:
         options = replace(self.options, cancel=cancel or threading.Event(), timeout=timeout or self.options.timeout)
-        key = f"run {case.key} {number} {options.until} {options.compare} {options.fresh}"
-        if known := self._cache.get(key):
+        way = " ".join(
+            map(
+                str,
+                [
+                    number,
+                    options.until,
+                    options.compare,
+                    options.fresh,
+                    *filter(None, [options.reuse, dict(options.cheaper)]),
+                ],
+            )
+        )
+        # What is not executed cannot depend on the inputs' values.
+        key = f"run {case.key if options.until is Stage.RUN or not self.subject.runtime else case.build_key} {way}"
+        if known := self._cache.get(key) or self._cache.get(f"run {case.key} {way}"):
             observation = Observation.from_json(known)
         else:
             observation = self.subject.observe(case, options)
             with self._lock:
                 self.checks += 1
+                self.spent += observation.seconds
             if self.verdict(observation, case) is not Verdict.INCONCLUSIVE:
                 self._cache.put(key, observation.to_json())
         self._latest[case.key] = replace(observation, failures=())
+        self._recent.append(observation.seconds)
         return observation
 
     def log(self, what: str, case: Case, verdict: Verdict) -> None:
@@ -106,6 +129,19 @@ class Oracle:
         if observation.inconclusive or any(_ran_short(failure) for failure in observation.failures):
             return Verdict.INCONCLUSIVE
         return Verdict.DIFFERENT if observation.failures else Verdict.PASSES
+
+    def follow_usual_failure(self, case: Case) -> bool:
+        """Where the case always fails, but seldom in the way that it first did, hold on to the usual way instead."""
+        runs = [self.observe(case, _SECOND_LOOK + number) for number in range(_SECOND_LOOK_RUNS)]
+        first = self.signature.demands.select(runs[0])
+        if first is None or not first.stops_the_run or any(self.signature.find(seen, case) for seen in runs):
+            return False
+        usual = Signature.of(first, case, self.subject.messages, self.signature.demands, self.signature.plain)
+        if first.stage is not self.options.until or not all(usual.find(seen, case) for seen in runs):
+            return False
+        self.signature = usual
+        self.side_findings = [f for f in self.side_findings if not usual.matches(f.signature.failure, f.case)]
+        return True
 
     def _note(self, observation: Observation, case: Case, altered_from: Case | None) -> None:
         """Keep a different failure, unless it may be of our own making."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reducer.base.failure import Difference, Failure, Kind, Wrong
 from reducer.graph.case import Case
@@ -97,6 +97,13 @@ class Signature:
         a, b = (messages.words(failure.message, names, self.ops) for failure in (first, other))
         common = min(len(a), len(b)) - 1
         return a == b or (messages.may_be_cut_off(first) and common >= _ENOUGH_WORDS and a[:common] == b[:common])
+
+    def reads_like(self, other: Failure, case: Case) -> bool:
+        """For a failure from a log or from another runtime, whose stage, code and stack cannot be compared."""
+        first = replace(self.failure, stage=other.stage, frames=())
+        if first.kind is Kind.ERROR:
+            first = replace(first, code=other.code, number=other.number)
+        return replace(self, failure=first).matches(other, case)
 
     def __str__(self) -> str:
         failure = self.failure

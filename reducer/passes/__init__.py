@@ -17,7 +17,7 @@ OPENING = (
 _REPLACE_VALUES = tuple(Pass("replace values", partial(values.replace, style=style), Mode.HALVE) for style in STYLES)
 
 # A tier runs only when those before it can do no more.
-TIERS = (
+_STRUCTURE, _OTHER_CUTS, _DETAILS, _LAST_RESORTS = (
     Tier(
         Pass("drop unused", ports.unused, Mode.HALVE),
         Pass("drop unused functions", control_flow.unused_functions, Mode.HALVE),
@@ -63,8 +63,21 @@ TIERS = (
     ),
 )
 
+# In a graph this small, sizes and values go before the rarer ways to cut, which then need to be tried only once.
+_SMALL_NODES = 16
+
+
+def tiers(nodes: int) -> tuple[Tier, ...]:
+    return (
+        (_STRUCTURE, _DETAILS, _OTHER_CUTS, _LAST_RESORTS)
+        if nodes <= _SMALL_NODES
+        else (_STRUCTURE, _OTHER_CUTS, _DETAILS, _LAST_RESORTS)
+    )
+
+
 # Run last, even when the time budget is spent.
 CLOSING = (
+    Pass("anonymise", names.everything, Mode.EACH),
     Pass("remove metadata", names.metadata, Mode.HALVE),
     Pass("order the inputs", names.order, Mode.EACH),
     Pass("rename", names.names, Mode.HALVE),

@@ -24,9 +24,16 @@ class Mode(enum.Enum):
 @dataclass(frozen=True)
 class Context:
     best: Candidate
-    failure: Failure  # The original's. Its message may name nodes.
+    failure: Failure  # The original's.
     seed: int
     runtime: Runtime | None = None  # Whose options the case has.
+
+    @property
+    def hint(self) -> str:
+        """Text that may name the nodes at fault."""
+        if not self.failure.stops_the_run:
+            return ""
+        return self.runtime.backend.messages.hint(self.failure) if self.runtime else self.failure.message
 
     @property
     def case(self) -> Case:

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from reducer.edits.anonymise import Rename, Reorder, Strip, original_names
+from reducer.edits.anonymise import Anonymise, Rename, Reorder, Strip, original_names
 from reducer.graph.names import metadata_kinds
 from reducer.passes.base import Context
+
+
+def everything(context: Context) -> Iterator[Anonymise]:
+    yield Anonymise()
 
 
 def metadata(context: Context) -> Iterator[Strip]:

@@ -78,6 +78,12 @@ class ClusterExecutor(Executor):
     def capacity(self) -> int:
         return sum(actor.slots for actor in self._actors)
 
+    def builds_at_once(self, launch: Launch) -> int:
+        return len(self._actors)
+
+    def keep_spare(self, launch: Launch) -> None:
+        """No machine is known to get the last job."""
+
     def warm(self, launch: Launch, count: int = 1) -> None:
         if not launch.driver:
             super().warm(launch, count)
@@ -129,7 +135,7 @@ class ClusterExecutor(Executor):
         finally:
             output.unlink(missing_ok=True)
 
-    def run_script(self, launch: Launch, folder: Path, timeout: float) -> Reply:
+    def run_script(self, launch: Launch, folder: Path, timeout: float, warm: bool = False) -> Reply:
         files = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
         reply: Reply = self._anywhere(lambda actor: actor.handle.run_script.remote(launch, files, timeout))
         return reply
@@ -205,6 +211,7 @@ class ClusterExecutor(Executor):
             "weight": job.weight,
             "timeout": job.timeout,
             "fresh": job.fresh,
+            "work": job.work,
         }
 
     def _shipped_feed(self, feed: TensorMessage, actor: _Actor) -> TensorMessage:

@@ -17,17 +17,20 @@ from reducer.base.errors import ReducerError
 from reducer.base.failure import Stage
 from reducer.sandbox import memory
 from reducer.sandbox.launch import COMMAND, Launch
+from reducer.sandbox.pool import Cancelled, Pool
 from reducer.sandbox.process import Unavailable, Worker
 from reducer.sandbox.reply import Reply, Status
+from reducer.sandbox.throttle import Throttle
 from reducer.sandbox.worker.protocol import MODEL_FILE, Request
 
 _log = logging.getLogger(__name__)
-# A worker that has loaded this much keeps part of it in its heap, so it is replaced.
+# A worker that has loaded this much keeps part of it in its heap, so it is replaced, if that is quick.
 _RECYCLE_BYTES = 256 << 20
+_QUICK_START_SECONDS = 2.0
 
 
-class Cancelled(Exception):
-    """The job's answer is no longer wanted."""
+class CannotDo(ReducerError):
+    """The runtime lacks something that the job asks for, such as a setting."""
 
 
 class ClusterLost(ReducerError):
@@ -43,10 +46,11 @@ class Job:
     timeout: float = math.inf
     fresh: bool = False  # Use a process that has served nothing before.
     cancel: threading.Event = field(default_factory=threading.Event)
+    work: float = 0.0  # If it builds on a GPU: how much there is to build, in any unit.
 
 
 class Executor:
-    """Thread-safe. Workers are started on demand, one for each job in flight, and kept warm."""
+    """Thread-safe. Workers are started on demand, and kept warm."""
 
     def __init__(self, scratch: Path, memory_limit: int | None = None) -> None:
         self.scratch = scratch
@@ -54,9 +58,8 @@ class Executor:
         self.memory_limit = memory_limit or self._available
         self._budget = memory.Budget(self._available / 4)
         self._lock = threading.Lock()
-        self._idle: dict[str, list[Worker]] = {}
-        self._busy: list[Worker] = []
-        self._started: dict[str, int] = {}
+        self._pools: dict[str, Pool] = {}
+        self._throttles: dict[tuple[int, ...], Throttle] = {}
         self._versions: dict[str, dict[str, str] | Unavailable] = {}
         self._numbers = itertools.count()
         self._closed = False
@@ -66,9 +69,7 @@ class Executor:
 
     def __exit__(self, *_: object) -> None:
         self._closed = True
-        with self._lock:
-            workers = [*itertools.chain(*self._idle.values()), *self._busy]
-            self._idle, self._busy = {}, []
+        workers = [worker for pool in list(self._pools.values()) for worker in pool.drain()]
         for worker in workers:
             worker.stop()
         for worker in workers:
@@ -79,8 +80,12 @@ class Executor:
         """How many jobs it can take at once, if that is not a matter of this machine's cores."""
         return None
 
+    def builds_at_once(self, launch: Launch) -> int:
+        """Of the jobs that have `work`."""
+        return self._throttle(launch).width
+
     def share_memory(self, weight: int) -> None:
-        """Let the jobs in flight together hold no more weights than one model of this size.
+        """Let the jobs in flight together hold no more weights than this.
 
         A runtime needs up to four times a model's size. What the original needed is known to fit.
         """
@@ -88,20 +93,21 @@ class Executor:
 
     def warm(self, launch: Launch, count: int = 1) -> None:
         """Start workers now, so that their imports overlap with other work."""
-        with self._lock:
-            while self._started.get(launch.key, 0) < count:
-                self._idle.setdefault(launch.key, []).append(self._start(launch))
+        self._pool(launch).warm(count)
+
+    def keep_spare(self, launch: Launch) -> None:
+        """Start a worker now for the next job that needs a new process."""
+        self._pool(launch).keep_spare()
 
     def versions(self, launch: Launch) -> dict[str, str]:
         """Return the runtime's versions, or raise `Unavailable`."""
-        key = launch.key
-        if key not in self._versions:
+        if launch.key not in self._versions:
             try:
-                with self._borrow(launch) as worker:
-                    self._versions[key] = worker.wait_ready()
+                with self._pool(launch).borrow(False, lambda: self._closed) as worker:
+                    self._versions[launch.key] = worker.wait_ready()
             except Unavailable as error:
-                self._versions[key] = error
-        known = self._versions[key]
+                self._versions[launch.key] = error
+        known = self._versions[launch.key]
         if isinstance(known, Unavailable):
             raise known
         return known
@@ -116,67 +122,68 @@ class Executor:
         """Yield the reply and the file that the job wrote, which is removed afterwards."""
         output = self.scratch / f"output-{next(self._numbers)}"
         try:
-            with self._budget.reserve(job.weight):
-                reply, crowded = self._attempt(job, output)
-            if crowded and reply.ran_out_of_memory:
-                with self._budget.reserve(math.inf):
-                    reply, _ = self._attempt(job, output)
+            with self._throttle(job.launch).turn() if job.work else contextlib.nullcontext():
+                with self._budget.reserve(job.weight):
+                    reply, crowded = self._attempt(job, output)
+                if crowded and reply.ran_out_of_memory:
+                    with self._budget.reserve(math.inf):
+                        reply, _ = self._attempt(job, output)
             yield reply, output
         finally:
             output.unlink(missing_ok=True)
 
-    def run_script(self, launch: Launch, folder: Path, timeout: float) -> Reply:
-        """Run a bundle's repro.py where the runtime is."""
-        argv, variables = [launch.interpreter, "repro.py"], launch.variables(self.scratch)
-        request = Request(argv=argv, cwd=str(folder.absolute()), env=variables)
-        with self.run(Job(COMMAND, request, timeout=timeout)) as (reply, _):
+    def run_script(self, launch: Launch, folder: Path, timeout: float, warm: bool = False) -> Reply:
+        """Run a bundle's repro.py where the runtime is. A `warm` worker has started the runtime already."""
+        if warm:
+            job = Job(launch, Request(script=str(folder.absolute() / "repro.py")), timeout=timeout)
+        else:
+            argv, variables = [launch.interpreter, "repro.py"], launch.variables(self.scratch)
+            job = Job(COMMAND, Request(argv=argv, cwd=str(folder.absolute()), env=variables), timeout=timeout)
+        with Executor.run(self, job) as (reply, _):
             return reply
 
     def _attempt(self, job: Job, output: Path) -> tuple[Reply, bool]:
         """Run the job once. Also say whether others ran beside it."""
-        with self._borrow(job.launch) as worker:
-            crowded = len(self._busy) > 1
-            if job.fresh and worker.used:
-                worker.recycle()
+        pool = self._pool(job.launch)
+        with pool.borrow(job.fresh, lambda: self._closed or job.cancel.is_set()) as worker:
+            crowded, beside = self._is_crowded(), len(pool.busy) - 1
             model = worker.folder / MODEL_FILE
             model.write_bytes(job.model)
             request: Request = {**job.request, "model": str(model), "output": str(output)}
-            reply = worker.call(request, job.timeout, self.memory_limit, lambda: self._closed or job.cancel.is_set())
-            crowded |= len(self._busy) > 1
+            reply = worker.call(request, job.timeout, self.memory_limit, job.cancel.is_set)
+            crowded |= self._is_crowded()
+            if job.work and reply.status is not Status.CANCELLED and Stage.BUILD in reply.stages:
+                self._throttle(job.launch).record(reply.seconds, job.work, max(beside, len(pool.busy) - 1))
             fatal = job.launch.fatal_errors
             spoilt = reply.status is Status.ERROR and fatal and re.search(fatal, reply.message + reply.log)
-            if spoilt or reply.ran_out_of_memory or job.weight > _RECYCLE_BYTES:
+            if spoilt or self._is_bloated(worker, job, reply):
                 worker.recycle()  # The new process runs the known-good model before it takes a job.
         if reply.log.strip():
             _log.debug("%s", textwrap.indent(reply.log.rstrip(), f"  {job.launch.name} | "))
         if reply.status is Status.CANCELLED:
             raise Cancelled
         if reply.status is Status.ERROR and reply.stage is Stage.WORKER and not reply.ran_out_of_memory:
-            raise ReducerError(f"{job.launch.name} cannot do what was asked: {reply.message}")
+            if not spoilt:
+                raise CannotDo(f"{job.launch.name} cannot do what was asked: {reply.message}")
+            reply.stage = Stage.RUN  # A fault on the device shows at whichever call comes next.
         return reply, crowded
 
-    @contextlib.contextmanager
-    def _borrow(self, launch: Launch) -> Iterator[Worker]:
-        with self._lock:
-            idle = self._idle.setdefault(launch.key, [])
-            worker = idle.pop(0) if idle else self._start(launch)
-            self._busy.append(worker)
-        healthy = False
-        try:
-            yield worker
-            healthy = True
-        finally:
-            with self._lock:
-                ours = worker in self._busy
-                if ours:
-                    self._busy.remove(worker)
-                if ours and healthy:
-                    idle.insert(0, worker)
-            if ours and not healthy:
-                worker.close()
+    def _is_bloated(self, worker: Worker, job: Job, reply: Reply) -> bool:
+        if not (reply.ran_out_of_memory or job.weight > _RECYCLE_BYTES):
+            return False
+        return worker.start_seconds < _QUICK_START_SECONDS or worker.held_bytes() > self.memory_limit / 4
 
-    def _start(self, launch: Launch) -> Worker:
-        count = self._started.get(launch.key, 0)
-        self._started[launch.key] = count + 1
-        folder = self.scratch / f"worker-{next(self._numbers)}"
-        return Worker(launch, count, folder)
+    def _is_crowded(self) -> bool:
+        return sum(len(pool.busy) for pool in list(self._pools.values())) > 1
+
+    def _pool(self, launch: Launch) -> Pool:
+        with self._lock:
+            if launch.key not in self._pools:
+                self._pools[launch.key] = Pool(launch, self.scratch / f"workers-{next(self._numbers)}")
+            return self._pools[launch.key]
+
+    def _throttle(self, launch: Launch) -> Throttle:
+        """Runtimes that use the same GPUs share one."""
+        devices = launch.devices or (0,)
+        with self._lock:
+            return self._throttles.setdefault(devices, Throttle(len(devices)))

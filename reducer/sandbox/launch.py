@@ -23,12 +23,14 @@ class Launch:
     program: str  # The module that serves requests.
     driver: str = ""
     task: Mapping[str, Any] = field(default_factory=dict)  # The driver's settings for the known-good model.
+    modules: tuple[str, ...] = ()
     python: str | None = None
     devices: tuple[int, ...] = ()  # The GPUs on which its workers take turns.
     environment: Mapping[str, str] = field(default_factory=dict)
     libraries: Mapping[str, str] = field(default_factory=dict)  # For each variable, paths joined by +.
     lends: tuple[str, ...] = ()  # Pure Python packages of the coordinator's, for an interpreter that lacks them.
     install_hint: str = ""
+    final_log: str = ""  # A pattern for a line of the log that settles a job, however long the runtime goes on.
     fatal_errors: str = ""  # A pattern for the errors after which a process cannot be used again.
 
     @property
@@ -54,7 +56,7 @@ class Launch:
         text = os.path.expanduser(self.libraries[variable])
         paths = [text] if os.path.isfile(text) else [os.path.expanduser(path) for path in text.split("+") if path]
         if missing := [path for path in paths if not os.path.isfile(path)]:
-            raise ReducerError(f"{self.name} cannot start: the library {missing[0]} does not exist")
+            raise ReducerError(f"{self.name} cannot start: the file {missing[0]} does not exist")
         return list(map(os.path.abspath, paths))
 
     def _gpu(self, device: int) -> str:

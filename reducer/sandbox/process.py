@@ -7,6 +7,7 @@ import json
 import math
 import os
 import queue
+import re
 import subprocess
 import sys
 import threading
@@ -37,6 +38,7 @@ _START_SECONDS = 300.0
 _POLL_SECONDS = 0.02
 # Writing native frames can deadlock in a corrupted process, so a crashing child gets this long to die.
 _CRASH_GRACE_SECONDS = 3.0
+_LOG_SECONDS = 0.5
 _LOG_BYTES = 1 << 18
 _KILLED = -9
 
@@ -53,10 +55,14 @@ def may_fork() -> bool:
 class Worker:
     """Starts at once and in the background. One thread at a time may use it."""
 
-    def __init__(self, launch: Launch, turn: int, folder: Path) -> None:
+    def __init__(self, launch: Launch, turn: int, folder: Path, on_news: Callable[[], None]) -> None:
         self.launch = launch
         self.folder = folder
         self.used = False
+        self.start_seconds = 0.0  # What its serving process took to get ready, and so what replacing it costs.
+        self._on_news = on_news
+        self._stopped = False
+        self._starting_since = time.monotonic()
         self._versions: dict[str, str] = {}
         self._child: psutil.Process | None = None
         self._events: queue.SimpleQueue[protocol.Event | None] = queue.SimpleQueue()
@@ -65,6 +71,7 @@ class Worker:
             program=_locate(launch.program),
             driver=launch.driver and _locate(launch.driver),
             task=launch.task,
+            modules=launch.modules,
             folder=str(folder),
             fork=may_fork(),
         )
@@ -86,9 +93,18 @@ class Worker:
             raise Unavailable(f"{launch.name} cannot start: {python}: {error.strerror}") from None
         threading.Thread(target=self._listen, args=(self._process.stdout,), daemon=True).start()
 
+    @property
+    def has_news(self) -> bool:
+        """Whether `wait_ready` would not have to wait."""
+        overdue = time.monotonic() > self._starting_since + _START_SECONDS
+        return self._child is not None or not self._events.empty() or overdue
+
+    def held_bytes(self) -> int:
+        return memory.Gauge(self._child).used() if self._child else 0
+
     def wait_ready(self, cancelled: Callable[[], bool] = lambda: False) -> dict[str, str]:
         """Return the runtime's versions, once it has passed its known-good model."""
-        deadline = time.monotonic() + _START_SECONDS
+        deadline = self._starting_since + _START_SECONDS
         while self._child is None and not cancelled():
             event = self._next_event()
             if event is None:
@@ -97,6 +113,7 @@ class Worker:
             elif event["event"] == "ready":
                 with contextlib.suppress(psutil.NoSuchProcess):  # Its death is then the next event.
                     self._child, self._versions, self.used = psutil.Process(event["pid"]), event["versions"], False
+                    self.start_seconds = event["seconds"]
             elif event["event"] == "died":
                 raise self._unavailable(f"its process ended ({describe_status(event['status'])})")
             elif event["event"] == "cannot start" and event["missing"]:
@@ -108,13 +125,13 @@ class Worker:
 
     def call(self, request: protocol.Request, timeout: float, limit: int, cancelled: Callable[[], bool]) -> Reply:
         self.wait_ready(cancelled)
-        if self._child is None or cancelled():
+        if self._child is None or self._stopped or cancelled():
             return Reply(Status.CANCELLED)
         (self.folder / protocol.REQUEST_FILE).write_text(json.dumps(request), encoding="utf-8")
         os.truncate(self._log, 0)
         self.used = True
         assert self._process.stdin
-        with contextlib.suppress(BrokenPipeError):  # The next event says why.
+        with contextlib.suppress(BrokenPipeError, ValueError):  # The next event says why.
             self._process.stdin.write(b"%d\n" % self._child.pid)
         reply = self._await_reply(self._child, time.monotonic() + timeout, limit, cancelled)
         reply.log = self._read_log()
@@ -126,12 +143,12 @@ class Worker:
             self._kill_child()
             while (event := self._next_event()) is None or event["event"] != "died":
                 pass
-            self._child = None
-            os.truncate(self._crash, 0)
+            self._forget_child()
 
     def stop(self) -> None:
         """Tell it to end, and do not wait."""
         self._kill_child()
+        self._stopped = True
         assert self._process.stdin
         self._process.stdin.close()
 
@@ -146,15 +163,23 @@ class Worker:
     def _await_reply(self, child: psutil.Process, deadline: float, limit: int, cancelled: Callable[[], bool]) -> Reply:
         reply, gauge = Reply(Status.OK), memory.Gauge(child)
         began, crashing_since = time.monotonic(), math.inf
+        # A job that is no longer wanted may finish, for as long as a new process would take to start.
+        worth_ending, next_look = began + self.start_seconds, began + _LOG_SECONDS
         while True:
             event, now = self._next_event(), time.monotonic()
             reply.stages[reply.stage], began = reply.stages.get(reply.stage, 0.0) + now - began, now
             if event is None:
                 if self._crash.stat().st_size:
                     crashing_since = min(crashing_since, now)
+                if self.launch.final_log and now > next_look:
+                    next_look = now + _LOG_SECONDS
+                    if re.search(self.launch.final_log, self._read_log()):
+                        deadline, next_look = min(deadline, now + self.start_seconds), math.inf
                 if now > crashing_since + _CRASH_GRACE_SECONDS:
                     self._kill_child()
-                elif (late := now > deadline) or (large := gauge.used() > limit) or cancelled():
+                elif (
+                    (late := now > deadline) or (large := gauge.used() > limit) or (now > worth_ending and cancelled())
+                ):
                     reply.status = Status.TIMEOUT if late else Status.MEMORY if large else Status.CANCELLED
                     self.recycle()
                     return reply
@@ -170,14 +195,17 @@ class Worker:
                 return self._died(reply, event["status"])
 
     def _died(self, reply: Reply, status: int) -> Reply:
-        self._child = None
         announced, reply.frames = frames.parse(self._crash.read_text(errors="replace"))
-        os.truncate(self._crash, 0)
+        self._forget_child()
         status = -announced or status
         # No runtime kills itself with SIGKILL. The kernel does that, when memory runs out.
         reply.status = Status.MEMORY if status == _KILLED else Status.CRASH
         reply.code, reply.signal = describe_status(status), -status if status < 0 else None
         return reply
+
+    def _forget_child(self) -> None:
+        self._child, self.used, self._starting_since = None, False, time.monotonic()
+        os.truncate(self._crash, 0)
 
     def _listen(self, pipe: IO[bytes]) -> None:
         with pipe, open(pipe.fileno(), "rb", closefd=False) as lines:
@@ -185,7 +213,10 @@ class Worker:
                 with contextlib.suppress(ValueError):  # A line that a crash cut short, or a launcher's chatter.
                     if isinstance(event := json.loads(line), dict):
                         self._events.put(event)  # type: ignore[arg-type]
+                        if self._child is None or event.get("event") == "ready":
+                            self._on_news()
         self._events.put(None)
+        self._on_news()
 
     def _next_event(self) -> protocol.Event | None:
         """Return the next event, or None after a short wait."""

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from reducer.base.errors import ReducerError
-from reducer.sandbox.executor import Cancelled, Executor, Job
+from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.launch import Launch
+from reducer.sandbox.pool import Cancelled
 from reducer.sandbox.reply import Reply
 
 

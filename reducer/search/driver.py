@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 import threading
 import time
@@ -15,6 +16,7 @@ from reducer import passes
 from reducer.base.errors import debugging
 from reducer.base.failure import Kind
 from reducer.base.progress import Progress
+from reducer.base.units import plural
 from reducer.edits.base import Edit, apply
 from reducer.graph.case import Size
 from reducer.graph.facts import Candidate
@@ -22,12 +24,14 @@ from reducer.oracle.oracle import Oracle
 from reducer.oracle.verdict import Verdict, logs_checks
 from reducer.passes.base import Context, Ladder, Mode, Pass
 from reducer.search import rate
+from reducer.search.shortcuts import Shortcuts, last_that_fails
 
 Group = Sequence[Edit]
 Made = TypeVar("Made")
 _FEW_EDITS = 6  # Halving so few saves no checks.
 _SMALL_BYTES = 1 << 20
-_QUICK_MEASURE_SECONDS = 0.5
+_QUICK_MEASURE_SECONDS = 0.05
+_PATIENCE = 10  # A flaky failure is measured for so many times longer.
 _FINAL_MEASURE_SECONDS = 20.0
 
 
@@ -66,6 +70,8 @@ class Search:
         self._measured_early = False
         self._tripped = False
         self._step = ""
+        self._shortcuts = Shortcuts(oracle)
+        self._suspicious = False  # Something suggests that the failure is flaky.
 
     @property
     def best(self) -> Candidate:
@@ -73,40 +79,81 @@ class Search:
 
     def run(self) -> bool:
         """Reach a fixed point, with as many repeats as the failure's rate demands. False if time ran out first."""
-        with ThreadPoolExecutor(self._jobs) as self._pool:
-            try:
-                for opening in passes.OPENING:
-                    self._run_pass(opening)
-                while True:
-                    self._to_fixed_point()
-                    self._close()
-                    if not self._measure(_FINAL_MEASURE_SECONDS):
-                        return True
-            except OutOfTime:
-                self._deadline, deadline = math.inf, self._deadline
+        # Checks that are no longer wanted may still be running, so there are threads for both.
+        self._pool = ThreadPoolExecutor(2 * self._jobs)
+        try:
+            self._open()
+            while True:
+                self._to_fixed_point()
                 self._close()
-                self._deadline = deadline
-                return False
+                if not self._measure(self._measuring_time()):
+                    return True
+        except OutOfTime:
+            self._deadline, deadline = math.inf, self._deadline
+            self._close()
+            self._deadline = deadline
+            return False
+        finally:
+            self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def recheck(self) -> None:
-        """Go back to the last case that still fails, after the oracle has become stricter."""
-        self._measure(_FINAL_MEASURE_SECONDS)
+    def abandon_shortcuts(self) -> bool:
+        """Go back to the last case that fails without them. False if none was taken."""
+        if not self._shortcuts.taken:
+            return False
+        self._shortcuts.abandon()
+        self._go_back_to(last_that_fails(self._oracle, [candidate.case for candidate in self.history]))
+        return True
+
+    def recheck(self) -> bool:
+        """Measure thoroughly, and go back to the last case that still fails. True if that calls for more searching."""
+        self._suspicious = True
+        return self._measure(_FINAL_MEASURE_SECONDS)
+
+    def _go_back_to(self, position: int) -> None:
+        self._visited -= {candidate.case.key for candidate in self.history[position + 1 :]}
+        del self.history[position + 1 :]
+        self._climbed.clear()
+        self._on_best(self.best)
+
+    def _open(self) -> None:
+        for _ in range(2):
+            for opening in passes.OPENING:
+                self._run_pass(opening)
+            if len(self.history) > 1 or not self._oracle.side_findings or not self._follow_usual_failure():
+                return
+
+    def _follow_usual_failure(self) -> bool:
+        if followed := self._oracle.follow_usual_failure(self.best.case):
+            self._progress.note(f"the first failure was a rare one; following the usual one: {self._oracle.signature}")
+        return followed
 
     def _to_fixed_point(self) -> None:
-        tier = 0
-        while tier < len(passes.TIERS):
+        position = 0
+        while position < len(tiers := passes.tiers(self.best.case.size.nodes)):
             before = self.best
-            for each in passes.TIERS[tier].passes:
+            for each in tiers[position].passes:
                 self._run_pass(each)
-                if not passes.TIERS[tier].whole and self.best is not before:
+                if not tiers[position].whole and self.best is not before:
                     break
-            tier = tier + 1 if self.best is before else 0
+            position = position + 1 if self.best is before else 0
 
     def _close(self) -> None:
-        undecided = self.inconclusive
-        for each in () if self._keep_names else passes.CLOSING:
-            self._run_pass(each)
+        if self._keep_names:
+            return
+        undecided, before = self.inconclusive, self.best
+        at_once, *one_by_one = passes.CLOSING
+        self._run_pass(at_once)
+        if self.best is before:
+            self._suspicious = True  # A failure seldom needs a name.
+            for each in one_by_one:
+                self._run_pass(each)
         self.inconclusive = undecided
+
+    def _measuring_time(self) -> float:
+        """A runtime's failure must also show in two more processes, so without a cause for doubt it gets little."""
+        if self._suspicious or not self._oracle.subject.runtime:
+            return _FINAL_MEASURE_SECONDS
+        return min(_FINAL_MEASURE_SECONDS, max(_QUICK_MEASURE_SECONDS, self._oracle.spent / 20))
 
     def _run_pass(self, each: Pass) -> None:
         self._measure_if_cheap()
@@ -194,9 +241,9 @@ class Search:
             raise OutOfTime
         parent, cancel = self.best, threading.Event()
         running: dict[str, tuple[Group, Candidate, Future[Verdict]]] = {}
-        winners = []
+        winners, width = [], self._oracle.subject.checks_at_once(self._jobs, self._oracle.options.until)
         try:
-            while queue and len(running) < self._jobs:
+            while queue and len(running) < width:
                 group = queue.popleft()
                 candidate = self._guarded(partial(apply, group, parent))
                 if candidate and self._is_progress(candidate.case.size, parent.case.size):
@@ -239,25 +286,31 @@ class Search:
         self._visited.add(candidate.case.key)
         self.inconclusive = 0
         self._on_best(candidate)
+        self._shortcuts.consider(candidate.case)
 
     def _measure_if_cheap(self) -> None:
         """Learn early whether the failure is flaky, but not by running a large model again and again."""
         if not self._measured_early:
             seconds = self._oracle.seconds(self.best.case)
             if seconds * rate.STEADY_RUNS <= _QUICK_MEASURE_SECONDS:
-                self._measured_early = True
                 self._measure(_QUICK_MEASURE_SECONDS)
+                self._measured_early = True
 
     def _measure(self, seconds: float) -> bool:
         """Measure the best case's rate, and say whether that calls for more searching."""
         self._progress.begin("measure the failure's rate")
         before, repeats = self.best, self._oracle.repeats
-        self.rate = rate.measure(self._oracle, self.best.case, seconds)
+        patience = _PATIENCE * (
+            _FINAL_MEASURE_SECONDS if self._measured_early or seconds > _QUICK_MEASURE_SECONDS else 0.5
+        )
+        self.rate = rate.measure(self._oracle, self.best.case, seconds, patience)
+        if 4 * self.rate.failed < self.rate.runs and self._follow_usual_failure():
+            return True
         while self.rate.runs and not self.rate.failed and len(self.history) > 1:
             self._progress.note("an accepted candidate has stopped failing; going back to the one before")
             self.history.pop()
             self._on_best(self.best)
-            self.rate = rate.measure(self._oracle, self.best.case, seconds)
+            self.rate = rate.measure(self._oracle, self.best.case, seconds, patience)
         if self.rate.failed and self.rate.repeats > repeats:
             self._oracle.repeats = self.rate.repeats
             self._progress.note(
@@ -273,7 +326,11 @@ def _describe(group: Group) -> str:
     if len(group) > 1:
         return f"{len(group)} times {kind}"
     values = [
-        f"{len(value)} at once" if isinstance(value, frozenset) else str(value)
+        plural(len(value), "node")
+        if isinstance(value, frozenset)
+        else value.name.lower().replace("_", " ")
+        if isinstance(value, enum.Enum)
+        else str(value)
         for value in vars(group[0]).values()
         if not isinstance(value, bool)
     ]

@@ -29,8 +29,8 @@ class Rate(NamedTuple):
         return min(_MOST_REPEATS, math.ceil(math.log(_MISS_CHANCE) / math.log1p(-cautious)))
 
 
-def measure(oracle: Oracle, case: Case, seconds: float) -> Rate:
-    """Run the case again, for about `seconds` if it fails every time and for longer if not."""
+def measure(oracle: Oracle, case: Case, seconds: float, patience: float) -> Rate:
+    """Run the case again: for about `seconds` if it fails every time, and for up to `patience` if not."""
     failed = runs = 0
     spent = 0.0
     for number in range(max(_FLAKY_RUNS, oracle.repeats)):
@@ -43,6 +43,6 @@ def measure(oracle: Oracle, case: Case, seconds: float) -> Rate:
         steady = failed == runs and oracle.repeats == 1
         if steady and (runs >= STEADY_RUNS or spent > seconds):
             break
-        if not steady and spent > 10 * seconds and runs >= max(oracle.repeats, STEADY_RUNS):
+        if not steady and spent > patience and runs >= max(oracle.repeats, STEADY_RUNS):
             break
     return Rate(failed, runs)

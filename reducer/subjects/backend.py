@@ -7,12 +7,12 @@ It must import neither its runtime nor onnx at its top: workers start while the 
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
-from reducer.base.failure import Stage
+from reducer.base.failure import Failure, Stage
 from reducer.subjects.messages import MessageReader
 
 if TYPE_CHECKING:
@@ -29,9 +29,12 @@ class Setting:
 
     pattern: str = ""
     takes: str = "no value"  # For the error message.
-    variable: str = ""  # If it names libraries: the environment variable that gives their paths to the driver.
+    variable: str = ""  # If it names files: the environment variable that gives their paths to the driver.
     required: bool = False
-    changes_rounding: bool = False  # The tolerance depends on it, so a search for wrong values never drops it.
+    per_case: bool = False  # Its file is not loaded into the process, so the search may drop it.
+    changes_rounding: bool = False  # A search for wrong values never drops it.
+    precision: int = 0  # ONNX's number for the float type in which it lets the runtime compute. Tolerances follow.
+    holds_data: bool = False  # Its value is computed from the user's data.
 
 
 DEVICE = Setting(r"\d+(\+\d+)*", "a GPU's number, or several like 0+1")
@@ -58,10 +61,23 @@ class Workload:
     outputs: Mapping[str, int] = field(default_factory=dict)  # 0 where none is declared.
     bits: Mapping[int, int] = field(default_factory=dict)  # For each type that packs several elements into a byte.
     dynamic: Mapping[str, Sequence[int]] = field(default_factory=dict)  # The shapes fed to dynamic inputs.
+    ops: Collection[str] = ()
     profiles: Mapping[str, Profile] = field(default_factory=dict)
     weights_folder: str | None = None  # Where the model's external data is, if that is not beside it.
+    reuse: str = ""  # If not empty, what earlier builds measured may be used. Builds with the same text are the same.
     runs: int = 1
     verbose: bool = False
+
+
+@dataclass(frozen=True)
+class LogReading:
+    """What a backend finds in the user's log."""
+
+    certainty: int  # Of the backends that find a failure, the highest is chosen.
+    failure: Failure | None
+    options: Options = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)  # `reducer.reduce`'s keywords, and `model`.
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -72,17 +88,19 @@ class Demo:
 
 
 class Backend(Protocol):
-    """Subclass this. Only `product` and `driver` have no default."""
+    """Subclass this. Only `product` and `driver` have no default; the source explains each attribute.
+
+    `driver` names the module that workers run, and from which `repro.py` is cut. It must run on Python 3.8. It defines
+    `run(model, inputs, task)`, which takes a path and arrays by name, and returns arrays by name. It may define more
+    functions of the task: `start`, once in each process; `versions`, which gives a dict; `check`, which raises if a
+    setting cannot be honoured; `cannot_execute`, which says why only building is possible here, or "".
+
+    The task has an attribute for each key that `Backend.task` returns. `task.stage("parse")`, `"build"` and `"run"` mark
+    where each stage begins, and `"worker"` code whose errors are not the runtime's.
+    """
 
     product: str  # Its name in a sentence.
     driver: str
-    """The name of the module that workers run, and from which `repro.py` is cut. It must run on Python 3.8.
-
-    It defines `run(model, inputs, task)`, which takes a path and arrays by name, and returns arrays by name. It may
-    define more functions of the task: `start`, once in each process; `versions`, which gives a dict; `check`, which
-    raises if a setting cannot be honoured; `cannot_execute`, which says why only building is possible here, or "".
-    """
-
     modules: Sequence[str] = ()  # What must be installed. The first is also the key of its release in `versions`.
     extra: str = ""  # Our extra that installs it.
     package: str = ""  # What `versions` installs, with any extras.
@@ -96,6 +114,7 @@ class Backend(Protocol):
     first_stage: Stage = Stage.BUILD  # The earliest stage after which the driver can stop.
     on_gpu: bool = False
     builds_slowly: bool = False  # A build may take minutes, and a small model longer than a large one.
+    times_kernels: bool = False  # Its builder measures on the GPU, so builds side by side slow each other.
     takes_profiles: bool = False  # It builds for a range of shapes,
     needs_profiles: bool = False  # and for the inputs' own shapes if it is given none.
     reads_weights_in_place: bool = False  # The driver honours `Workload.weights_folder`, so no weight is copied.
@@ -111,6 +130,25 @@ class Backend(Protocol):
     def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
         """The driver's settings, as values that JSON can hold. By default each key's text, or None."""
         return {key.replace("-", "_"): runtime.settings.get(key) for key in self.settings}
+
+    def bound_options(self, options: Options, case: Case) -> Options:
+        """The user's options as the original case holds them: by name, where they were by position or in a file."""
+        return options
+
+    def current_options(self, case: Case) -> Options:
+        """The case's options, which hold original names, for the names that it has now."""
+        return case.options
+
+    def cheaper_options(self, options: Options, versions: Mapping[str, str]) -> Iterable[Options]:
+        """Changes that make a build quicker, for the search to use if the failure survives them."""
+        return ()
+
+    def why_incomparable(self, case: Case) -> str:
+        """Why the case's outputs mean nothing with its options, if so."""
+        return ""
+
+    def read_log(self, text: str) -> LogReading | None:
+        return None
 
     def is_local(self, key: str, value: str) -> bool:
         """Whether an option can make the runtime load or write files. No bundle holds or replays one."""
@@ -146,11 +184,13 @@ class Backend(Protocol):
         """The runtimes that this one wraps. A result is tried on the first that works, for its maintainers."""
         return ()
 
-    def commands(self, runtime: Runtime, case: Case) -> list[str]:
-        """More shell lines that show a failure, in the bundle's folder."""
+    def commands(
+        self, runtime: Runtime, case: Case, found: Mapping[str, str], shape_tensors: Sequence[str] | None
+    ) -> list[str]:
+        """More shell lines that show a failure. `found` has the versions, and `shape_tensors` is the driver's word."""
         return []
 
-    def attachments(self, case: Case) -> Mapping[str, bytes]:
+    def attachments(self, case: Case, found: Mapping[str, str]) -> Mapping[str, bytes]:
         """The files that those lines read, below `inputs/`."""
         return {}
 

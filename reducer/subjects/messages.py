@@ -37,11 +37,16 @@ class MessageReader:
     profile_errors = NEVER  # The profile is at fault, and not the model.
     device_faults = NEVER  # A wild access on the device, whose code depends on the address.
     device_names: tuple[str, ...] = ()  # Each message about such a fault holds one of these.
+    final_log = ""  # A line that is a failure, even if the runtime goes on.
     fatal_errors = ""  # After one of these, the process cannot be used again.
 
     def failure(self, reply: Reply) -> Failure | None:
-        """Describe a reply that is an error, a crash or a timeout. None if the runtime is not to blame."""
-        log = clip(re.sub(self.chatter, "", re.sub(r"\x1b\[[\d;]*m", "", reply.log), flags=re.MULTILINE))
+        """None if nothing failed, or if the runtime is not to blame."""
+        log = self.clean(reply.log)
+        if reply.status in (Status.OK, Status.TIMEOUT) and self.final_log and re.search(self.final_log, log):
+            return self.error(Stage.BUILD, "", "", log)
+        if reply.status in (Status.OK, Status.MEMORY):
+            return None
         if reply.status is Status.TIMEOUT:
             return Failure(Kind.HANG, reply.stage, log=log)
         if reply.status is Status.CRASH:
@@ -49,6 +54,13 @@ class MessageReader:
             last = "\n".join(list(filter(_LAST_WORDS.search, lines))[-2:])
             return Failure(Kind.CRASH, reply.stage, reply.code, reply.signal, last, tuple(reply.frames), log=log)
         return self.error(reply.stage, reply.code, reply.message, log)
+
+    def clean(self, log: str) -> str:
+        return clip(re.sub(self.chatter, "", re.sub(r"\x1b\[[\d;]*m", "", log), flags=re.MULTILINE))
+
+    def hint(self, failure: Failure) -> str:
+        """The part of a failure's text that may name the nodes at fault."""
+        return failure.message
 
     def error(self, stage: Stage, exception: str, message: str, log: str) -> Failure | None:
         return Failure(Kind.ERROR, stage, exception, None, clip(message.strip()), log=log)
@@ -92,6 +104,10 @@ class MessageReader:
         longest = sorted({piece for piece in stripped if piece and piece in message}, key=lambda p: (-len(p), p))[:2]
         return [piece[:100] for piece in sorted(longest, key=message.index)]
 
+    def without_nested_names(self, message: str) -> str:
+        """Put a digit in the place of made-up names that no pattern can describe."""
+        return message
+
     @cached_property
     def _varying(self) -> re.Pattern[str]:
         return re.compile("\n|".join([self.varying, _QUOTES_AND_PATHS, _SHAPES]), re.VERBOSE | re.MULTILINE)
@@ -108,6 +124,8 @@ class MessageReader:
 
         for name in _odd_names(message, names):
             message = message.replace(name, "0")  # A digit masks the whole token, with whatever was added to the name.
+        # An assertion's text is in quotes, like a name, and says more than its condition.
+        message = re.sub(r'&& "([^"\n]*)"', r"&& \n\1\n", self.without_nested_names(message))
         return _TOKEN.sub(token, self._varying.sub(_MASK, message))
 
 

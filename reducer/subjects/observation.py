@@ -19,6 +19,7 @@ class Observation:
     inconclusive: str = ""  # Why nothing can be concluded. It may be different next time.
     invalid: str = ""  # Why the reference rejects the case.
     built_only: bool = False  # It is inconclusive only because nothing can be executed here.
+    compared: bool = True  # False if the outputs mean nothing with these settings.
     reference_not_finite: bool = False  # The reference gives NaN or Inf too.
     notes: tuple[str, ...] = ()
     seconds: float = 0.0

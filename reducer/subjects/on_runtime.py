@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reducer.base.failure import Failure, Stage, Wrong
+from reducer.base.errors import ReducerError
+from reducer.base.failure import Failure, Kind, Stage, Wrong
 from reducer.base.units import plural
 from reducer.compare import outputs as compare
 from reducer.compare.tolerance import Tolerance
 from reducer.graph.case import Case
 from reducer.sandbox.executor import Executor
-from reducer.sandbox.launch import COMMAND
+from reducer.sandbox.pool import Cancelled
 from reducer.sandbox.reply import Reply, Status
 from reducer.subjects.backend import Options, Purpose
 from reducer.subjects.observation import Observation
@@ -46,6 +48,8 @@ class RuntimeSubject(Subject):
         self._control: Runtime | None = None
         self._executor = executor
         self._expected: dict[str, Run] = {}
+        self._coming: dict[str, threading.Thread] = {}
+        self._verified: tuple[str, Run | None] = "", None
         self._lock = threading.Lock()
 
     def title(self) -> str:
@@ -58,23 +62,64 @@ class RuntimeSubject(Subject):
     def versions(self) -> dict[str, str]:
         return self._executor.versions(self.runtime.launch)
 
-    def prepare(self, jobs: int) -> None:
-        self._executor.warm(self.runtime.launch, jobs)
-        self._executor.warm(COMMAND)  # For repro.py.
+    def prefetch(self, case: Case) -> None:
+        if self.runtime.backend.times_kernels and self.references:
+            self._executor.share_memory(2 * (case.weight + case.feed_bytes))
+            self._expect_soon(case, RunOptions(_LEAST_REFERENCE_SECONDS))
+
+    def prepare(self, jobs: int, failure: Failure) -> None:
+        # After a crash a process is replaced, which one that is ready beside it hides.
+        count = jobs if failure.kind is Kind.CRASH else self.checks_at_once(jobs, Stage.BUILD)
+        self._executor.warm(self.runtime.launch, count)
+
+    def checks_at_once(self, jobs: int, until: Stage) -> int:
+        contended = self.runtime.backend.times_kernels and until is not Stage.PARSE
+        return min(jobs, self._executor.builds_at_once(self.runtime.launch)) if contended else jobs
+
+    def cheaper_options(self, case: Case, until: Stage) -> Iterable[Options]:
+        return () if until is Stage.PARSE else self.runtime.backend.cheaper_options(case.options, self.versions())
 
     def observe(self, case: Case, options: RunOptions) -> Observation:
-        seen = self._judge(self.run(case, options), case, options)
+        if self.runtime.backend.times_kernels and options.compare and options.until is Stage.RUN and not options.fresh:
+            self._expect_soon(case, options)
+        seen = self._judge(self._run(case, options), case, options)
         if seen.failures and self._control and (objection := self.objection(self._control, case, options)):
             return Observation(invalid=objection, seconds=seen.seconds)
         return seen
 
     def run(self, case: Case, options: RunOptions) -> Run:
-        return run_case(self._executor, self.runtime.with_options(case.options), case, options)
+        """The case that was just verified is not built again."""
+        key, verified = self._verified
+        plain = options.purpose is Purpose.CHECK and options.runs == 1
+        return verified if verified and key == case.key and plain else self._run(case, options)
+
+    def _run(self, case: Case, options: RunOptions) -> Run:
+        case = case.replace(options={**case.options, **options.cheaper}) if options.cheaper else case
+        run = run_case(self._executor, self.runtime.for_case(case), case, options)
+        if options.fresh and options.until is Stage.RUN:
+            self._verified = case.key, run
+        return run
+
+    def _expect_soon(self, case: Case, options: RunOptions) -> None:
+        """Run the reference beside the build. If that raises, so will the call that needs its answer."""
+
+        def run() -> None:
+            with contextlib.suppress(ReducerError, Cancelled, OSError):
+                self._run_reference(case, options)
+
+        if case.key not in self._expected and case.key not in self._coming:
+            self._coming[case.key] = thread = threading.Thread(target=run, daemon=True)
+            thread.start()
 
     def expected(self, case: Case, options: RunOptions) -> Run | None:
         """A case that is asked about again is not run again."""
+        if thread := self._coming.pop(case.key, None):
+            thread.join()
         if (known := self._expected.get(case.key)) and not options.fresh:
             return known
+        return self._run_reference(case, options)
+
+    def _run_reference(self, case: Case, options: RunOptions) -> Run | None:
         options = replace(options, until=Stage.RUN, timeout=max(options.timeout, _LEAST_REFERENCE_SECONDS))
         runs = list(attempts(self._executor, self.references, case, options))
         if not (runs and runs[-1].executed):
@@ -101,7 +146,7 @@ class RuntimeSubject(Subject):
         yield from ({k: v for k, v in case.options.items() if k != key} for key in case.options)
 
     def script(self, case: Case, failure: Failure) -> ScriptPlan:
-        runtime, reference = self.runtime.with_options(case.options), self.reference
+        runtime, reference = self.runtime.for_case(case), self.reference
         compares, backend = failure.in_outputs and reference is not None, runtime.backend
         runtimes = [runtime]
         if compares and reference and reference.backend.joins_scripts and reference.is_related(runtime):
@@ -109,17 +154,29 @@ class RuntimeSubject(Subject):
         # A runtime that parses before it builds can do both where it cannot execute.
         executes = failure.stage is Stage.RUN or backend.first_stage is not Stage.PARSE
         workload = workload_of(case, RunOptions(0, Stage.RUN if executes else Stage.BUILD, purpose=Purpose.SCRIPT))
-        tasks = [each.backend.task(each.with_options(each.portable.options), workload) for each in runtimes]
+        tasks = [each.backend.task(each.for_script, workload) for each in runtimes]
         return ScriptPlan(
-            backend.driver, tasks, list(runtime.launch.libraries), compares, executes, backend.logs_errors
+            backend.driver,
+            tasks,
+            list(runtime.launch.libraries),
+            compares,
+            executes,
+            backend.logs_errors,
+            bool(backend.messages.final_log),
         )
 
-    def run_script(self, folder: Path, timeout: float) -> Reply:
-        return self._executor.run_script(self.runtime.launch, folder, timeout)
+    def run_script(self, folder: Path, timeout: float, warm: bool) -> Reply:
+        launch = self.runtime.launch
+        return self._executor.run_script(launch, folder, timeout, warm and not launch.libraries)
 
     def commands(self, case: Case) -> list[str]:
-        variables = "".join(f"{variable}=PATH " for variable in self.runtime.launch.libraries)
-        return [f"{variables}python repro.py", *self.runtime.backend.commands(self.runtime, case)]
+        variables = "".join(f"{variable}=PATH " for variable in self.runtime.for_case(case).launch.libraries)
+        backend, shape_tensors = self.runtime.backend, None
+        if backend.first_stage is Stage.PARSE and any(len(feed.shape) < 2 for feed in case.feeds.values()):
+            shape_tensors = self._run(case, RunOptions(_LEAST_REFERENCE_SECONDS, Stage.PARSE)).reply.result.get(
+                "shape_tensors"
+            )
+        return [f"{variables}python repro.py", *backend.commands(self.runtime, case, self.versions(), shape_tensors)]
 
     def _judge(self, run: Run, case: Case, options: RunOptions) -> Observation:
         reply, name = run.reply, run.runtime.name
@@ -135,6 +192,8 @@ class RuntimeSubject(Subject):
             return replace(timed, inconclusive=reason, built_only=True)
         if not (run.executed and options.compare):
             return timed
+        if reason := run.runtime.backend.why_incomparable(case):
+            return replace(timed, notes=(f"the outputs were not compared: {reason}",), compared=False)
         seen = self._judge_outputs(case, run, options)
         notes = list(seen.notes)
         if left := reply.result.get("on_cpu"):

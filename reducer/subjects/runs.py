@@ -6,7 +6,8 @@ import base64
 import logging
 import threading
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from onnx import TensorProto
@@ -22,9 +23,10 @@ from reducer.graph.weights import DATA_ROOT
 from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.reply import Reply, Status
 from reducer.sandbox.worker.protocol import Request, TensorMessage
-from reducer.subjects.backend import Purpose, Workload
+from reducer.subjects.backend import Options, Purpose, Workload
 from reducer.subjects.runtime import Runtime
 
+_NODES_LIKE_A_START = 20  # What any build costs.
 _log = logging.getLogger(__name__)
 _MOST_BYTES_IN_ONE_FILE = (2 << 30) - 1
 
@@ -36,6 +38,8 @@ class RunOptions:
     compare: bool = True
     fresh: bool = False  # In a process that has run nothing else.
     runs: int = 1  # More, to time it.
+    reuse: bool = False  # What earlier builds measured may be used.
+    cheaper: Options = field(default_factory=dict)  # Changes to the case's options, for speed.
     purpose: Purpose = Purpose.CHECK
     cancel: threading.Event = field(default_factory=threading.Event)
 
@@ -56,10 +60,9 @@ class Run:
     def finite(self) -> bool:
         return self.executed and all(tensor.finite for tensor in self.outputs.values())
 
-    @property
+    @cached_property
     def failure(self) -> Failure | None:
-        stopped = self.reply.status in (Status.ERROR, Status.CRASH, Status.TIMEOUT)
-        return self.runtime.backend.messages.failure(self.reply) if stopped else None
+        return self.runtime.backend.messages.failure(self.reply)
 
     @property
     def problem(self) -> str:
@@ -86,6 +89,8 @@ def run_case(executor: Executor, runtime: Runtime, case: Case, options: RunOptio
     job = Job(
         runtime.launch, request, model, case.weight + case.feed_bytes, options.timeout, options.fresh, options.cancel
     )
+    if runtime.backend.times_kernels and options.until is not Stage.PARSE:
+        job = replace(job, work=case.size.nodes + _NODES_LIKE_A_START)
     with executor.run(job) as (reply, file):
         run = Run(runtime, reply)
         if run.executed:
@@ -107,7 +112,9 @@ def workload_of(case: Case, options: RunOptions) -> Workload:
         outputs={name: element_type(value.type) for name, value in case.outputs.items()},
         bits=PACKED_BITS,
         dynamic={name: feed.shape for name, feed in case.feeds.items() if static_shape(case.inputs[name].type) is None},
+        ops=case.ops,
         profiles=case.profiles,
+        reuse=case.build_key if options.reuse and not options.fresh else "",
         weights_folder=DATA_ROOT if in_worker else None,
         runs=options.runs,
         verbose=in_worker and _log.isEnabledFor(logging.DEBUG),

@@ -7,13 +7,19 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from reducer.base.errors import ReducerError
 from reducer.sandbox.launch import Launch
 from reducer.subjects import registry
 from reducer.subjects.backend import Backend, Options, Setting, Workload
 
+if TYPE_CHECKING:
+    from reducer.graph.case import Case
+
 _PYTHON = Setting(".+", "the path of an interpreter")
+# A comma ends a setting, unless it is in quotes, or what follows is a number or a name with a colon, as in shapes.
+_ITEM = re.compile(r'(?:"[^"]*"|[^,]|,(?=\d|[^,=]*:))+')
 _MODEL_PROGRAM = "reducer.sandbox.worker.models"
 
 
@@ -27,11 +33,14 @@ class Runtime:
         """A `portable` one comes from a bundle, which names no library."""
         name, _, rest = text.strip().partition(":")
         known, settings = cls(name).known_settings, {}
-        for item in filter(None, rest.split(",")):
+        for item in _ITEM.findall(rest):
             key, _, value = (part.strip() for part in item.partition("="))
+            value = value[1:-1] if re.fullmatch(r'".*"', value) else value
             setting = cls(name).setting(key)
             if setting is None:
-                raise ReducerError(f"{name} has no setting '{key}'; it has {', '.join(known)}")
+                raise ReducerError(
+                    f"{name} has no setting '{key}'; it has {', '.join(known)}. Put a value with commas in quotes"
+                )
             if not re.fullmatch(setting.pattern, value):
                 raise ReducerError(f"in '{text}', {key} takes {setting.takes}")
             settings[key] = value
@@ -41,7 +50,7 @@ class Runtime:
         return cls(name, settings)
 
     def __str__(self) -> str:
-        items = ",".join(f"{key}={value}" if value else key for key, value in self.settings.items())
+        items = ",".join(f"{key}={_quoted(value)}" if value else key for key, value in self.settings.items())
         return f"{self.name}:{items}" if items else self.name
 
     @property
@@ -64,7 +73,7 @@ class Runtime:
     @property
     def process(self) -> Runtime:
         """The part that decides which workers serve it."""
-        libraries = [key for key, setting in self.backend.settings.items() if setting.variable]
+        libraries = [key for key, setting in self.backend.settings.items() if setting.variable and not setting.per_case]
         keys = ["python", *(["device"] if self.backend.on_gpu else []), *libraries]
         return Runtime(self.name, {key: self.settings[key] for key in keys if key in self.settings})
 
@@ -79,6 +88,12 @@ class Runtime:
         """The part that means the same on another machine."""
         return Runtime(self.name, {k: v for k, v in self.options.items() if not self.backend.is_local(k, v)})
 
+    @property
+    def for_script(self) -> Runtime:
+        """The portable part, and the settings whose files a script finds through the environment."""
+        files = {key: value for key, value in self.settings.items() if (known := self.setting(key)) and known.variable}
+        return Runtime(self.name, {**files, **self.portable.settings})
+
     @cached_property
     def launch(self) -> Launch:
         backend, process = self.backend, self.process
@@ -89,6 +104,7 @@ class Runtime:
             program=_MODEL_PROGRAM,
             driver=backend.driver,
             task=dict(backend.task(process, Workload())),
+            modules=tuple(backend.modules),
             python=python,
             devices=tuple(map(int, devices.split("+"))) if devices else (),
             environment=dict(backend.environment),
@@ -99,11 +115,16 @@ class Runtime:
             install_hint=f"The '{backend.extra}' extra of onnx-reducer installs it."
             if backend.extra and not python
             else "",
+            final_log=backend.messages.final_log,
             fatal_errors=backend.messages.fatal_errors,
         )
 
     def with_options(self, options: Options) -> Runtime:
         return Runtime(self.name, {**self.process.settings, **options})
+
+    def for_case(self, case: Case) -> Runtime:
+        """With the case's options, in the names that the case has now."""
+        return self.with_options(self.backend.current_options(case))
 
     def translated(self, name: str) -> Runtime:
         """Another runtime, with those of these settings that it knows."""
@@ -121,3 +142,7 @@ class Runtime:
     def describe(self, versions: Mapping[str, str]) -> str:
         releases = [f"{module} {versions[module]}" for module in self.backend.modules if module in versions]
         return ", ".join([*releases, *filter(None, [versions.get("gpu")])])
+
+
+def _quoted(value: str) -> str:
+    return f'"{value}"' if "," in value else value

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from reducer.base.errors import ReducerError
-from reducer.base.failure import Failure
+from reducer.base.failure import Failure, Stage
 from reducer.compare.tolerance import Tolerance
 from reducer.graph.case import Case
 from reducer.sandbox.reply import Reply
@@ -30,6 +30,7 @@ class ScriptPlan:
     compares: bool = False
     executes: bool = True
     reads_log: bool = False
+    fails_by_log: bool = False  # Even if nothing is raised.
     fixed_file: str = ""  # The name under which a command expects the model in its current folder.
 
     @property
@@ -65,9 +66,20 @@ class Subject(Protocol):
     def versions(self) -> dict[str, str]:
         return {}
 
-    def prepare(self, jobs: int) -> None:
-        """Get ready, in the background, for this many checks at once."""
+    def prefetch(self, case: Case) -> None:
+        """While the subject starts, do in the background what the first check of this case will need."""
         return
+
+    def prepare(self, jobs: int, failure: Failure) -> None:
+        """Get ready, in the background, to look for this failure with so many checks at once, and to verify it."""
+        return
+
+    def checks_at_once(self, jobs: int, until: Stage) -> int:
+        """How many pay, of the `jobs` that are allowed."""
+        return jobs
+
+    def cheaper_options(self, case: Case, until: Stage) -> Iterable[Options]:
+        return ()
 
     def run(self, case: Case, options: RunOptions) -> Run | None:
         """The case's outputs, unjudged."""
@@ -92,7 +104,8 @@ class Subject(Protocol):
     def script(self, case: Case, failure: Failure) -> ScriptPlan | None:
         return None
 
-    def run_script(self, folder: Path, timeout: float) -> Reply | None:
+    def run_script(self, folder: Path, timeout: float, warm: bool) -> Reply | None:
+        """`warm` allows a process in which the runtime has started already."""
         return None
 
     def commands(self, case: Case) -> list[str]:

@@ -14,6 +14,7 @@ from corpus import judge
 from corpus.known import Known, count_nodes
 from reducer.backends.ort.backend import TENSORRT
 from reducer.subjects.backend import Workload
+from reducer.subjects.runtime import Runtime
 from tests.helpers import buried, environment_with, needs_ort, noise, ops, run_script, write
 
 FUSED = "g (float[4,4] x, float[4] w) => (float[4] y) { a = Abs(x)  t = Transpose(a)  y = MatMul(t, w) }"
@@ -36,7 +37,8 @@ def test_the_options_of_the_tensorrt_provider():
     profile = {"a": [[1, 3], [2, 3], [4, 3]], "b": [[1], [1], [9]]}
     chosen = TENSORRT.provider_options({"fp16": "", "workspace": "2", "ep.trt_x": "1"}, Workload(profiles=profile))
     assert (chosen["trt_fp16_enable"], chosen["trt_max_workspace_size"], chosen["trt_x"]) == ("True", "2097152", "1")
-    assert chosen["trt_profile_max_shapes"] == "a:4x3,b:9"
+    workload = Workload(dynamic={"a": (2, 3), "b": (1,), "c": (5,)}, profiles=profile)
+    assert TENSORRT.task(Runtime("ort-trt"), workload)["profile"] == {**profile, "c": [(5,), (5,), (5,)]}
 
 
 @needs_ort

@@ -84,11 +84,11 @@ def test_the_script_gives_the_workers_outputs(name, model, store, tmp_path, requ
 @pytest.mark.parametrize("name", registry.names())
 def test_every_setting_gives_a_script_that_is_python_38_with_no_loose_name(name, store, tmp_path):
     """Also for the backends that cannot run here."""
-    samples = ["", "1", "0", "basic", "-CUBLAS", "obey", "n:fp32", "fp16:chw", "enable", os.devnull]
+    samples = ["", "1", "0", "basic", "-CUBLAS", "obey", "*:fp32", "*:fp16/hwc8", "x:2.5", os.devnull]
     known, reference = Runtime(name).known_settings, Runtime("ort-cpu", {"opt": "none"})
     every = {}
     for key, setting in known.items():
-        if key not in ("python", "device"):
+        if key not in ("python", "device", "calib"):
             every[key.replace("KEY", "x")] = next(value for value in samples if re.fullmatch(setting.pattern, value))
     for number, (model, settings) in enumerate((model, settings) for model in MODELS for settings in ({}, every)):
         runtime = Runtime(name, settings)

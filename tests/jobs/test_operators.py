@@ -15,10 +15,10 @@ from reducer.graph.case import Case
 from reducer.graph.load import load_model
 from reducer.graph.save import self_contained
 from reducer.graph.scopes import all_nodes
+from reducer.jobs.common.bench import Bench
+from reducer.jobs.common.runtimes import start_runtimes
+from reducer.jobs.common.settings import Settings
 from reducer.jobs.reduce.reduction import Reduction
-from reducer.jobs.setup.bench import Bench
-from reducer.jobs.setup.runtimes import start_runtimes
-from reducer.jobs.setup.settings import Settings
 
 EVERY = os.environ.get("OPERATOR_TESTS") == "all"
 

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from reducer.base.errors import ReducerError
-from reducer.sandbox.executor import Cancelled, Executor, Job
+from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.launch import COMMAND
 from reducer.sandbox.memory import Budget
+from reducer.sandbox.pool import Cancelled
 from reducer.subjects.runtime import Runtime
 
 

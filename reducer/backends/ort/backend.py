@@ -9,7 +9,7 @@ from importlib import metadata
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from reducer.backends.cuda.common import TF32, gpu_fields, tf32_off
+from reducer.backends.cuda_support.common import TF32, gpu_fields, tf32_off
 from reducer.backends.ort.messages import OrtMessages, OrtTensorRTMessages
 from reducer.backends.tensorrt import builder
 from reducer.graph.dtypes import is_beyond_numpy
@@ -17,6 +17,7 @@ from reducer.subjects.backend import (
     DEVICE,
     Backend,
     Demo,
+    LogReading,
     Options,
     Purpose,
     Setting,
@@ -43,7 +44,13 @@ _SETTINGS = {
     "session.KEY": _ANY_VALUE,
 }
 _PROVIDER_SETTINGS = {**_SETTINGS, "ep.KEY": _ANY_VALUE}
-_LOCAL_KEY = re.compile(r"(ep|session)\..*(path|lib|file|dir|folder|cache|dump|prefix|stream|alloc)", re.IGNORECASE)
+# Options that make it load or write files, or that hold an address.
+_LOCAL_KEY = re.compile(
+    r"(ep|session)\.(.*[._])?((file)?(paths?|name)|lib|library|files?|dir|folder|cache|dump|debug|prefix|save|context"
+    r"|(byte|compute_)stream|external_(alloc|free))([._](?!memory)|$)",
+    re.IGNORECASE,
+)
+_OTHER_GROUPS = re.compile(r"^session\.(?=(optimization|mlas|ep|memory|session)\.)")
 _DISTRIBUTIONS = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino")
 # The log names each transformer, but not the rules inside the rule-based ones. Unknown names are ignored.
 _RULES = (
@@ -62,7 +69,8 @@ class OnnxRuntime(Backend):
     driver = "reducer.backends.ort.driver"
     modules: Sequence[str] = ("onnxruntime",)
     settings: Mapping[str, Setting] = _PROVIDER_SETTINGS
-    messages = OrtMessages()
+    messages: OrtMessages = OrtMessages()
+    log_certainty, log_marks = 0, ""  # How its errors show in a log that they are this provider's.
     environment = MappingProxyType({"ORT_DISABLE_TELEMETRY": "1"})
     file_formats = ((rb"....ORTM", "in ONNX Runtime's own format; give the ONNX model that it was converted from"),)
     on_gpu = reads_weights_in_place = lists_optimisers = True
@@ -74,6 +82,7 @@ class OnnxRuntime(Backend):
         return {
             "provider": self.provider,
             "provider_options": self.provider_options(options, workload),
+            "profile": self.profile(options, workload),
             "level": _LEVELS[options.get("opt", "all")],
             "config": {**self._our_entries(workload), **_config_entries(options)},
             "disabled": options["disable"].split("+") if "disable" in options else None,
@@ -95,8 +104,17 @@ class OnnxRuntime(Backend):
     def provider_options(self, options: Options, workload: Workload) -> dict[str, str]:
         return {key.removeprefix("ep."): value for key, value in options.items() if key.startswith("ep.")}
 
+    def profile(self, options: Options, workload: Workload) -> Mapping[str, Any]:
+        return {}
+
+    def read_log(self, text: str) -> LogReading | None:
+        errors = "\n".join(re.findall(r".*(?:\[E:onnxruntime|\[ONNXRuntimeError\]).*", text))
+        failure = self.messages.logged_failure(text) if errors else None
+        return LogReading(self.log_certainty if re.search(self.log_marks, errors) else 0, failure) if failure else None
+
     def is_local(self, key: str, value: str) -> bool:
-        return bool(_LOCAL_KEY.match(key)) or super().is_local(key, value)
+        is_path = super().is_local(key, value) and not key.endswith("_shapes")
+        return bool(_LOCAL_KEY.match(key)) or is_path
 
     def variations(self, case: Case) -> Iterable[Options]:
         return [{"opt": level} for level in ("extended", "basic", "none")]
@@ -140,6 +158,7 @@ class OnnxRuntime(Backend):
             ("ONNX Runtime API", "Python"),
             ("Architecture", {"x86_64": "X64", "aarch64": "ARM64"}.get(machine, machine)),
             ("Execution provider", found.get("provider", "")),
+            *([("TensorRT version", found["tensorrt"])] if "tensorrt" in found else []),
             *(gpu_fields(found) if "gpu" in found else []),
         ]
 
@@ -165,8 +184,7 @@ class OnnxRuntime(Backend):
 
 def _config_entries(options: Options) -> dict[str, str]:
     """`session.x` is that entry itself, and `session.optimization.x` is `optimization.x`."""
-    keys = [key for key in options if key.startswith("session.")]
-    return {key[8:] if key.count(".") > 1 and "intra_op" not in key else key: options[key] for key in keys}
+    return {_OTHER_GROUPS.sub("", key): value for key, value in options.items() if key.startswith("session.")}
 
 
 class Cpu(OnnxRuntime):
@@ -176,6 +194,7 @@ class Cpu(OnnxRuntime):
     on_gpu = False
     joins_scripts = True
     default_ranks = (30, 10)
+    log_certainty = 4
     reference_rank = 10
     reference_options = MappingProxyType({"opt": "none"})
     demo = Demo(
@@ -193,6 +212,7 @@ class Cuda(OnnxRuntime):
     settings = MappingProxyType({**_PROVIDER_SETTINGS, "device": DEVICE, "tf32": TF32})
     joins_scripts = True
     default_ranks = (0, 40)
+    log_certainty, log_marks = 5, r"(?i)\bcuda|cudnn|cublas"
 
     def provider_options(self, options: Options, workload: Workload) -> dict[str, str]:
         chosen = {"use_tf32": options["tf32"]} if "tf32" in options else {}
@@ -213,20 +233,28 @@ class TensorRTProvider(OnnxRuntime):
     extra, package = "gpu", Cuda.package
     settings = MappingProxyType({**_PROVIDER_SETTINGS, **builder.SHARED_SETTINGS})
     messages = OrtTensorRTMessages()
-    builds_slowly = takes_profiles = logs_errors = joins_scripts = True
+    builds_slowly = times_kernels = takes_profiles = logs_errors = joins_scripts = True
+    log_certainty, log_marks = 6, r"(?i)tensorrt"
+
+    def profile(self, options: Options, workload: Workload) -> Mapping[str, Any]:
+        """Without one it builds for the shapes that it meets, which is how its users run it."""
+        ranges = builder.ranges(options, workload)
+        return (
+            {name: ranges.get(name, [shape, shape, shape]) for name, shape in workload.dynamic.items()}
+            if ranges
+            else {}
+        )
 
     def provider_options(self, options: Options, workload: Workload) -> dict[str, str]:
-        """Without a profile it builds for the shapes that it meets, which is how its users run it."""
         chosen = {f"trt_{key}_enable": "True" for key in builder.PRECISIONS if key in options}
         if "workspace" in options:
             chosen["trt_max_workspace_size"] = str(int(options["workspace"]) << 20)
         if "level" in options:
             chosen["trt_builder_optimization_level"] = options["level"]
-        if workload.profiles or "static" in options:
-            ranges = {name: [shape] * 3 for name, shape in workload.dynamic.items()} | builder.ranges(options, workload)
-            for at, bound in enumerate(("min", "opt", "max") if ranges else ()):
-                shapes = (f"{name}:{'x'.join(map(str, bounds[at]))}" for name, bounds in ranges.items())
-                chosen[f"trt_profile_{bound}_shapes"] = ",".join(shapes)
+        if "tactics" in options:
+            chosen["trt_tactic_sources"] = ",".join(re.findall(r"[+-]\w+", options["tactics"]))
+        if "sparsity" in options:
+            chosen["trt_sparsity_enable"] = "True"
         return {**chosen, **super().provider_options(options, workload)}
 
     def uses_tf32(self, options: Options) -> bool:
@@ -238,15 +266,17 @@ class TensorRTProvider(OnnxRuntime):
     def underlying(self) -> Sequence[str]:
         return "trt", "trt-rtx"
 
-    def commands(self, runtime: Runtime, case: Case) -> list[str]:
+    def commands(
+        self, runtime: Runtime, case: Case, found: Mapping[str, str], shape_tensors: Sequence[str] | None
+    ) -> list[str]:
         from reducer.backends.tensorrt import trtexec
 
-        return [trtexec.command("trtexec", case, "plugins" in runtime.settings)]
+        return [trtexec.command("trtexec", case, runtime.settings, found, shape_tensors)]
 
-    def attachments(self, case: Case) -> Mapping[str, bytes]:
+    def attachments(self, case: Case, found: Mapping[str, str]) -> Mapping[str, bytes]:
         from reducer.backends.tensorrt import trtexec
 
-        return trtexec.raw_inputs(case)
+        return trtexec.attachments(case, found)
 
 
 class WebGpu(OnnxRuntime):

@@ -12,7 +12,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import numpy as np
 import onnxruntime as ort
 
-from ..cuda.device import describe_gpu
+from ..cuda_support.device import describe_gpu
 
 if TYPE_CHECKING:
     from ...sandbox.worker.task import Task
@@ -25,7 +25,7 @@ if task.cuda and hasattr(ort, "preload_dlls"):
     ort.preload_dlls()
 if task.tensorrt:
     with contextlib.suppress(ImportError):
-        import tensorrt  # noqa: F401  # The provider finds the pip package's libraries only once it is imported.
+        import tensorrt  # The provider finds the pip package's libraries only once it is imported.
 if task.webgpu:
     import onnxruntime_ep_webgpu
 
@@ -35,7 +35,6 @@ devices: list[Any]
 def start(task: Task) -> None:
     if task.in_worker:
         ort.disable_telemetry_events()
-        os.chdir(os.path.abspath(os.sep))  # Older releases look here for the weights of a model given as bytes.
     if not task.provider:
         global devices
         if task.in_worker and not hasattr(ort, "register_execution_provider_library"):
@@ -51,7 +50,10 @@ def start(task: Task) -> None:
 def versions(task: Task) -> dict[str, str]:
     provider = task.provider or devices[0].ep_name
     found = {"onnxruntime": ort.__version__, "provider": provider, "installation": installation()}
-    return found if task.provider == "CPUExecutionProvider" else {**found, **describe_gpu()}
+    if task.tensorrt and "tensorrt" in globals():
+        found["tensorrt"] = tensorrt.__version__
+    cuda = getattr(ort, "cuda_version", "") if task.cuda else "not used"
+    return found if task.provider == "CPUExecutionProvider" else {**found, **describe_gpu(cuda)}
 
 
 def installation() -> str:
@@ -69,9 +71,7 @@ def run(model: Any, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
     if task.in_worker:
         options.log_severity_level = task.severity
     if task.weights_folder:
-        with open(model, "rb") as file:
-            model = file.read()
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", task.weights_folder)
+        model = with_weights_in(task.weights_folder, model, options)
     for key, value in task.config.items():
         options.add_session_config_entry(key, value)
     if task.custom_ops:
@@ -87,7 +87,12 @@ def run(model: Any, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
         providers.append("CUDAExecutionProvider")
     if task.plugins:
         providers[0][1]["trt_extra_plugin_lib_paths"] = os.environ.get("PLUGINS", "").replace(os.pathsep, ";")
-    session = ort.InferenceSession(model, options, providers, enable_fallback=False, disabled_optimizers=task.disabled)
+    if task.profile:
+        session = session_for_profile(model, options, providers, inputs, task)
+    else:
+        session = ort.InferenceSession(
+            model, options, providers, enable_fallback=False, disabled_optimizers=task.disabled
+        )
     if task.provider != "CPUExecutionProvider":
         # Asked for a GPU, it may still choose the CPU, or retry there and swallow the error.
         session.disable_fallback()
@@ -101,6 +106,50 @@ def run(model: Any, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
         task.stage("run")
         outputs = session.run(names, inputs)
     return dict(zip(names, outputs))
+
+
+def with_weights_in(folder: str, model: str, options: Any) -> Any:
+    """What to give the session for a model whose external data lies below another folder than its own."""
+    with open(model, "rb") as file:
+        content = file.read()
+    if tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 21):
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        return content
+    # Older releases ignore that entry, and some of their optimisers need a path. They do follow links.
+    mirror = os.path.join(os.path.dirname(model), "mirror")
+    os.makedirs(mirror, exist_ok=True)
+    for name in set(os.listdir(folder)) - set(os.listdir(mirror)) - {".candidate.onnx"}:
+        os.symlink(os.path.join(folder, name), os.path.join(mirror, name))
+    with open(os.path.join(mirror, ".candidate.onnx"), "wb") as copy:
+        copy.write(content)
+    return copy.name
+
+
+def session_for_profile(model: Any, options: Any, providers: Any, inputs: dict[str, Any], task: Task) -> Any:
+    """The provider's options cannot name an input with a colon, and must cover the inputs of every partition too."""
+    profile = task.profile  # Min, opt and max.
+    if not any(":" in name for name in profile):
+        explicit = dict(providers[0][1])
+        for at, bound in enumerate(("min", "opt", "max")):
+            shapes = (name + ":" + "x".join(map(str, sizes[at])) for name, sizes in profile.items())
+            explicit["trt_profile_" + bound + "_shapes"] = ",".join(shapes)
+        try:
+            chosen = [(providers[0][0], explicit), *providers[1:]]
+            session = ort.InferenceSession(
+                model, options, chosen, enable_fallback=False, disabled_optimizers=task.disabled
+            )
+            if session.get_providers()[0] == providers[0][0]:
+                return session
+        except Exception as error:
+            if "profile" not in str(error):
+                raise
+    # Without them, it widens its own profile to cover each shape that it meets.
+    session = ort.InferenceSession(model, options, providers, enable_fallback=False, disabled_optimizers=task.disabled)
+    session.disable_fallback()
+    for at in (0, 2):
+        ends = {name: np.resize(inputs[name], sizes[at]) for name, sizes in profile.items()}
+        session.run(None, {**inputs, **ends})
+    return session
 
 
 def nodes_on_cpu(session: Any) -> list[str]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 
-from reducer.backends.cuda.common import CudaMessages
+from reducer.backends.cuda_support.common import CudaMessages
 from reducer.backends.tensorrt.messages import TensorRTMessages
 from reducer.base.failure import Failure, Kind, Stage
 from reducer.subjects.messages import clip
 
 _CODE = re.compile(r"\[ONNXRuntimeError\] : (\d+) : (\w+)")
+_REST = r"[^\n]*(?:\n(?![\d-]+ [\d:.]+ |\[|Traceback|\s*$)[^\n]+)*"  # Of one entry of a log.
+_LOGGED = re.compile(rf"\[E:onnxruntime[^\]]*\] {_REST}")
 _WRAPPERS = re.compile(
     r"^\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Failed to load model with error: "
     r"|\s+Stacktrace:[\s\S]*"
@@ -29,9 +31,59 @@ class OrtMessages(CudaMessages):
         code, number = (found[2], int(found[1])) if found else (exception, None)
         return Failure(Kind.ERROR, stage, code, number, clip(_WRAPPERS.sub("", message).strip()), log=log)
 
+    def logged_failure(self, text: str) -> Failure | None:
+        """From the user's log: the exception if it is there, and else the first error that was logged."""
+        log = self.clean(text)
+        found = re.search(rf"\[ONNXRuntimeError\] : \d+ : {_REST}", log) or re.search(
+            rf"(?<=\] ){_REST}", "".join(_LOGGED.findall(log)[:1])
+        )
+        message = found[0] if found else ""
+        return self.error(Stage.RUN if "while running" in message else Stage.BUILD, "", message, log) if found else None
+
 
 class OrtTensorRTMessages(OrtMessages):
-    varying = f"{OrtMessages.varying}\n|{TensorRTMessages.varying}"
-    invented_names = f"{OrtMessages.invented_names}|{TensorRTMessages.invented_names}"
+    """The provider's exception says only that a build failed. TensorRT's reason is in the log."""
+
+    varying = f"{TensorRTMessages.varying}\n|{OrtMessages.varying}"
+    invented_names = (
+        f"{OrtMessages.invented_names}|{TensorRTMessages.invented_names}|TRTKernel|TensorrtExecutionProvider_"
+    )
     refusals = f"{OrtMessages.refusals}|{TensorRTMessages.refusals}"
     vague = f"{OrtMessages.vague}|{TensorRTMessages.vague}"
+    logged_line = TensorRTMessages.logged_line
+    # After an internal error the provider may search without end for parts that TensorRT takes.
+    final_log = r"(?:ERROR\]|\[TRT\] \[E\]) (?!.*Skipping tactic)"
+    final_log += r"(?:\d+: )?\[\w+\.cpp::\w+::\d+\] Error Code \d+: Internal Error"
+    _tensorrt = TensorRTMessages()
+
+    def clean(self, log: str) -> str:
+        log = re.sub(r"\x1b\[[\d;]*m", "", log)
+        for word, letter in (("ERROR", "E"), ("BUG", "E"), ("WARNING", "W")):
+            log = re.sub(
+                rf"^.*tensorrt_execution_provider\S* log\] \[[\d :-]+ {word}\] ",
+                f"[TRT] [{letter}] ",
+                log,
+                flags=re.MULTILINE,
+            )
+        return super().clean(re.sub(r"^[\d-]+ [\d:.]+ (?=\[[EW]:onnxruntime)", "[!] ", log, flags=re.MULTILINE))
+
+    def error(self, stage: Stage, exception: str, message: str, log: str) -> Failure | None:
+        about_engine = not message or re.search(r"TensorRT EP|TRTKernel|std::bad_alloc|\[TRT\]", message)
+        if about_engine and self._tensorrt.causes(log):
+            return self._tensorrt.error(stage, exception, message, log)
+        return super().error(stage, exception, message, log)
+
+    def logged_failure(self, text: str) -> Failure | None:
+        log = self.clean(text)
+        return super().logged_failure(text) or (
+            self.error(Stage.BUILD, "", "", log) if self._tensorrt.causes(log) else None
+        )
+
+    def hint(self, failure: Failure) -> str:
+        return self._tensorrt.hint(failure)
+
+    def may_be_cut_off(self, failure: Failure) -> bool:
+        return self._tensorrt.may_be_cut_off(failure) and failure.code in failure.message
+
+    def without_nested_names(self, message: str) -> str:
+        return self._tensorrt.without_nested_names(message)

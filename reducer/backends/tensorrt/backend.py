@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from reducer.backends.cuda.common import gpu_fields, tf32_off
-from reducer.backends.tensorrt import builder
+from reducer.backends.cuda_support.common import gpu_fields, tf32_off
+from reducer.backends.tensorrt import builder, logs, named
 from reducer.backends.tensorrt.messages import TensorRTMessages
 from reducer.base.failure import Stage
 from reducer.graph.dtypes import NUMPY_TYPES, is_beyond_numpy
-from reducer.subjects.backend import Backend, Options, Purpose, Workload, system_fields
+from reducer.subjects.backend import Backend, LogReading, Options, Purpose, Workload, system_fields
 from reducer.subjects.runtime import Runtime
 
 if TYPE_CHECKING:
     from reducer.graph.case import Case
 
 _INTEGERS = {6, 7}  # An input of these types may be a shape tensor.
-# Before release 10, an engine holds these types as others.
-_NARROWED = {7, 11}
+_NARROWED = {7, 11}  # Before release 10, an engine holds these types as others.
+_DATA_DEPENDENT = {"NonZero", "NonMaxSuppression", "Unique", "Compress"}  # 8.5 wants a profile for these.
+_QUANTISING = {"QuantizeLinear", "DequantizeLinear"}
+_FLAGS = {**builder.PRECISIONS, "sparsity": "SPARSE_WEIGHTS"}
 
 
 class TensorRT(Backend):
@@ -30,36 +33,86 @@ class TensorRT(Backend):
     modules = ("tensorrt",)
     extra, package = "trt", "tensorrt"
     settings = MappingProxyType(builder.SETTINGS)
-    messages = TensorRTMessages()
+    messages: TensorRTMessages = TensorRTMessages()
     environment = MappingProxyType({"POLYGRAPHY_AUTOINSTALL_DEPS": "0"})
     lends = ("polygraphy",)
     file_formats = ((rb"[fp]trt", "a TensorRT engine; give the ONNX model that it was built from"),)
     first_stage = Stage.PARSE
     on_gpu = builds_slowly = takes_profiles = needs_profiles = reads_weights_in_place = logs_errors = True
+    times_kernels = True
     default_ranks = (0, 30)
 
     def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
         options, inputs, outputs = runtime.options, workload.inputs, workload.outputs
         in_worker = workload.purpose is not Purpose.SCRIPT
         rare = any(is_beyond_numpy(dtype) for dtype in (*inputs.values(), *outputs.values()))
+        formats = {side: _formats(options.get(f"{side}-formats", "")) for side in ("input", "output")}
+        data_dependent = not _DATA_DEPENDENT.isdisjoint(workload.ops)
+        constraints = [f"{options['constraints'].upper()}_PRECISION_CONSTRAINTS"] if "constraints" in options else []
+        converted = {
+            name
+            for name, dtype in outputs.items()
+            if dtype in _NARROWED or (formats["output"] and dtype in NUMPY_TYPES)
+        }
         return {
             "rtx": self.modules != TensorRT.modules,
+            "in_worker": in_worker,
             "severity": "INFO" if workload.verbose else "WARNING",
             "plugins": "plugins" in runtime.settings,
+            "dynamic_plugins": "dynamic-plugins" in runtime.settings,
             "typed": "typed" in options,
-            "flags": [flag for key, flag in builder.PRECISIONS.items() if key in options],
+            "flags": [*(flag for key, flag in _FLAGS.items() if key in options), *constraints],
+            "best": "best" in options,
             "tf32": self.uses_tf32(options),
             "workspace": int(options.get("workspace", 0)),
             "level": int(options["level"]) if "level" in options else None,
-            "needs_profile": bool(workload.dynamic) or not _INTEGERS.isdisjoint(inputs.values()),
+            "tactics": re.findall(r"([+-])(\w+)", options.get("tactics", "")),
+            "layer_types": {
+                name: builder.TYPES[dtype] for name, dtype in named.entries(options.get("layers", "")).items()
+            },
+            "layer_outputs": {
+                name: [builder.TYPES[dtype] for dtype in types.split("|")]
+                for name, types in named.entries(options.get("layer-outputs", "")).items()
+            },
+            "input_formats": formats["input"],
+            "output_formats": formats["output"],
+            "calibrated": {name: float(size) for name, size in named.entries(options.get("ranges", "")).items()},
+            "dummy_ranges": _has_dummy_ranges(options, workload.ops),
+            "timing_cache": "timing-cache" in options
+            and (os.path.expanduser(options["timing-cache"]) if in_worker else True),
+            "reuse": workload.reuse if self.times_kernels else "",
+            "needs_profile": bool(workload.dynamic) or data_dependent or not _INTEGERS.isdisjoint(inputs.values()),
+            "data_dependent": data_dependent,
             "ranges": builder.ranges(options, workload),
             "executes": in_worker or workload.until is Stage.RUN,
             "rare_types": rare or (in_worker and not all(outputs.values())),
             "narrowed_inputs": not _NARROWED.isdisjoint(inputs.values()),
-            "narrowed_outputs": {name: NUMPY_TYPES[dtype] for name, dtype in outputs.items() if dtype in _NARROWED},
+            "converted_outputs": {name: NUMPY_TYPES[dtype] for name, dtype in outputs.items() if name in converted},
             "weights_folder": workload.weights_folder,
             "runs": workload.runs,
         }
+
+    def bound_options(self, options: Options, case: Case) -> Options:
+        return named.bound(options, case)
+
+    def current_options(self, case: Case) -> Options:
+        return named.current(case)
+
+    def cheaper_options(self, options: Options, versions: Mapping[str, str]) -> Iterable[Options]:
+        return builder.cheaper(options) if self.times_kernels else ()
+
+    def why_incomparable(self, case: Case) -> str:
+        options = named.current(case)
+        if _has_dummy_ranges(options, case.ops):
+            return "with no calibration cache, int8 gets the made-up ranges that trtexec uses; give --calib"
+        ports = options.get("input-formats", "") + options.get("output-formats", "")
+        return "the engine takes or gives int8, which is fed unscaled" if ":int8/" in ports else ""
+
+    def read_log(self, text: str) -> LogReading | None:
+        return logs.read(text, self.messages, self.program)
+
+    def is_local(self, key: str, value: str) -> bool:
+        return key in ("calib", "timing-cache")
 
     def uses_tf32(self, options: Options) -> bool:
         return options.get("tf32") != "0"
@@ -68,27 +121,37 @@ class TensorRT(Backend):
         return tf32_off(options)
 
     def variations(self, case: Case) -> Iterable[Options]:
-        return [{"tf32": "0"}, *builder.variations(case)]
+        obeyed = [{"constraints": "obey"}] if case.options.keys() & {"layers", "layer-outputs", "fp16", "best"} else []
+        return [{"tf32": "0"}, *obeyed, *builder.variations(case), {"bf16": ""}, {"typed": ""}]
 
     def option_code(self, options: Options) -> list[str]:
-        size = options.get("workspace")
+        size, task = options.get("workspace"), self.task(Runtime("trt", options), Workload())
+        lines = [f"config.set_flag(trt.BuilderFlag.{flag})" for flag in task["flags"]]
+        for sign, source in task["tactics"]:
+            change = (
+                f"| 1 << int(trt.TacticSource.{source})" if sign == "+" else f"& ~(1 << int(trt.TacticSource.{source}))"
+            )
+            lines.append(f"config.set_tactic_sources(config.get_tactic_sources() {change})")
         forms = {
             "level": f"config.builder_optimization_level = {options.get('level')}",
             "workspace": f"config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, {size} << 20)",
             "static": builder.STATIC_ADVICE,
+            "typed": "builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))",
             **({} if self.uses_tf32(options) else {"tf32": "config.clear_flag(trt.BuilderFlag.TF32)"}),
         }
-        return [forms[key] for key in options if key in forms]
+        return [*(forms[key] for key in options if key in forms), *lines]
 
-    def commands(self, runtime: Runtime, case: Case) -> list[str]:
+    def commands(
+        self, runtime: Runtime, case: Case, found: Mapping[str, str], shape_tensors: Sequence[str] | None
+    ) -> list[str]:
         from reducer.backends.tensorrt import trtexec
 
-        return [trtexec.command(self.program, case, "plugins" in runtime.settings)]
+        return [trtexec.command(self.program, case, runtime.settings, found, shape_tensors)]
 
-    def attachments(self, case: Case) -> Mapping[str, bytes]:
+    def attachments(self, case: Case, found: Mapping[str, str]) -> Mapping[str, bytes]:
         from reducer.backends.tensorrt import trtexec
 
-        return trtexec.raw_inputs(case)
+        return trtexec.attachments(case, found)
 
     def container(self) -> str:
         image = os.environ.get("NVIDIA_TENSORRT_VERSION") or os.environ.get("NVIDIA_PYTORCH_VERSION")
@@ -109,7 +172,21 @@ class TensorRTRTX(TensorRT):
     product = "TensorRT-RTX"
     modules = ("tensorrt_rtx",)
     extra, package = "rtx", "tensorrt-rtx"
+    times_kernels = False  # It builds ahead of time, on the CPU.
     default_ranks = (20, 20)
+
+
+def _formats(text: str) -> dict[str, list[Any]]:
+    """For each name, TensorRT's names of its type and its layouts."""
+    pairs = {name: value.partition("/") for name, value in named.entries(text).items()}
+    return {
+        name: [builder.TYPES[dtype], [builder.LAYOUTS[each] for each in layouts.split("|")]]
+        for name, (dtype, _, layouts) in pairs.items()
+    }
+
+
+def _has_dummy_ranges(options: Options, ops: Iterable[str]) -> bool:
+    return bool(options.keys() & {"int8", "best"}) and "ranges" not in options and _QUANTISING.isdisjoint(ops)
 
 
 CLASSIC, RTX = TensorRT(), TensorRTRTX()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..cuda.device import describe_gpu
+from ..cuda_support.device import cuda_of, describe_gpu
 
 if TYPE_CHECKING:
     from ...sandbox.worker.task import Task
@@ -24,6 +24,7 @@ else:
 
 logger: Any
 builder: Any
+shared: dict[str, Any] = {}  # The last plan, for a case that differs only in its inputs' values.
 
 
 def start(task: Task) -> None:
@@ -35,6 +36,9 @@ def start(task: Task) -> None:
     builder = trt.Builder(logger)
     if hasattr(trt, "init_libnvinfer_plugins"):
         trt.init_libnvinfer_plugins(logger, "")
+    if task.dynamic_plugins:
+        for library in filter(None, os.environ.get("DYNAMIC_PLUGINS", "").split(os.pathsep)):
+            builder.get_plugin_registry().load_library(library)
 
 
 def cannot_execute(task: Task) -> str:
@@ -42,23 +46,36 @@ def cannot_execute(task: Task) -> str:
 
 
 def versions(task: Task) -> dict[str, str]:
-    return {trt.__name__: trt.__version__, **describe_gpu()}
+    return {trt.__name__: trt.__version__, **describe_gpu(cuda_of(trt.__name__))}
 
 
 def check(task: Task) -> None:
     logger.min_severity = getattr(trt.Logger, task.severity)
     release = f"{trt.__name__} {trt.__version__}"
-    for flag in task.flags:
+    for flag in [*task.flags, *(["FP16"] if task.best else [])]:
         if not hasattr(trt.BuilderFlag, flag):
-            advice = "it takes every type from the model, so convert the model instead"
-            raise ValueError(f"{release} has no setting {flag.lower()}; {advice}")
-    if task.typed and not hasattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED"):
-        raise ValueError(f"{release} has no setting typed")
-    if task.level is not None and not hasattr(trt.IBuilderConfig, "builder_optimization_level"):
-        raise ValueError(f"{release} has no setting level")
+            advice = "" if hasattr(trt.BuilderFlag, "FP16") else "; it takes every type from the model, so convert that"
+            raise ValueError(f"{release} has no setting {flag.lower()}{advice}")
+    ports = [*task.input_formats.values(), *task.output_formats.values()]
+    needs = [
+        *(("DataType", name) for types in (task.layer_types.values(), *task.layer_outputs.values()) for name in types),
+        *(("DataType", dtype) for dtype, _ in ports),
+        *(("TensorFormat", layout) for _, layouts in ports for layout in layouts),
+        *(("TacticSource", source) for _, source in task.tactics),
+        *([("ILayer", "precision")] if task.layer_types or task.layer_outputs else []),
+        *([("ITensor", "dynamic_range")] if task.calibrated else []),
+        *([("NetworkDefinitionCreationFlag", "STRONGLY_TYPED")] if task.typed else []),
+        *([("IBuilderConfig", "builder_optimization_level")] if task.level is not None else []),
+        *([("IBuilderConfig", "set_timing_cache")] if task.timing_cache else []),
+    ]
+    for home, name in needs:
+        if not hasattr(getattr(trt, home, None), name):
+            raise ValueError(f"{release} has no setting {name.lower()}")
 
 
 def run(model: str, inputs: dict[str, Any], task: Task) -> Any:
+    if task.reuse and shared.get("build") == task.reuse:
+        return execute(shared["plan"], inputs, task)
     task.stage("parse")
     explicit_batch = getattr(trt.NetworkDefinitionCreationFlag, "EXPLICIT_BATCH", None)
     flags = 0 if explicit_batch is None else 1 << int(explicit_batch)
@@ -72,24 +89,115 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> Any:
         parsed = parser.parse_from_file(model)
     if not parsed:
         raise RuntimeError(parser.get_error(0) if parser.num_errors else "the parser failed")
+    task.shape_tensors([x.name for x in map(network.get_input, range(network.num_inputs)) if x.is_shape_tensor])
 
     task.stage("build")
     config = builder.create_builder_config()
     for flag in task.flags:
         config.set_flag(getattr(trt.BuilderFlag, flag))
+    if task.best:
+        for flag in ("FP16", "BF16", "INT8"):
+            if hasattr(trt.BuilderFlag, flag):
+                config.set_flag(getattr(trt.BuilderFlag, flag))
     if not task.tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
     if task.workspace:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, task.workspace << 20)
     if task.level is not None:
         config.builder_optimization_level = task.level
+    for sign, source in task.tactics:
+        if sign == "+":
+            config.set_tactic_sources(config.get_tactic_sources() | 1 << int(getattr(trt.TacticSource, source)))
+        else:
+            config.set_tactic_sources(config.get_tactic_sources() & ~(1 << int(getattr(trt.TacticSource, source))))
+    if task.layer_types or task.layer_outputs:
+        set_layer_types(network, task.layer_types, task.layer_outputs)
+    if task.input_formats:
+        set_formats(map(network.get_input, range(network.num_inputs)), task.input_formats)
+    if task.output_formats:
+        set_formats(map(network.get_output, range(network.num_outputs)), task.output_formats)
+    if task.calibrated:
+        set_ranges(network, task.calibrated)
+    if task.dummy_ranges:
+        set_dummy_ranges(network)
     if task.needs_profile:
-        add_profile(network, config, inputs, task.ranges)
+        add_profile(network, config, inputs, task)
+    if task.reuse or task.timing_cache:
+        measured = b""
+        if task.timing_cache:
+            with open(task.timing_cache if task.in_worker else os.environ["TIMING_CACHE"], "rb") as file:
+                measured = file.read()
+        if task.reuse:
+            shared.update(build=None, plan=None)
+            measured = measured or read_shared_cache(task.shared_folder)
+        cache = config.create_timing_cache(measured)
+        config.set_timing_cache(cache, False)
     plan = builder.build_serialized_network(network, config)
+    if task.reuse and not task.timing_cache:
+        write_shared_cache(task.shared_folder, bytes(config.get_timing_cache().serialize()))
     if plan is None:
         raise RuntimeError("the build failed")
+    if task.reuse:
+        shared.update(build=task.reuse, plan=plan)
     if task.executes:
         return execute(plan, inputs, task)
+
+
+def read_shared_cache(folder: str) -> bytes:
+    """The workers of one runtime share what they have measured, so that a crash loses none of it."""
+    try:
+        with open(os.path.join(folder, "timing.cache"), "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        return b""
+
+
+def write_shared_cache(folder: str, measured: bytes) -> None:
+    partial = os.path.join(folder, f"timing.{os.getpid()}")
+    with open(partial, "wb") as file:
+        file.write(measured)
+    os.replace(partial, os.path.join(folder, "timing.cache"))
+
+
+def set_layer_types(network: Any, precisions: dict[str, str], outputs: dict[str, list[str]]) -> None:
+    """As in trtexec, `*` leaves alone the layers that work on shapes, indices and masks."""
+    floats = (trt.DataType.FLOAT, trt.DataType.HALF)
+    for layer in map(network.get_layer, range(network.num_layers)):
+        results = [layer.get_output(at) for at in range(layer.num_outputs)]
+        default = "*" if all(x.dtype in floats and not x.is_shape_tensor for x in results) else None
+        if name := precisions.get(layer.name) or precisions.get(default or ""):
+            layer.precision = getattr(trt.DataType, name)
+        types = outputs.get(layer.name) or outputs.get(default or "", [])
+        for at, name in enumerate(types * len(results) if len(types) == 1 else types[: len(results)]):
+            layer.set_output_type(at, getattr(trt.DataType, name))
+
+
+def set_formats(ports: Any, formats: dict[str, Any]) -> None:
+    for port in ports:
+        is_float = port.dtype in (trt.DataType.FLOAT, trt.DataType.HALF)
+        if chosen := formats.get(port.name) or (is_float and formats.get("*")):
+            port.dtype = getattr(trt.DataType, chosen[0])
+            port.allowed_formats = sum(1 << int(getattr(trt.TensorFormat, layout)) for layout in chosen[1])
+
+
+def tensors_of(layer: Any) -> tuple[list[Any], list[Any]]:
+    inputs = [x for x in map(layer.get_input, range(layer.num_inputs)) if x is not None]
+    return inputs, [layer.get_output(at) for at in range(layer.num_outputs)]
+
+
+def set_ranges(network: Any, ranges: dict[str, float]) -> None:
+    for layer in map(network.get_layer, range(network.num_layers)):
+        for x in (x for side in tensors_of(layer) for x in side if x.name in ranges):
+            x.set_dynamic_range(-ranges[x.name], ranges[x.name])
+
+
+def set_dummy_ranges(network: Any) -> None:
+    """As trtexec does without a calibration cache. The engine's results then mean nothing."""
+    for layer in map(network.get_layer, range(network.num_layers)):
+        for side, size in zip(tensors_of(layer), (2.0, 2.0 if layer.type == trt.LayerType.POOLING else 4.0)):
+            for x in side:
+                if x.dynamic_range is None:
+                    x.set_dynamic_range(-size, size)
 
 
 def parse_in_place(parser: Any, model: str, folder: str) -> bool:
@@ -98,8 +206,8 @@ def parse_in_place(parser: Any, model: str, folder: str) -> bool:
         return bool(parser.parse(file.read(), os.path.join(folder, ".", "model.onnx")))
 
 
-def add_profile(network: Any, config: Any, inputs: dict[str, Any], ranges: dict[str, Any]) -> None:
-    """`ranges` has min, opt and max. Any other input keeps the shape of its value."""
+def add_profile(network: Any, config: Any, inputs: dict[str, Any], task: Task) -> None:
+    ranges = task.ranges  # Min, opt and max. Any other input keeps the shape of its value.
     profile = builder.create_optimization_profile()
     dynamic = [x for x in map(network.get_input, range(network.num_inputs)) if x.is_shape_tensor or -1 in x.shape]
     for x in dynamic:
@@ -107,32 +215,83 @@ def add_profile(network: Any, config: Any, inputs: dict[str, Any], ranges: dict[
             profile.set_shape_input(x.name, *ranges.get(x.name, [inputs[x.name].astype(int).ravel().tolist()] * 3))
         else:
             profile.set_shape(x.name, *ranges.get(x.name, [inputs[x.name].shape] * 3))
-    if dynamic:
+    if task.data_dependent or dynamic:
         config.add_optimization_profile(profile)
 
 
 def execute(plan: Any, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
     task.stage("run")
-    from polygraphy.backend.trt import TrtRunner
-
     runtime = trt.Runtime(logger)
     engine = runtime.deserialize_cuda_engine(plan)
-    with TrtRunner(engine) as runner:
+    if engine is None:
+        raise RuntimeError("the engine could not be loaded")
+    if task.input_formats or task.output_formats:
+        outputs = infer_formatted(engine, inputs)
+    else:
+        from polygraphy.backend.trt import TrtRunner
+
         if task.narrowed_inputs:
             # Before release 10, an engine has int32 where the model has int64.
             for name in inputs.keys() & map(engine.get_tensor_name, range(engine.num_io_tensors)):
                 if narrow := {"INT32": np.int32, "FLOAT": np.float32}.get(engine.get_tensor_dtype(name).name):
                     inputs[name] = inputs[name].astype(narrow)
-        for _ in range(task.runs):
-            task.stage("run")
-            if task.rare_types:
-                outputs = infer_bytes(runner, inputs, task)
-            else:
-                outputs = runner.infer(inputs, check_inputs=False)
-        task.stage("worker")
-    for name, dtype in task.narrowed_outputs.items():
+        with TrtRunner(engine) as runner:
+            for _ in range(task.runs):
+                task.stage("run")
+                if task.rare_types:
+                    outputs = infer_bytes(runner, inputs, task)
+                else:
+                    outputs = runner.infer(inputs, check_inputs=False)
+            task.finished()
+    for name, dtype in task.converted_outputs.items():
         outputs[name] = outputs[name].astype(dtype)
     return dict(outputs)
+
+
+def layout_of(engine: Any, name: str, shape: Any) -> Any:
+    """For each element of a tensor, its position in the engine's buffer."""
+    layout, shape = engine.get_tensor_format(name).name, list(shape)
+    if layout == "LINEAR":
+        return np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    axis = len(shape) - (4 if "DHW" in layout else 3)
+    width = max(1, engine.get_tensor_components_per_element(name))
+    groups, before, after = -(-shape[axis] // width), shape[:axis], shape[axis + 1 :]
+    positions = np.arange(np.prod([*before, groups * width, *after], dtype=int))
+    if layout.startswith("C"):
+        positions = np.moveaxis(positions.reshape([*before, groups, *after, width]), -1, axis + 1)
+    else:
+        positions = np.moveaxis(positions.reshape([*before, *after, groups * width]), -1, axis)
+    return np.take(positions.reshape([*before, groups * width, *after]), range(shape[axis]), axis)
+
+
+def infer_formatted(engine: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+    """Polygraphy's runner knows few layouts, so the buffers are laid out here."""
+    from polygraphy import cuda
+    from polygraphy.datatype import DataType
+
+    context, buffers = engine.create_execution_context(), {}
+    names = [engine.get_tensor_name(at) for at in range(engine.num_io_tensors)]
+    for name in sorted(names, key=lambda name: name not in inputs):
+        if name in inputs:
+            context.set_input_shape(name, inputs[name].shape)
+        positions = layout_of(engine, name, context.get_tensor_shape(name))
+        host = np.zeros(
+            positions.max(initial=0) + 64, DataType.from_dtype(engine.get_tensor_dtype(name), "tensorrt").numpy()
+        )
+        host[positions] = inputs.get(name, 0)
+        device = cuda.DeviceArray.raw((host.nbytes,)).copy_from(host.view(np.uint8))
+        on_host = name in inputs and engine.is_shape_inference_io(name)
+        context.set_tensor_address(name, host.ctypes.data if on_host else device.ptr)
+        buffers[name] = host, device, positions
+    with cuda.Stream() as stream:
+        if not context.execute_async_v3(stream.ptr):
+            raise RuntimeError("the engine failed")
+        stream.synchronize()
+    outputs = {}
+    for name, (host, device, positions) in buffers.items():
+        outputs[name] = device.numpy().view(host.dtype)[positions]
+        device.free()
+    return {name: outputs[name] for name in names if name not in inputs}
 
 
 def infer_bytes(runner: Any, inputs: dict[str, Any], task: Task) -> dict[str, Any]:

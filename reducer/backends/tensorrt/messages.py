@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import re
 
-from reducer.backends.cuda.common import CudaMessages
+from reducer.backends.cuda_support.common import CudaMessages
 from reducer.base.failure import Failure, Kind, Stage
 from reducer.subjects.messages import clip
 
-_NEXT_ENTRY = r"(?=^\[TRT\] |^\[[EW!]\] |^Internal Error: |\Z)"
+_NEXT_ENTRY = r"(?=^\[TRT\] |^\[[EWIV!]\] |^Internal Error: |^&&&& |^Traceback |\Z)"
 _LOGGED_ERROR = re.compile(rf"^\[TRT\] \[[EF]\] ([\s\S]*?){_NEXT_ENTRY}", re.MULTILINE)
 _MYELIN_ERROR = re.compile(rf"^Internal Error: ([\s\S]*?){_NEXT_ENTRY}", re.MULTILINE)
 _CODE = re.compile(r"Error Code (\d+)")
-_WRAPPERS = re.compile(r"^IBuilder::\w+: |\(cudaError 35[^)]*\)")
+_WRAPPERS = re.compile(r"^\d+: (?=\[)|^IBuilder::\w+: |\(cudaError 35[^)]*\)")
+# The build goes on after these.
+_HARMLESS = re.compile(r"Skipping tactic|driver version is insufficient|cudaError 35\b|Requested amount of GPU memory")
+_FROM_PARSER = re.compile(
+    r"(\S*/)?(ModelImporter|parsers/onnx\S*)\.cpp|While parsing node|--- (Begin|End) node|In node -?\d+"
+)
+_FUSED_NAME = re.compile(r"PWN\([^()]*\)|\(Unnamed Layer\* \d+\)(?: \[\w+\])?\w*")
 
 
 class TensorRTMessages(CudaMessages):
     varying = r"""\S*-\(\w+\[[\s\S]*  # Myelin lists every operand with its layout,
         | (?<=\w\ =\ )\w+\(\S+(?:,\ \S+)*\)$  # and quotes an operation with its operands.
         | (?<=with\ name:\ ).*?(?=\ and\ operator:) | (?:(?<=node\ \()|(?<=Node\ \())[^()\n]*
-        | \{ForeignNode\[.*?\]\} | \(Unnamed\ Layer\*\ \d+\)(?:\ \[\w+\])?\w*
+        | \{ForeignNode\[.*?\]\} | (?<=implementation\ for\ node\ )[^\n]*?(?=\.\)|\.$|\.?\ In\ \w+\ at)
     """
     invented_names = r"ONNXTRT_|node_of_|__my"
     logged_line = r"\[TRT\] "
@@ -30,18 +36,43 @@ class TensorRTMessages(CudaMessages):
     profile_errors = r"profile|API Usage Error|kMAX|kMIN"
 
     def error(self, stage: Stage, exception: str, message: str, log: str) -> Failure | None:
-        if stage is not Stage.PARSE:
-            if logged := _LOGGED_ERROR.search(log):
-                message = logged[1]
-            elif stage is Stage.RUN and not self.is_device_fault(message):
-                return None
-            elif stage is Stage.BUILD:
-                message = f"TensorRT logged no error: {message}"
+        """The first error that matters is the cause, and what follows are its consequences."""
+        logged = self.causes(log)
+        if stage is Stage.PARSE:
+            # The parser mostly quotes the error that stopped it, but may only report what became of that.
+            cause = next((text for text in logged if _CODE.search(text)), "")
+            message = cause if cause and not _CODE.search(message) and self._is_consequence(message) else message
+        elif logged:
+            message = logged[0]
+        elif stage is Stage.BUILD:
+            message = f"TensorRT logged no error: {message}"
+        elif not re.search(self.fatal_errors, message):
+            return None
         found = _CODE.search(message)
         # TensorRT cuts off the message that it logs, and wraps it. Myelin's own is whole and specific.
         earliest = _MYELIN_ERROR.search(log)
         message = _WRAPPERS.sub("", earliest[1] if earliest else message).strip()
         return Failure(Kind.ERROR, stage, found[0] if found else "", found and int(found[1]), clip(message), log=log)
 
+    def causes(self, log: str) -> list[str]:
+        """The errors that TensorRT itself logged and did not get over."""
+        return [text for text in _LOGGED_ERROR.findall(log) if not (_HARMLESS.search(text) or _FROM_PARSER.match(text))]
+
+    def parser_errors(self, log: str) -> list[str]:
+        return [text for text in _LOGGED_ERROR.findall(log) if _FROM_PARSER.match(text)]
+
+    def hint(self, failure: Failure) -> str:
+        """Myelin's own message names no node, and the entry that wraps it does."""
+        named = [text.replace("...", " ") for text in _LOGGED_ERROR.findall(failure.log) if not _HARMLESS.search(text)]
+        return "\n".join([failure.message.replace("...", " "), *named[:12]])
+
     def may_be_cut_off(self, failure: Failure) -> bool:
         return failure.number is not None
+
+    def without_nested_names(self, message: str) -> str:
+        while (shorter := _FUSED_NAME.sub("0", message)) != message:
+            message = shorter
+        return message
+
+    def _is_consequence(self, message: str) -> bool:
+        return bool(re.search(r"std::\w+|Invalid Node|INVALID_NODE|Assertion failed: (\S*[lL]ayer|\w+Ptr)\b", message))

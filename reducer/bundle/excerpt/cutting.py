@@ -83,6 +83,8 @@ def _unused(code: Code, only_imports: bool = False) -> Iterator[Edit]:
         bound = [(a.asname or a.name).partition(".")[0] for a in getattr(node, "names", ()) if isinstance(a, ast.alias)]
         if isinstance(node, ast.FunctionDef) and not only_imports:
             bound = [node.name]
+        elif isinstance(node, ast.Assign) and not only_imports and not _names_in(node.value):
+            bound = [ast.unparse(target) for target in node.targets if isinstance(target, ast.Name)]
         if bound and used.isdisjoint(bound):
             yield *code.lines_of(node), ""
 
@@ -96,9 +98,14 @@ def _reachable(code: Code, functions: Mapping[str, ast.FunctionDef]) -> set[str]
     return set(queue)
 
 
-def _names_in(node: ast.stmt) -> set[str]:
+def _names_in(node: ast.stmt | ast.expr) -> set[str]:
     parts = [*node.decorator_list, *node.args.defaults, *node.body] if isinstance(node, ast.FunctionDef) else [node]
-    return {inner.id for part in parts for inner in ast.walk(part) if isinstance(inner, ast.Name)}
+    return {
+        inner.id
+        for part in parts
+        for inner in ast.walk(part)
+        if isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Load)
+    }
 
 
 def _signatures(code: Code, varying: list[str]) -> Iterator[Edit]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeGuard
@@ -123,14 +124,22 @@ class SettingsFolder:
         return None
 
     def _formatted(self, node: ast.JoinedStr) -> str | None:
-        """An f-string may not hold every literal, so one that shows a setting becomes a sum of its parts."""
-        if len(node.values) == 1 and isinstance(field := node.values[0], ast.FormattedValue):
-            decided = is_setting(field.value) and self._value(node) is not _UNDECIDED
-            return literal(self._value(node)) if decided else None
-        parts = [part.value for part in node.values if isinstance(part, ast.FormattedValue)]
-        if not any(map(is_setting, parts)):
+        """A field that shows a setting becomes text."""
+        parts = []
+        for part in node.values:
+            shows_setting = isinstance(part, ast.FormattedValue) and is_setting(part.value)
+            text = self._value(ast.copy_location(ast.JoinedStr([part]), node)) if shows_setting else _UNDECIDED
+            parts.append(part if text is _UNDECIDED else ast.Constant(str(text)))
+        if parts == node.values:
             return None
-        return "(" + " + ".join(ast.unparse(ast.JoinedStr([part])) for part in node.values) + ")"
+        # Adjacent literals, since not every text can stand inside an f-string.
+        pieces = [
+            literal("".join(str(part.value) for part in group if isinstance(part, ast.Constant)))
+            if plain
+            else ast.unparse(ast.JoinedStr(list(group)))
+            for plain, group in itertools.groupby(parts, lambda part: isinstance(part, ast.Constant))
+        ]
+        return " ".join(pieces)
 
     def _operand(self, node: ast.expr) -> str:
         text = self._code.text(node)
@@ -149,7 +158,10 @@ class SettingsFolder:
         if any(isinstance(inner, ast.Name) and inner.id not in (TASK, "range") for inner in ast.walk(node)):
             return _UNDECIDED
         compiled = compile(ast.Expression(node), "driver", "eval")
-        values = [convert(eval(compiled, {TASK: SimpleNamespace(**task)})) for task in self._tasks]
+        try:
+            values = [convert(eval(compiled, {TASK: SimpleNamespace(**task)})) for task in self._tasks]
+        except AttributeError:  # A setting that only workers have, in a branch that is about to go.
+            return _UNDECIDED
         if self._shared:
             return any(values) if convert is bool and not isinstance(node, ast.UnaryOp) else values[0]
         return values[0] if all(value == values[0] for value in values) else _UNDECIDED

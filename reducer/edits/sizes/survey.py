@@ -14,6 +14,7 @@ from reducer.edits.sizes.ties import AXIS, ELEMENT, HIDDEN, Number, Ties
 from reducer.graph.facts import Candidate
 from reducer.graph.roles import descriptions
 from reducer.graph.types import dims_of
+from reducer.graph.weights import subgraphs
 
 _KEEPS_ELEMENTS = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _MOST_ELEMENTS = 64
@@ -60,8 +61,9 @@ class _Survey:
             for dim, number in zip(dims_of(case.inputs[name].type) or (), self._axes(name), strict=False):
                 if isinstance(dim, str):
                     self._ties.same(symbols.setdefault(dim, number), number)
-        for name, declared in facts.types.items():
-            if name not in self._held and (dims := dims_of(declared)) is not None:
+        inner = (value.name for node in self._nodes for body in subgraphs(node) for value in body.input)
+        for name in (*self._producer, *inner):  # The facts also know the tensors that were cut away long ago.
+            if name not in self._held and (dims := dims_of(facts.types.get(name))) is not None:
                 known = (self._ties.sizes[symbols[dim]] if dim in symbols else dim for dim in dims)
                 self._shapes[name] = [dim if isinstance(dim, int) else None for dim in known]
         vague = [name for name in case.index.producer if None in self._shapes.get(name, [None])]

@@ -16,10 +16,10 @@ from reducer.bundle.report import (
 from reducer.edits.base import apply
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
+from reducer.jobs.common.finished import finished_bundle, rewrite
+from reducer.jobs.common.oracle import make_oracle
+from reducer.jobs.common.settings import Settings
 from reducer.jobs.explain.factors import model_variations
-from reducer.jobs.setup.finished import finished_bundle, rewrite
-from reducer.jobs.setup.oracle import make_oracle
-from reducer.jobs.setup.settings import Settings
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.outcomes import Outcome, Result, outcome_of
 from reducer.oracle.trace import Trace
@@ -80,7 +80,9 @@ def _variants(oracle: Oracle, case: Case) -> Iterator[tuple[str, str, Case]]:
                 break
     if runtime := oracle.subject.runtime:
         for options in oracle.subject.option_variations(case):
-            yield "option", str(runtime.with_options(options).portable), case.replace(options=options)
+            dropped = case.options.keys() - options.keys()
+            change = f"without {', '.join(dropped)}" if dropped else str(runtime.with_options(options).portable)
+            yield "option", change, case.replace(options=options)
 
 
 def _summary(rows: list[_Row], culprits: list[list[str]]) -> str:

@@ -28,6 +28,11 @@ from reducer.graph.case import Case
 from reducer.graph.profile import shape_flags
 from reducer.graph.save import self_contained
 from reducer.graph.tensor import Array
+from reducer.jobs.common.bench import Bench
+from reducer.jobs.common.resources import make_executor, os_errors
+from reducer.jobs.common.runtimes import start_runtimes
+from reducer.jobs.common.samples import load_cases
+from reducer.jobs.common.settings import Settings
 from reducer.jobs.fuzz import trial
 from reducer.jobs.fuzz.fragments import fragments_of
 from reducer.jobs.fuzz.identity import Bug, read_bugs
@@ -35,11 +40,6 @@ from reducer.jobs.fuzz.index import CampaignIndex
 from reducer.jobs.fuzz.support import unsupported
 from reducer.jobs.fuzz.trial import Tally
 from reducer.jobs.reduce.reduction import Reduction
-from reducer.jobs.setup.bench import Bench
-from reducer.jobs.setup.resources import make_executor, os_errors
-from reducer.jobs.setup.runtimes import start_runtimes
-from reducer.jobs.setup.samples import load_cases
-from reducer.jobs.setup.settings import Settings
 from reducer.oracle.evidence import RoundingVerdict
 from reducer.oracle.guard import Guard
 from reducer.oracle.trace import Tracer
@@ -219,7 +219,7 @@ class _Campaign:
                 raise
             except ReducerError:
                 return Tally.NOT_REPRODUCED, None
-            small, failure = reduction.history[-1].case, Bug.of(report).failure
+            small, failure = reduction.result, Bug.of(report).failure
             if self._runtime.backend.messages.is_refusal(failure) or not self._judge.is_sound(
                 self._judge.subject(), small, failure
             ):

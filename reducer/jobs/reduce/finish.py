@@ -26,14 +26,15 @@ from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.load import load_model
 from reducer.inputs.fit import read_inputs
-from reducer.jobs.setup.baseline import Baseline
-from reducer.jobs.setup.settings import Settings
+from reducer.jobs.common.baseline import Baseline
+from reducer.jobs.common.settings import Settings
 from reducer.oracle import findings
 from reducer.oracle.evidence import Findings
 from reducer.oracle.oracle import Oracle, SideFinding
 from reducer.oracle.signature import Signature
 from reducer.oracle.verdict import log_check
 from reducer.search.nearest import nearest_passing
+from reducer.subjects.backend import Options
 
 _START_SECONDS = 30.0
 
@@ -64,6 +65,8 @@ class Finisher:
         self._bundle = bundle
         self._scrubber = scrubber
         self._snippet: str | None = None
+        self._written: Case | None = None
+        self.problem = ""  # Why the last verification failed.
 
     def write_and_verify(self, case: Case) -> Failure | None:
         """Judge the files as written, in processes that have seen nothing else."""
@@ -71,14 +74,16 @@ class Finisher:
         self._bundle.write_finished(case)
         written = Case.of(load_model(folder / "model.onnx", store))
         feeds = {name: store.put(array) for name, array in read_inputs(folder / "inputs.npz", written).items()}
-        written = written.replace(feeds=feeds, profiles=case.profiles, options=case.options)
-        options = replace(oracle.options, fresh=True, timeout=self._baseline.timeout)
+        written = written.replace(feeds=feeds, profiles=case.profiles, options=self._options(case))
+        self._written = written
+        options = replace(oracle.options, fresh=True, timeout=self._baseline.timeout, reuse=False, cheaper={})
         attempts = 2 * oracle.repeats - 1
         for _ in range(attempts):
             seen = self._subject.observe(written, options)
             log_check("verify the files", written, oracle.verdict(seen, written), seen)
             if failure := oracle.signature.find(seen, written):
                 break
+        self.problem = f"the result in {folder} could not be made to fail again"
         if failure and (plan := self._subject.script(written, failure)):
             repro = Repro(
                 written, self._scrubber.failure(failure), plan, self._subject.messages, options.timeout, attempts
@@ -86,19 +91,20 @@ class Finisher:
             expected = self._subject.expected(written, replace(options, fresh=False)) if plan.stores_expected else None
             self._bundle.write_script(repro.script(), expected.outputs if expected else {})
             self._snippet = repro.snippet(expected.outputs if expected else {})
-            self._run_script(options.timeout * (attempts + 1) + _START_SECONDS)
+            if not self._script_fails(options.timeout * (attempts + 1) + _START_SECONDS):
+                return None
         return failure
 
     def finish(self, report: Report, history: Sequence[Candidate], failure: Failure) -> None:
         """Complete the report in place, and write what is made from it."""
         settings, oracle, folder, case = self._settings, self._oracle, self._bundle.folder, history[-1].case
         if self._subject.gives_outputs:
-            found = findings.gather(self._subject, self._tracer, case, failure, self._baseline.timeout)
+            found = findings.gather(self._subject, self._tracer, self._written or case, failure, self._baseline.timeout)
             report.update(msgspec.convert(self._scrubber.fields(found), Findings))  # type: ignore[typeddict-item]
-        left = leftovers(case)
+        left = leftovers(case, self._subject.runtime)
         report |= {
             "graph": graph_text(case),
-            "commands": self._subject.commands(case),
+            "commands": self._subject.commands(self._written or case),
             "snippet": self._snippet,
             "keep_names": settings.keep_names,
             "privacy": left,
@@ -126,7 +132,7 @@ class Finisher:
             path = None if isinstance(settings.min_good, bool) else Path(settings.min_good)
             mine["min_good"] = str(self._bundle.write_min_good(good, path)) if good else None
         write_json(folder / PRIVATE, mine)
-        write_documents(folder, report, case)
+        write_documents(folder, report, case.replace(options=self._options(case)))
 
     def _public(self, finding: SideFinding) -> Signature:
         return replace(finding.signature, failure=self._scrubber.failure(finding.signature.failure))
@@ -138,9 +144,18 @@ class Finisher:
         flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
         return [*flags, "--check", *settings.check] if settings.check else flags
 
-    def _run_script(self, timeout: float) -> None:
-        reply = self._subject.run_script(self._bundle.folder, timeout)
-        if reply and reply.result.get("status") != 1:
-            said = "".join(f"\n  {line}" for line in reply.log.strip().splitlines()[-5:])
-            script = self._bundle.folder / "repro.py"
-            raise ReducerError(f"the reduced model fails in our worker, but not when {script} runs it{said}")
+    def _options(self, case: Case) -> Options:
+        runtime = self._subject.runtime
+        return runtime.backend.current_options(case) if runtime else case.options
+
+    def _script_fails(self, timeout: float) -> bool:
+        """First where the runtime has started already, which can save a quarter of a minute; then as a user would."""
+        for warm in (True, False):
+            reply = self._subject.run_script(self._bundle.folder, timeout, warm)
+            if reply is None or reply.result.get("status") == 1:
+                return True
+        said = "".join(f"\n  {line}" for line in reply.log.strip().splitlines()[-5:]) if reply else ""
+        self.problem = (
+            f"the reduced model fails in our worker, but not when {self._bundle.folder / 'repro.py'} runs it{said}"
+        )
+        return False

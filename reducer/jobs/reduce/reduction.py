@@ -24,11 +24,12 @@ from reducer.bundle.workspace import Workspace
 from reducer.bundle.writer import BackgroundWriter, BundleWriter
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
+from reducer.jobs.common import logged
+from reducer.jobs.common.baseline import Baseline, find_baseline
+from reducer.jobs.common.bench import Bench
+from reducer.jobs.common.oracle import make_oracle
+from reducer.jobs.common.samples import identity, load_cases
 from reducer.jobs.reduce.finish import Finisher, check_min_good
-from reducer.jobs.setup.baseline import Baseline, find_baseline
-from reducer.jobs.setup.bench import Bench
-from reducer.jobs.setup.oracle import make_oracle
-from reducer.jobs.setup.samples import identity, load_cases
 from reducer.oracle.signature import Signature
 from reducer.oracle.trace import Trace
 from reducer.search.driver import Search
@@ -49,16 +50,7 @@ class Reduction:
         self._started = started
         self._prepare(source)
         try:
-            minimal = self._search()
-            failure = self._write_and_verify()
-            if failure is None:
-                self._progress.note("the result does not fail in a new process; now using one for every check")
-                self.oracle.options = replace(self.oracle.options, fresh=True)
-                self._driver.recheck()
-                minimal = self._search()
-                failure = self._write_and_verify()
-            if failure is None:
-                raise ReducerError(f"the result in {self._bundle.folder} could not be made to fail again")
+            minimal, failure = self._search_and_verify()
         except BaseException:
             with contextlib.suppress(OSError, ReducerError):
                 self._writer.finish()
@@ -72,9 +64,12 @@ class Reduction:
         return report
 
     @property
-    def history(self) -> list[Candidate]:
-        """Each best case, from the original to the result."""
-        return self._driver.history
+    def original(self) -> Case:
+        return self._baseline.case
+
+    @property
+    def result(self) -> Case:
+        return self._driver.best.case
 
     def _prepare(self, source: Any) -> None:
         bench, settings, workspace = self._bench, self._settings, self._workspace
@@ -82,15 +77,19 @@ class Reduction:
         check_min_good(settings, workspace.folder)
         samples = load_cases(source, settings, bench.subject.runtime, bench.store)
         case = samples[0]
+        bench.executor.share_memory(case.weight + case.feed_bytes)
+        if settings.from_log is None:
+            bench.subject.prefetch(case)
         bench.announce()
         self._versions = bench.subject.versions()
-        bench.executor.share_memory(case.weight + case.feed_bytes)
         self._identity = identity(samples, settings, self._versions)
         self._journal = Journal(workspace.journal if bench.subject.sandboxed else None, self._identity)
         if self._journal.resumed:
             self._progress.note(f"resuming, with the answers of {self._journal.resumed} finished checks")
         self._progress.best(case.size.nodes, case.size.bytes)
-        self._baseline = baseline = find_baseline(bench, samples, self._journal)
+        found = logged.find_window(bench, case, self._journal) if settings.from_log is not None else None
+        self._baseline, window = found or (find_baseline(bench, samples, self._journal), None)
+        baseline = self._baseline
         self._progress.failing(str(baseline.signature))
         if {identity_of(workspace.journal), workspace.previous_identity()} - {None, self._identity}:
             self._progress.note(
@@ -101,14 +100,14 @@ class Reduction:
         # While a resumed run catches up, the folder already holds something better than its best.
         self._on_disk: list[int] = ((workspace.folder / "model.onnx").exists() and self._journal.get("on disk")) or []
         self._catching_up = bool(self._on_disk)
-        self._set_up_search(baseline)
+        self._set_up_search(baseline, window)
 
-    def _set_up_search(self, baseline: Baseline) -> None:
+    def _set_up_search(self, baseline: Baseline, window: Candidate | None) -> None:
         bench, settings = self._bench, self._settings
         self.oracle = make_oracle(bench, baseline, self._journal)
-        bench.subject.prepare(settings.workers)
+        bench.subject.prepare(settings.workers, baseline.signature.failure)
         self._driver = Search(
-            Candidate(baseline.case, Trace(self.oracle.tracer, baseline.case)),
+            window or Candidate(baseline.case, Trace(self.oracle.tracer, baseline.case)),
             self.oracle,
             self._progress,
             self._on_best,
@@ -118,7 +117,30 @@ class Reduction:
             keep_names=settings.keep_names,
         )
         self._mark(baseline.case)
+        if window:
+            self._on_best(window)
         self._finisher = Finisher(settings, self.oracle, baseline, self._bundle, self._scrubber)
+
+    def _search_and_verify(self) -> tuple[bool, Failure]:
+        """Each time that the result does not hold, the search goes on with more care."""
+        remedies = iter([self._abandon_shortcuts, self._driver.recheck, self._use_new_processes])
+        while True:
+            minimal = self._search()
+            if failure := self._write_and_verify():
+                return minimal, failure
+            if not any(remedy() for remedy in remedies):
+                raise ReducerError(self._finisher.problem)
+
+    def _abandon_shortcuts(self) -> bool:
+        if taken := self._driver.abandon_shortcuts():
+            self._progress.note("the result fails only with the search's shortcuts; going on without them")
+        return taken
+
+    def _use_new_processes(self) -> bool:
+        self._progress.note("the result does not fail in a new process; now using one for every check")
+        self.oracle.options = replace(self.oracle.options, fresh=True)
+        self._driver.recheck()
+        return True
 
     def _search(self) -> bool:
         finished = self._driver.run()
@@ -163,7 +185,7 @@ class Reduction:
             "run": self._identity,
             "status": status,
             "failure": describe.failure(signature),
-            "runtime": str(runtime.with_options(case.options).portable) if runtime else None,
+            "runtime": str(runtime.for_case(case).portable) if runtime else None,
             "against": str(compared.portable) if compared else None,
             "atol": settings.atol,
             "rtol": settings.rtol,

@@ -1,4 +1,4 @@
-"""Throwaway environments with one release of a runtime each, made with uv and cached."""
+"""Throwaway environments with one release of a runtime each, which are cached."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import filelock
@@ -36,12 +37,7 @@ def cache_folder() -> Path:
 
 def releases(package: str) -> list[str]:
     """Those that the user's package index offers for this interpreter, oldest first."""
-    pip = (
-        [sys.executable, "-m", "pip"]
-        if importlib.util.find_spec("pip")
-        else [*_uv(), "tool", "run", "--python", sys.executable, "pip"]
-    )
-    done = subprocess.run([*pip, "index", "versions", package], capture_output=True, text=True)
+    done = subprocess.run([*_pip(), "index", "versions", package], capture_output=True, text=True)
     listed = re.search(r"Available versions: (.*)", done.stdout)
     if not listed:
         reason = "".join(done.stderr.strip().splitlines()[-1:])
@@ -59,21 +55,21 @@ def interpreter(package: str, release: str, old_numpy: bool = False) -> Path:
         if not ((folder / "complete").exists() and python.exists()):
             shutil.rmtree(folder, ignore_errors=True)
             wanted = [f"{package}=={release}", "numpy<2" if old_numpy else "numpy"]
-            for command in (
-                ["venv", "--python", sys.executable, folder],
-                ["pip", "install", "--python", folder, *wanted],
-            ):
-                done = subprocess.run([*_uv(), *map(str, command)], capture_output=True, text=True, cwd=folder.parent)
-                if done.returncode:
-                    shutil.rmtree(folder, ignore_errors=True)
-                    raise NotInstallable(" ".join(done.stderr.split())[:200])
+            venv.create(folder, symlinks=os.name != "nt")
+            install = [*_pip(), "--python", str(python), "install", "-q", "--no-compile", "--prefer-binary", *wanted]
+            done = subprocess.run(install, capture_output=True, text=True)
+            if done.returncode:
+                shutil.rmtree(folder, ignore_errors=True)
+                raise NotInstallable(" ".join(done.stderr.split())[-200:])
             (folder / "complete").touch()
     return python
 
 
-def _uv() -> list[str]:
-    if importlib.util.find_spec("uv"):
-        return [sys.executable, "-m", "uv", "-q"]
-    if found := shutil.which("uv"):
-        return [found, "-q"]
-    raise ReducerError("versions makes its environments with uv, which is not installed; run: pip install uv")
+def _pip() -> list[str]:
+    """One tool lists and installs, so both use the index that the user has set up for it."""
+    if importlib.util.find_spec("pip"):
+        return [sys.executable, "-m", "pip"]
+    uv = [sys.executable, "-m", "uv"] if importlib.util.find_spec("uv") else list(filter(None, [shutil.which("uv")]))
+    if not uv:
+        raise ReducerError("versions installs releases with pip, and neither it nor uv is here; install one of them")
+    return [*uv, "-q", "tool", "run", "--python", sys.executable, "pip"]

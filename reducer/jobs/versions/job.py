@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,11 +18,11 @@ from reducer.bundle.report import (
 )
 from reducer.graph.case import Case
 from reducer.graph.store import Store
-from reducer.jobs.setup.bench import default_timeout, make_subject
-from reducer.jobs.setup.finished import finished_bundle, rewrite
-from reducer.jobs.setup.replay import Replay
-from reducer.jobs.setup.runtimes import start_runtimes
-from reducer.jobs.setup.settings import NO_REFERENCE, Settings
+from reducer.jobs.common.bench import default_timeout, make_subject
+from reducer.jobs.common.finished import finished_bundle, rewrite
+from reducer.jobs.common.replay import Replay
+from reducer.jobs.common.runtimes import start_runtimes
+from reducer.jobs.common.settings import NO_REFERENCE, Settings
 from reducer.jobs.versions import environments
 from reducer.oracle.outcomes import Outcome, Result, outcome_in
 from reducer.oracle.verdict import log_check
@@ -33,34 +33,49 @@ from reducer.subjects.runs import RunOptions
 from reducer.subjects.runtime import Runtime
 
 
-def bisect_bundle(folder: Path, settings: Settings, chosen: Sequence[str], progress: Progress) -> Releases:
+def bisect_bundle(
+    folder: Path, settings: Settings, chosen: Sequence[str], interpreters: Sequence[str], progress: Progress
+) -> Releases:
     with finished_bundle(folder, settings) as (replay, scratch):
         if not replay.settings.runtime:
             raise ReducerError("versions needs a runtime, and cannot use a check command")
         runtime = Runtime.parse(replay.settings.runtime)
+        runtime, ready = _releases_in(interpreters, runtime, scratch, progress)
         case = replay.case(runtime, Store(scratch / "store"))
-        found = Scrubber([folder]).fields(_across_releases(replay, runtime, case, chosen, scratch, progress))
+        found = Scrubber([folder]).fields(_across_releases(replay, runtime, case, chosen, ready, scratch, progress))
         rewrite(replay, {**replay.report, "versions": found}, case)
     return found
 
 
 def _across_releases(
-    replay: Replay, runtime: Runtime, case: Case, chosen: Sequence[str], scratch: Path, progress: Progress
+    replay: Replay,
+    runtime: Runtime,
+    case: Case,
+    chosen: Sequence[str],
+    ready: Mapping[str, str],
+    scratch: Path,
+    progress: Progress,
 ) -> Releases:
-    if not runtime.backend.package:
+    """`ready` has the interpreters that need no installing, by release."""
+    if not (runtime.backend.package or (ready and not chosen)):
         able = ", ".join(name for name, backend in registry.backends().items() if backend.package)
         raise ReducerError(f"versions knows the releases of {able}, and not of {runtime.name}")
     if odd := [release for release in chosen if not environments.is_release(release)]:
         raise ReducerError(f"'{odd[0]}' is not a release; write it like 1.23.2")
-    package, made_on = Requirement(runtime.backend.package).name, wording.release(replay.report)
+    package = Requirement(runtime.backend.package).name if runtime.backend.package else runtime.backend.product
+    # With interpreters, nothing is installed unasked.
+    made_on, chosen = "" if ready else wording.release(replay.report), [*ready, *chosen]
     progress.started(f"{runtime}, on releases of {package}")
     known = {*(chosen or environments.releases(package)), *filter(environments.is_release, [made_on])}
     releases, outcomes = sorted(known, key=Version), dict[str, Outcome]()
 
     def result(release: str) -> Result:
         if release not in outcomes:
-            progress.begin(f"install and run {package} {release}")
-            outcomes[release] = _install_and_run(replay, case, runtime, release, scratch)
+            progress.begin(f"{'run' if release in ready else 'install and run'} {package} {release}")
+            if release in ready:
+                outcomes[release] = _run(replay, case, runtime, ready[release], scratch / release)
+            else:
+                outcomes[release] = _install_and_run(replay, case, runtime, release, scratch)
             progress.note(f"{release}: {outcomes[release]}")
             progress.checked(len(outcomes))
         return outcomes[release].result
@@ -84,6 +99,32 @@ def _across_releases(
         "latest": f"{releases[-1]}: {outcomes[releases[-1]]}{' (of those named)' if chosen else ''}",
         "rows": [{"version": release, "outcome": str(outcomes[release])} for release in results],
     }
+
+
+def _releases_in(
+    interpreters: Sequence[str], runtime: Runtime, scratch: Path, progress: Progress
+) -> tuple[Runtime, dict[str, str]]:
+    """The runtime to try, and its release in each interpreter. Where they lack a wrapper, what it wraps will do."""
+    problem = None
+    progress.begin("start the interpreters")
+    with Executor(scratch / "interpreters") as executor:
+        for tried in (runtime, *map(runtime.translated, runtime.backend.underlying())):
+            launches = [
+                Runtime(tried.name, {**tried.process.settings, "python": python}).launch for python in interpreters
+            ]
+            for launch in launches:
+                executor.warm(launch)
+            try:
+                releases = [tried.backend.release(executor.versions(launch)) for launch in launches]
+            except Unavailable as error:
+                problem = problem or error
+                continue
+            if len(set(releases)) < len(releases) or not all(releases):
+                raise ReducerError(
+                    f"each interpreter must have another release of {tried.name}; they have: {', '.join(releases)}"
+                )
+            return tried, dict(zip(releases, interpreters, strict=True))
+    raise problem or ReducerError("no interpreter starts")
 
 
 def boundary(releases: Sequence[str], outcome: Callable[[str], Result]) -> tuple[str, str] | None:
@@ -136,6 +177,9 @@ def _run(replay: Replay, case: Case, runtime: Runtime, python: str, scratch: Pat
             raise
         except ReducerError:
             return Outcome(Result.UNKNOWN, "it lacks an option")
+    if runtime.name != (replay.report["runtime"] or "").partition(":")[0]:
+        alike = (failure for seen in runs for failure in seen.failures if signature.reads_like(failure, case))
+        signature = replace(signature, failure=next(alike, signature.failure))
     outcomes = [outcome_in(seen, signature, case) for seen in runs]
     log_check(str(runtime), case, outcomes[0].result, runs[0])
     if any(outcome.result is Result.SAME for outcome in outcomes):

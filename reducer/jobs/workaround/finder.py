@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from reducer.base.errors import ReducerError
@@ -33,8 +34,10 @@ _TIMED_RUNS = 7
 
 
 class WorkaroundFinder:
-    def __init__(self, oracle: Oracle, original: Case, repro: Case, progress: Progress) -> None:
+    def __init__(self, oracle: Oracle, original: Case, repro: Case, timeout: float, progress: Progress) -> None:
         self._oracle = oracle
+        # With --from-log, the whole model has not been timed.
+        oracle.options = replace(oracle.options, timeout=max(oracle.options.timeout, timeout))
         self._subject = oracle.subject
         self._original = Candidate(original, Trace(oracle.tracer, original))
         self._repro = Candidate(repro, Trace(oracle.tracer, repro))

@@ -8,8 +8,8 @@ from pathlib import Path
 from reducer.base.files import replacing
 from reducer.base.progress import Progress
 from reducer.bundle.report import write_json
+from reducer.jobs.common.settings import Settings
 from reducer.jobs.reduce.job import reduction_in
-from reducer.jobs.setup.settings import Settings
 from reducer.jobs.workaround.report import WorkaroundReport
 
 _INLINE_BYTES = 1 << 30
@@ -21,9 +21,11 @@ def work_around(folder: Path, model: Path, settings: Settings, progress: Progres
         from reducer.graph.save import WeightsFile, write_model
         from reducer.jobs.workaround.finder import WorkaroundFinder
 
-        reduction.run(model, started)
-        history = reduction.history
-        changed, report = WorkaroundFinder(reduction.oracle, history[0].case, history[-1].case, progress).find()
+        timeout = reduction.run(model, started)["timeout"]
+        timeout = timeout if settings.from_log else 0.0
+        changed, report = WorkaroundFinder(
+            reduction.oracle, reduction.original, reduction.result, timeout, progress
+        ).find()
         if changed:
             with replacing(folder / "workaround.onnx") as partial:
                 write_model(changed, partial, WeightsFile(folder / "workaround.onnx.data"), _INLINE_BYTES)

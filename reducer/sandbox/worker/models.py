@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
-from typing import Any
+import runpy
+import sys
+from typing import Any, Mapping
 
 from . import known_good, modules, tensors
 from .protocol import CANNOT_RUN, LOG_FILE, Channel, Config, Request, Result
@@ -28,26 +31,39 @@ class Program:
             file.write(known_good.MODEL)
         try:
             with contextlib.suppress(FarEnough):
-                known_good.verify(self._driver.run(path, known_good.FEEDS, task)["y"])
+                known_good.verify(self._run(path, dict(known_good.FEEDS), task)["y"])
         except Exception as error:
             if not hasattr(self._driver, "cannot_execute") or task.current in ("parse", "build"):
                 raise
             self._cannot_run = f"{type(error).__name__}: {error}{self._last_logged()}"
-        versions: dict[str, str] = self._hook("versions", task) or {}
+        versions: dict[str, str] = self._hook("versions", task) or {
+            name: str(getattr(importlib.import_module(name), "__version__", "")) for name in self._config["modules"]
+        }
         return {**versions, CANNOT_RUN: self._cannot_run} if self._cannot_run else versions
 
     def handle(self, request: Request, channel: Channel) -> Result:
+        if "script" in request:
+            channel.stage("run")
+            return {"status": _run_script(request["script"])}
         builds_only = self._cannot_run and request["until"] == "run"
-        task = Task(request["task"], channel, "build" if builds_only else request["until"])
+        settings = {**request["task"], "shared_folder": os.path.dirname(self._config["folder"])}
+        task = Task(settings, channel, "build" if builds_only else request["until"])
         self._hook("check", task)
         inputs = {name: tensors.decode(value) for name, value in request["feeds"].items()}
         channel.stage("run")  # For a driver that marks no stages.
         try:
-            outputs = self._driver.run(request["model"], inputs, task)
+            outputs = self._run(request["model"], inputs, task)
         except FarEnough:
-            return {"not_run": self._cannot_run} if builds_only else {}
+            return {**task.result, "not_run": self._cannot_run} if builds_only else task.result
         task.stage("worker")
         return {**task.result, **tensors.store(outputs, task.declared, request["output"])}
+
+    def _run(self, model: str, inputs: dict[str, Any], task: Task) -> Mapping[str, Any]:
+        outputs = self._driver.run(model, inputs, task)
+        if not isinstance(outputs, Mapping):
+            task.stage("worker")
+            raise RuntimeError(f"the driver's run must return arrays by name, and not a {type(outputs).__name__}")
+        return outputs
 
     def _hook(self, name: str, task: Task) -> Any:
         return getattr(self._driver, name)(task) if hasattr(self._driver, name) else None
@@ -55,3 +71,17 @@ class Program:
     def _last_logged(self) -> str:
         with open(os.path.join(self._config["folder"], LOG_FILE), errors="replace") as file:
             return "".join(f" ({line[:400]})" for line in file.read().strip().splitlines()[-1:])
+
+
+def _run_script(path: str) -> int:
+    """Its exit status."""
+    argv, hook = sys.argv, sys.excepthook
+    try:
+        sys.argv = [path]
+        runpy.run_path(path, run_name="__main__")
+    except SystemExit as ending:
+        return ending.code if isinstance(ending.code, int) else 2
+    finally:
+        sys.stdout.flush()
+        sys.argv, sys.excepthook = argv, hook
+    return 0

@@ -17,6 +17,7 @@ class Config(TypedDict):
     program: str  # A module with a class `Program`: its name below `reducer`, or the path of its file.
     driver: str  # The same for a runtime's driver, if the program runs models.
     task: Mapping[str, Any]  # The driver's settings for the known-good model.
+    modules: Sequence[str]  # Whose releases to report, if the driver has no `versions`.
     folder: str
     fork: bool
 
@@ -40,6 +41,7 @@ class Request(TypedDict, total=False):
     task: Mapping[str, Any]  # To run a model.
     feeds: dict[str, TensorMessage]
     until: StageName
+    script: str  # To run a repro.py in the worker's own process.
     argv: list[str]  # To run a command.
     cwd: str
     env: dict[str, str]
@@ -52,6 +54,7 @@ class Result(TypedDict, total=False):
     digest: str
     run_seconds: float
     on_cpu: list[str]
+    shape_tensors: list[str]  # The inputs whose values the runtime reads as shapes.
     not_run: str  # Why the model was only built.
     status: int  # Of a command.
     passed: int  # How many of onnx's checks.
@@ -60,6 +63,7 @@ class Result(TypedDict, total=False):
 class Ready(TypedDict):
     event: Literal["ready"]
     pid: int
+    seconds: float  # That this process took to get ready.
     versions: dict[str, str]
 
 

@@ -10,6 +10,7 @@ output. When standard input closes, for whatever reason, both processes end.
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import os
 import platform
@@ -17,6 +18,8 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+import traceback
 import warnings
 from typing import NoReturn
 
@@ -35,7 +38,8 @@ def main(bootstrap: str) -> None:
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.argv[2:] == ["child"]:
-        _serve(_load(config, channel), config, channel, doorbell)
+        began = time.monotonic()
+        _serve(_load(config, channel), config, channel, doorbell, began)
     _Supervisor(config, channel, bootstrap).run(doorbell)
 
 
@@ -66,7 +70,7 @@ class _Supervisor:
             self._child = child = os.fork()
         if child == 0:
             os.close(self._doorbell)
-            _serve(program, self._config, self._channel, doorbell)
+            _serve(program, self._config, self._channel, doorbell, time.monotonic())
         os.close(doorbell)
         status = os.waitpid(child, 0)[1]
         return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
@@ -100,7 +104,10 @@ class _Supervisor:
 
 def _load(config: Config, channel: Channel) -> Program:
     try:
+        gc.disable()  # Imports make no garbage, and a forked child need never scan them.
         program: Program = modules.load(config["program"]).Program(config)
+        gc.freeze()
+        gc.enable()
     except Exception as error:
         missing = isinstance(error, ImportError)
         message = str(error) if type(error) is ImportError else f"{type(error).__name__}: {error}"
@@ -109,7 +116,7 @@ def _load(config: Config, channel: Channel) -> Program:
     return program
 
 
-def _serve(program: Program, config: Config, channel: Channel, doorbell: int) -> NoReturn:
+def _serve(program: Program, config: Config, channel: Channel, doorbell: int, began: float) -> NoReturn:
     try:
         if hasattr(os, "setpgid"):
             os.setpgid(0, 0)
@@ -119,10 +126,13 @@ def _serve(program: Program, config: Config, channel: Channel, doorbell: int) ->
         try:
             versions = {"python": platform.python_version(), **program.start()}
         except Exception as error:
-            channel.send({"event": "cannot start", "message": str(error), "missing": False})
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            where = f" ({type(error).__name__} at {os.path.basename(place.filename)}:{place.lineno})"
+            message = str(error) + ("" if isinstance(error, RuntimeError) else where)
+            channel.send({"event": "cannot start", "message": message, "missing": False})
             os.read(doorbell, 1)  # Stay until the coordinator has read the log, or the next child would add to it.
             os._exit(1)
-        channel.send({"event": "ready", "pid": os.getpid(), "versions": versions})
+        channel.send({"event": "ready", "pid": os.getpid(), "seconds": time.monotonic() - began, "versions": versions})
         while os.read(doorbell, 1):
             try:
                 with open(os.path.join(config["folder"], REQUEST_FILE), encoding="utf-8") as file:

@@ -15,7 +15,7 @@ class FarEnough(BaseException):
 
 
 class Task:
-    """Each setting that the backend made is an attribute.
+    """Each setting that the backend made is an attribute. In a worker so is `shared_folder`, which all share.
 
     In `repro.py` a setting becomes its value, and a statement that calls a method of the task is left out.
     """
@@ -37,18 +37,27 @@ class Task:
 
     def stage(self, name: StageName) -> None:
         """Mark the start of `parse`, `build` or `run`, or of `worker`: code whose errors are not the runtime's."""
-        if self.current == "run":
-            seconds = time.perf_counter() - self._began
-            self.result["run_seconds"] = min(seconds, self.result.get("run_seconds", seconds))
+        if name not in _ORDER:
+            raise ValueError(f"the driver marks the stage '{name}', and there are only {', '.join(_ORDER)}")
+        self.finished()
         if _ORDER.index(name) > _ORDER.index(self._until):
             raise FarEnough
         if self._channel:
             self._channel.stage(name)
         self.current, self._began = name, time.perf_counter()
 
+    def finished(self) -> None:
+        """Stop the clock of a run. Errors are still the runtime's."""
+        if self.current == "run":
+            seconds = time.perf_counter() - self._began
+            self.result["run_seconds"] = min(seconds, self.result.get("run_seconds", seconds))
+
     def declare(self, output: str, dtype: int, bits: int = 8) -> None:
         """Give the ONNX type of an output that numpy lacks. Its array holds float32 for bf16, and else the bits."""
         self.declared[output] = dtype, bits
+
+    def shape_tensors(self, inputs: list[str]) -> None:
+        self.result["shape_tensors"] = inputs
 
     def left_to_cpu(self, nodes: list[str]) -> None:
         self.result["on_cpu"] = nodes

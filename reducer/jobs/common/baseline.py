@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from reducer.base.errors import DoesNotFail, ReducerError
 from reducer.base.failure import Kind
 from reducer.graph.case import Case
-from reducer.jobs.setup import false_alarms, guesses
-from reducer.jobs.setup.bench import Bench
-from reducer.jobs.setup.original import OriginalRuns
+from reducer.jobs.common import false_alarms, guesses
+from reducer.jobs.common.bench import Bench
+from reducer.jobs.common.original import OriginalRuns
 from reducer.oracle.guard import Cache
 from reducer.oracle.recorded import confirm, read_recorded
 from reducer.oracle.signature import Signature
@@ -40,7 +40,7 @@ def find_baseline(bench: Bench, samples: Sequence[Case], cache: Cache) -> Baseli
     baseline = _examine(runs, samples[chosen])
     if len(samples) > 1:
         bench.progress.note(f"sample {chosen + 1} of {len(samples)} fails, and is the one used")
-    _set_control(runs, baseline)
+    set_control(runs, baseline)
     return baseline
 
 
@@ -54,7 +54,9 @@ def _examine(runs: OriginalRuns, case: Case) -> Baseline:
     seen, failure, attempts = runs.until_it_fails(case, seen)
     for note in seen.notes:
         runs.bench.progress.note(note)
-    if failure is None or (failure.kind is Kind.HANG and settings.check and not (settings.fail or settings.timeout)):
+    # Nothing says how long the user's check or a slow builder may take, unless the user does.
+    unbounded = subject.runtime.backend.builds_slowly if subject.runtime else bool(settings.check)
+    if failure is None or (failure.kind is Kind.HANG and unbounded and not (settings.fail or settings.timeout)):
         raise _no_failure(runs, case, seen, attempts)
     signature = Signature.of(failure, case, subject.messages, runs.demands, plain=subject.tolerance.automatic)
     false_alarms.rule_out_tf32(runs, case, signature)
@@ -68,7 +70,7 @@ def _without_reference(runs: OriginalRuns, case: Case, seen: Observation) -> Obs
     return replace(alone, notes=(f"no reference can run the model ({seen.invalid})",)) if alone.failures else seen
 
 
-def _set_control(runs: OriginalRuns, baseline: Baseline) -> None:
+def set_control(runs: OriginalRuns, baseline: Baseline) -> None:
     """A reference that the user named serves as the control for a failure that it does not share."""
     bench, failure = runs.bench, baseline.signature.failure
     named = bench.subject.reference if bench.settings.against and not failure.difference else None
@@ -107,7 +109,9 @@ def _no_failure(runs: OriginalRuns, case: Case, seen: Observation, attempts: int
     often = f" in {attempts} runs" if attempts > 1 else ""
     if not subject.gives_outputs:
         return DoesNotFail(f"the model does not fail: the check passes on it{often}")
-    compared = subject.reference and settings.kind in (None, Kind.NAN, Kind.MISMATCH)
+    if settings.until:
+        return DoesNotFail(f"the model {settings.until}s on {subject.runtime}{often}, and was not run.")
+    compared = seen.compared and subject.reference and settings.kind in (None, Kind.NAN, Kind.MISMATCH)
     agrees = f", and agrees with {subject.reference}" if compared else ""
     generated = settings.generates_inputs and case.feeds
     hint = " Its inputs were generated; if values matter, give real ones with --inputs." if generated else ""

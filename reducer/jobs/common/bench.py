@@ -9,8 +9,8 @@ from reducer.base.progress import Progress
 from reducer.compare.tolerance import Tolerance
 from reducer.graph.case import Case
 from reducer.graph.store import Store
-from reducer.jobs.setup.runtimes import Runtimes
-from reducer.jobs.setup.settings import Settings
+from reducer.jobs.common.runtimes import Runtimes
+from reducer.jobs.common.settings import Settings
 from reducer.sandbox.executor import Executor
 from reducer.subjects.command import CommandSubject
 from reducer.subjects.function import FunctionSubject
@@ -53,7 +53,15 @@ def make_subject(settings: Settings, runtimes: Runtimes, executor: Executor, scr
         return CommandSubject(executor, settings.check, scratch / "check")
     assert runtimes.tested
     tf32 = any(each.backend.uses_tf32(each.options) for each in (runtimes.tested, *runtimes.references))
-    return RuntimeSubject(executor, runtimes.tested, runtimes.references, Tolerance(settings.atol, settings.rtol, tf32))
+    coarse = frozenset(
+        dtype for each in runtimes.references for key, dtype in _precisions(each).items() if key in each.settings
+    )
+    tolerance = Tolerance(settings.atol, settings.rtol, tf32, _precisions(runtimes.tested), coarse)
+    return RuntimeSubject(executor, runtimes.tested, runtimes.references, tolerance)
+
+
+def _precisions(runtime: Runtime) -> dict[str, int]:
+    return {key: setting.precision for key, setting in runtime.backend.settings.items() if setting.precision}
 
 
 def default_timeout(case: Case, runtime: Runtime | None) -> float:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from reducer.base.failure import Kind, Stage
-from reducer.jobs.setup.baseline import Baseline
-from reducer.jobs.setup.bench import Bench
+from reducer.jobs.common.baseline import Baseline
+from reducer.jobs.common.bench import Bench
 from reducer.oracle.guard import Cache
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.trace import Tracer
@@ -14,6 +14,7 @@ from reducer.subjects.runs import RunOptions
 # A build's time is not monotone in the model's size, so a candidate gets well more than the original took.
 _TIMEOUT_FACTOR = 10
 _LEAST_TIMEOUT = 30.0
+_LEAST_SLOW_TIMEOUT = 300.0
 _LEAST_HANG = 5.0
 
 
@@ -21,12 +22,15 @@ def make_oracle(bench: Bench, baseline: Baseline, cache: Cache) -> Oracle:
     settings, failure, runtime = bench.settings, baseline.signature.failure, bench.subject.runtime
     quick = runtime is not None and not runtime.backend.builds_slowly and not settings.timeout
     timeout = settings.timeout or max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * baseline.seconds)
+    if runtime and runtime.backend.builds_slowly and not settings.timeout:
+        timeout = max(timeout, _LEAST_SLOW_TIMEOUT)
     trace_timeout = max(baseline.timeout, _LEAST_TIMEOUT)
     if failure.kind is Kind.HANG:
         # Every success costs a whole timeout. The result is verified with the original's.
         timeout = min(baseline.timeout, _LEAST_HANG + baseline.case.size.bytes / 2e7) if quick else baseline.timeout
         trace_timeout = max(timeout, 2.0)
-    options = RunOptions(timeout, failure.stage, compare=failure.in_outputs)
+    reuse = runtime is not None and runtime.backend.times_kernels and failure.stage is not Stage.PARSE
+    options = RunOptions(timeout, failure.stage, compare=failure.in_outputs, reuse=reuse)
     tracer = Tracer(
         bench.executor,
         bench.store,

@@ -15,11 +15,11 @@ from reducer.bundle.report import (
 )
 from reducer.graph.case import Case, Profile
 from reducer.graph.store import Store
-from reducer.jobs.setup.baseline import Baseline, find_baseline
-from reducer.jobs.setup.bench import Bench
-from reducer.jobs.setup.runtimes import start_runtimes
-from reducer.jobs.setup.samples import load_cases
-from reducer.jobs.setup.settings import NO_REFERENCE, Settings
+from reducer.jobs.common.baseline import Baseline, find_baseline
+from reducer.jobs.common.bench import Bench
+from reducer.jobs.common.runtimes import start_runtimes
+from reducer.jobs.common.samples import load_cases
+from reducer.jobs.common.settings import NO_REFERENCE, Settings
 from reducer.oracle.signature import Signature
 from reducer.sandbox.executor import Executor
 from reducer.search.journal import Journal

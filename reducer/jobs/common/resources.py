@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from reducer.base.errors import ReducerError
-from reducer.jobs.setup.settings import Settings
+from reducer.jobs.common.settings import Settings
 from reducer.sandbox.executor import Executor
 from reducer.subjects.runtime import Runtime
 

@@ -24,7 +24,7 @@ from reducer.inputs.fit import fit_inputs
 from reducer.inputs.generate import Recipe, generate_inputs, parse_ranges
 from reducer.inputs.loader import run_loader
 from reducer.inputs.shapes import given_profiles, holds_shape, parse_shapes
-from reducer.jobs.setup.settings import Settings
+from reducer.jobs.common.settings import Settings
 from reducer.subjects import registry
 from reducer.subjects.runtime import Runtime
 
@@ -36,7 +36,9 @@ _HASHED_BYTES = 32 << 20
 def load_cases(source: Any, settings: Settings, runtime: Runtime | None, store: Store) -> list[Case]:
     """One case for each sample of inputs."""
     formats = [each for backend in registry.backends().values() for each in backend.file_formats]
-    case = Case.of(load_model(source, store, formats)).replace(options=runtime.options if runtime else {})
+    case = Case.of(load_model(source, store, formats))
+    if runtime:
+        case = case.replace(options=runtime.backend.bound_options(runtime.options, case))
     containers = [name for name, value in case.free_inputs.items() if is_container(value.type)]
     if containers and runtime and runtime.backend.first_stage is not Stage.PARSE:
         raise ReducerError(f"the input '{containers[0]}' is a sequence, map or optional; only tensors can be fed")

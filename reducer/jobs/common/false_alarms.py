@@ -7,7 +7,7 @@ import itertools
 from reducer.base.errors import DoesNotFail, ReducerError
 from reducer.graph.case import Case
 from reducer.graph.trivial import trivial_case
-from reducer.jobs.setup.original import OriginalRuns
+from reducer.jobs.common.original import OriginalRuns
 from reducer.oracle.signature import Signature
 
 _TF32_SEVERITY = 30.0

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from reducer.jobs.setup.settings import NO_REFERENCE, Settings
+from reducer.jobs.common.settings import NO_REFERENCE, Settings
 from reducer.oracle.tools_launch import tools_launch
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.launch import COMMAND
@@ -31,6 +31,8 @@ def start_runtimes(settings: Settings, executor: Executor, reducing: bool = True
     elif not settings.external:
         tested = Runtime.parse(settings.runtime) if settings.runtime else default_runtime(executor)
         executor.warm(tested.launch)
+        if reducing and tested.backend.times_kernels:
+            executor.keep_spare(tested.launch)  # For the final verdict. It takes as long to start as several checks.
     if reducing:
         executor.warm(tools_launch())
     defaults = default_references(tested)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from reducer.base.failure import Failure, Kind
+from reducer.base.failure import Failure, Kind, Stage
 from reducer.graph.case import Case
-from reducer.jobs.setup.bench import Bench, default_timeout
+from reducer.jobs.common.bench import Bench, default_timeout
 from reducer.oracle.guard import Cache
 from reducer.oracle.signature import Filter
 from reducer.oracle.verdict import log_check
@@ -23,21 +23,27 @@ class OriginalRuns:
         settings = bench.settings
         self.bench = bench
         self.cache = cache
+        self._first = True
         self.timeout = settings.timeout or default_timeout(case, bench.subject.runtime)
         patterns = [re.compile(pattern) for pattern in settings.fail_regex]
         self.demands = Filter(settings.kind, patterns, settings.fail_code, settings.ignore_fail_code)
 
-    def observe(self, case: Case, attempt: int = 0) -> Observation:
+    def observe(
+        self, case: Case, attempt: int = 0, until: Stage | None = None, what: str = "the original"
+    ) -> Observation:
         subject = self.bench.subject
         key = f"first {case.key} {attempt} {bool(subject.references)}"
+        key = f"{key} {until}" if until else key
         if known := self.cache.get(key):
             subject.references = [Runtime.parse(text) for text in known["references"]]
             return Observation.from_json(known["observation"])
         compare = self.bench.settings.kind in (None, Kind.NAN, Kind.MISMATCH)
-        seen = subject.observe(case, RunOptions(self.timeout, compare=compare))
-        log_check(
-            "the original", case, "fails" if seen.failures else "cannot tell" if seen.obstacle else "passes", seen
+        # The first build has nothing to reuse, and leaves what it measures to the search.
+        reuse, self._first = self._first or until is not None, False
+        seen = subject.observe(
+            case, RunOptions(self.timeout, until or self.bench.settings.last_stage, compare, reuse=reuse)
         )
+        log_check(what, case, "fails" if seen.failures else "cannot tell" if seen.obstacle else "passes", seen)
         if not seen.inconclusive:
             self.cache.put(key, {"observation": seen.to_json(), "references": list(map(str, subject.references))})
         return seen

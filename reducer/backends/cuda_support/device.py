@@ -5,10 +5,21 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import re
+from importlib import metadata
 
 
-def describe_gpu() -> dict[str, str]:
-    """Name the GPU, its driver and the CUDA version. Empty where there is no GPU."""
+def cuda_of(package: str) -> str:
+    """The major release of CUDA that NVIDIA's wheel of this package was built for."""
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        needs = " ".join(metadata.requires(package) or ())
+        if found := re.search(r"[-_]cu(1\d)\b", needs):
+            return found[1]
+    return ""
+
+
+def describe_gpu(runtime_cuda: str = "") -> dict[str, str]:
+    """Empty where there is no GPU. The runtime knows its own CUDA; the driver only knows the newest that it can run."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -20,8 +31,8 @@ def describe_gpu() -> dict[str, str]:
     cuda.cuDriverGetVersion(ctypes.byref(version))
     return {
         "gpu": name.value.decode(),
-        "driver": _driver_version(),
-        "cuda": f"{version.value // 1000}.{version.value % 1000 // 10}",
+        "driver": f"{_driver_version()}, for CUDA up to {version.value // 1000}.{version.value % 1000 // 10}",
+        "cuda": runtime_cuda or "unknown",
         "cudnn": _cudnn_version(),
     }
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reducer.base.errors import ReducerError
-from reducer.base.failure import Kind
+from reducer.base.failure import Kind, Stage
 from reducer.subjects.runtime import Runtime
 
 KINDS = tuple(kind.value for kind in Kind if kind is not Kind.CHECK)
@@ -47,6 +47,8 @@ class Settings:
     time_budget: float | None = None
     repeat: int | None = None
     ray: str | None = None
+    until: str | None = None
+    from_log: str | os.PathLike[str] | None = None
     keep_names: bool = False
     scrub: bool = False
     min_good: bool | str | os.PathLike[str] = False  # True puts it into the output folder.
@@ -74,16 +76,24 @@ class Settings:
             )
         if self.against not in (None, NO_REFERENCE):
             Runtime.parse(str(self.against))
+        if self.until and (self.expected is not None or self.kind in (Kind.NAN, Kind.MISMATCH)):
+            raise ReducerError(f"--until {self.until} stops before there are outputs to judge; drop one")
         if self.check is not None and not self.check:
             raise ReducerError("--check needs a command")
         if self.check and self.predicate:
             raise ReducerError("give a check command or a predicate, not both")
         if self.external:
-            for name in ("runtime", "control", "expected", "atol", "rtol"):
+            for name in ("runtime", "control", "expected", "atol", "rtol", "until", "from_log"):
                 if getattr(self, name) is not None:
-                    raise ReducerError(f"--{name} has no effect when your own check decides what fails; drop one")
+                    raise ReducerError(
+                        f"--{name.replace('_', '-')} has no effect when your own check decides what fails; drop one"
+                    )
             if self.kind in (Kind.NAN, Kind.MISMATCH):
                 raise ReducerError(f"--fail {self.fail} needs a runtime; narrow a check by --fail-regex or --fail-code")
+
+    @property
+    def last_stage(self) -> Stage:
+        return Stage(self.until or Stage.RUN)
 
     @property
     def kind(self) -> Kind | None:

@@ -11,9 +11,9 @@ from reducer.bundle.archive import write_documents
 from reducer.bundle.report import REPORT, Report, Status
 from reducer.bundle.workspace import Workspace
 from reducer.graph.case import Case
-from reducer.jobs.setup.replay import Replay
-from reducer.jobs.setup.resources import os_errors
-from reducer.jobs.setup.settings import Settings
+from reducer.jobs.common.replay import Replay
+from reducer.jobs.common.resources import os_errors
+from reducer.jobs.common.settings import Settings
 
 
 @contextlib.contextmanager

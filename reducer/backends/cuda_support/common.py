@@ -12,7 +12,7 @@ TF32 = Setting("0|1", "0 or 1", changes_rounding=True)
 
 class CudaMessages(MessageReader):
     device_faults = (
-        r"CUDA (failure|Error:) (700|71[4-9])\b|illegal memory access"
+        r"CUDA (failure|Error:) (700|71[04-9])\b|illegal memory access"
         r"|cudaError(IllegalAddress|InvalidAddressSpace|MisalignedAddress|LaunchFailure)"
     )
     device_names = ("CUDA", "Cuda")

@@ -10,8 +10,8 @@ from reducer.graph.case import Case
 from reducer.graph.profile import STATIC, guessed_profiles, shape_flags
 from reducer.graph.tensor import FLOATS
 from reducer.inputs.generate import recipes
-from reducer.jobs.setup.original import OriginalRuns
-from reducer.jobs.setup.samples import with_generated_inputs
+from reducer.jobs.common.original import OriginalRuns
+from reducer.jobs.common.samples import with_generated_inputs
 from reducer.sandbox.reply import Status
 from reducer.subjects import references
 from reducer.subjects.observation import Observation
@@ -56,10 +56,13 @@ def revise_profile(runs: OriginalRuns, case: Case, seen: Observation) -> tuple[C
     return case, seen
 
 
-def _inputs_suspect(runs: OriginalRuns, case: Case, seen: Observation) -> bool:
+def _needs_profiles(runs: OriginalRuns) -> bool:
     runtime = runs.bench.subject.runtime
-    builds_for_them = case.dynamic and runtime is not None and runtime.backend.needs_profiles
-    stages = (Stage.BUILD, Stage.RUN) if builds_for_them else (Stage.RUN,)
+    return runtime is not None and runtime.backend.needs_profiles
+
+
+def _inputs_suspect(runs: OriginalRuns, case: Case, seen: Observation) -> bool:
+    stages = (Stage.BUILD, Stage.RUN) if case.dynamic and _needs_profiles(runs) else (Stage.RUN,)
     stopped = any(failure.stops_the_run and failure.stage in stages for failure in seen.failures)
     return stopped or bool(seen.invalid) or seen.reference_not_finite
 

@@ -1,0 +1,154 @@
+"""Read trtexec's flags. One that changes the build is honoured or refused, and never ignored."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
+
+from reducer.backends.tensorrt import named
+from reducer.base.errors import ReducerError
+from reducer.base.units import MIB, parse_bytes
+
+SWITCHES = {"fp16": "fp16", "bf16": "bf16", "int8": "int8", "best": "best", "stronglyTyped": "typed"}
+_SETTINGS = {
+    "onnx": "model", "minShapes": "min_shapes", "optShapes": "opt_shapes", "maxShapes": "max_shapes",
+    "shapes": "shapes", "loadInputs": "inputs",
+}  # fmt: skip
+# These steer what is logged, saved or timed.
+_HARMLESS = re.compile(
+    r"verbose|saveEngine|buildOnly|skipInference|explicitBatch|dump\w+|export\w+|profilingVerbosity|nvtxMode"
+    r"|iterations|warmUp|duration|sleepTime|idleTime|avgRuns|percentile|(inf)?[sS]treams|threads|exposeDMA"
+    r"|noDataTransfers|includeDataTransfers|useSpinWait|noSpinWait|useCudaGraph|noCudaGraph|useManagedMemory"
+    r"|separateProfileRun|timeDeserialize|monitorMemory|tempdir|tempfileControls|persistentCacheRatio|saveDebugTensors"
+)
+
+
+@dataclass
+class Flags:
+    options: dict[str, str] = field(default_factory=dict)  # The runtime's settings.
+    settings: dict[str, str] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)
+    program: str = ""
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"ignored from the trtexec line: {' '.join(self.ignored)}"] if self.ignored else []
+
+
+def read_line(line: str) -> Flags:
+    """It may come from a shell script or from a log, where it follows `&&&& RUNNING TensorRT.trtexec [...] #`."""
+    try:
+        lexer = shlex.shlex(re.sub(r"[\\^`][ \t]*\r?\n", " ", line.lstrip("\ufeff")), posix=True)
+        lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""  # A backslash is part of a Windows path.
+        words = list(lexer)
+    except ValueError as error:
+        raise ReducerError(f"cannot read the trtexec line: {error}") from None
+    first = next((at for at, word in enumerate(words) if word.startswith("--")), len(words))
+    if first == len(words):
+        raise ReducerError("the trtexec line holds no flags; put the whole line in quotes")
+    end = next((at for at, word in enumerate(words) if at > first and re.match(r"\d?[|>]|&&|;", word)), len(words))
+    flags = read_words(words[first:end])
+    flags.program = PureWindowsPath(words[first - 1]).stem if first else "trtexec"
+    return flags
+
+
+def read_words(words: Iterable[str]) -> Flags:
+    flags, refused = Flags(), []
+    for word in words:
+        flag, _, value = word.removeprefix("--").partition("=")
+        if flag in SWITCHES:
+            flags.options[SWITCHES[flag]] = ""
+        elif flag == "noTF32":
+            flags.options["tf32"] = "0"
+        elif flag in _SETTINGS and value:
+            if flag.endswith("Shapes") and _SETTINGS[flag] in flags.settings:
+                refused.append(f"a second --{flag}")
+            flags.settings[_SETTINGS[flag]] = value
+        elif flag in VALUED and value:
+            VALUED[flag](flags, word, value)
+        elif _HARMLESS.fullmatch(flag) or word in ("--profile=0", "--useProfile=0", "--useDLACore=-1"):
+            flags.ignored.append(word)
+        else:
+            refused.append(word)
+    if refused:
+        raise _refusal(" ".join(refused))
+    return flags
+
+
+def _refusal(what: str) -> ReducerError:
+    return ReducerError(
+        f"cannot build as trtexec does with {what}, so the result might be another failure or none. "
+        "Leave it out if the failure does not need it, or run trtexec itself with --check"
+    )
+
+
+_Reader = Callable[[Flags, str, str], None]
+
+
+def _option(key: str, convert: Callable[[str], str] = str) -> _Reader:
+    def read(flags: Flags, word: str, value: str) -> None:
+        flags.options[key] = (
+            "+".join(filter(None, [flags.options.get(key), convert(value)])) if key in _REPEATED else convert(value)
+        )
+
+    return read
+
+
+def _pools(flags: Flags, word: str, value: str) -> None:
+    for pool in value.split(","):
+        name, _, size = pool.rpartition(":")
+        if name not in ("", "workspace"):
+            raise _refusal(f"--memPoolSize={pool}")
+        flags.options["workspace"] = str(max(1, parse_bytes(size) // MIB))
+
+
+def _choice(key: str, values: dict[str, str | None]) -> _Reader:
+    def read(flags: Flags, word: str, value: str) -> None:
+        if value not in values:
+            raise _refusal(word)
+        if (chosen := values[value]) is not None:
+            flags.options[key] = chosen
+
+    return read
+
+
+def _timing_cache(flags: Flags, word: str, value: str) -> None:
+    """trtexec makes the file if there is none. We only ever read it."""
+    if os.path.exists(value):
+        flags.options["timing-cache"] = value
+    else:
+        flags.ignored.append(word)
+
+
+def _by_layer(value: str) -> str:
+    pairs = (item.rpartition(":") for item in value.split(","))
+    return named.joined({name.strip("'"): types.replace("+", "|") for name, _, types in pairs})
+
+
+def _formats(value: str) -> str:
+    return "+".join(item.replace("+", "|").replace(":", "/") for item in value.split(","))
+
+
+_REPEATED = ("plugins", "dynamic-plugins")
+VALUED: dict[str, _Reader] = {
+    "memPoolSize": _pools,
+    "workspace": _pools,
+    "builderOptimizationLevel": _option("level"),
+    "device": _option("device"),
+    "plugins": _option("plugins"),
+    "staticPlugins": _option("plugins"),
+    "dynamicPlugins": _option("dynamic-plugins"),
+    "precisionConstraints": _choice("constraints", {"none": None, "obey": "obey", "prefer": "prefer"}),
+    "layerPrecisions": _option("layers", _by_layer),
+    "layerOutputTypes": _option("layer-outputs", _by_layer),
+    "inputIOFormats": _option("input-formats", _formats),
+    "outputIOFormats": _option("output-formats", _formats),
+    "tacticSources": _option("tactics", lambda value: value.replace(",", "").upper()),
+    "sparsity": _choice("sparsity", {"disable": None, "enable": ""}),  # `force` rewrites the weights.
+    "calib": _option("calib"),
+    "timingCacheFile": _timing_cache,
+}

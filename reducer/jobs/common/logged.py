@@ -1,0 +1,57 @@
+"""Start from the failure in the user's log, so that a long build need not be repeated first."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+
+from reducer.base.failure import Stage
+from reducer.edits.base import apply
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
+from reducer.jobs.common.baseline import Baseline, set_control
+from reducer.jobs.common.bench import Bench
+from reducer.jobs.common.logs import read_log
+from reducer.jobs.common.original import OriginalRuns
+from reducer.oracle.guard import Cache, Guard
+from reducer.oracle.signature import Signature
+from reducer.oracle.trace import Trace, Tracer
+from reducer.passes import windows
+from reducer.passes.base import Context
+
+
+def find_window(bench: Bench, case: Case, cache: Cache) -> tuple[Baseline, Candidate] | None:
+    """A small part of the model that fails as the log says. None if there is none."""
+    runtime, settings = bench.subject.runtime, bench.settings
+    assert runtime and settings.from_log is not None
+    logged = read_log(settings.from_log, runtime)[1].failure
+    if logged is None:
+        bench.progress.note("the log shows no error or crash, so the whole model is run")
+        return None
+    runs, wanted = OriginalRuns(bench, cache, case), Signature.of(logged, case, bench.subject.messages)
+    bench.progress.note(f"the log says: {str(wanted)[:300]}")
+    bench.progress.begin("look for the log's failure in small parts")
+    tracer = Tracer(
+        bench.executor,
+        bench.store,
+        list(bench.runtimes.tracers),
+        runs.timeout,
+        settings.seed,
+        logged.stage is Stage.RUN,
+    )
+    whole, guard = Candidate(case, Trace(tracer, case)), Guard(bench.subject, tracer, cache)
+    context, tried = Context(whole, logged, settings.seed, runtime), set[str]()
+    for cut in itertools.chain(windows.around_hints(context), windows.sliding(context)):
+        window = apply([cut], whole)
+        if window is None or window.case.key in tried:
+            continue
+        tried.add(window.case.key)
+        seen = runs.observe(window.case, until=logged.stage, what="a part of the model")
+        failure = runs.demands.select(seen)
+        if failure and wanted.reads_like(failure, window.case) and guard.is_valid(window.case, case):
+            signature = Signature.of(failure, window.case, bench.subject.messages, runs.demands)
+            baseline = Baseline(window.case, signature, seen.seconds, runs.timeout, 1)
+            set_control(runs, baseline)
+            return replace(baseline, case=case), window
+    bench.progress.note("no small part of the model shows the log's failure, so the whole model is run")
+    return None
