@@ -17,13 +17,18 @@ import reducer
 from benchmarks import contenders, generation, internals, subjects, tables
 from reducer.base.units import format_bytes
 
-_SUITES = {"corpus": subjects.corpus, "real": subjects.real, "large": subjects.large}
-_DEFAULT = [*_SUITES, "scaling", "flaky", "generation"]
+_SUITES = {
+    "corpus": subjects.corpus,
+    "real": subjects.real,
+    "large": subjects.large,
+    "tensorrt": subjects.classic_tensorrt,
+}
+_DEFAULT = ["corpus", "real", "large", "scaling", "flaky", "generation"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--suites", nargs="+", choices=[*_DEFAULT, "gpu"], default=_DEFAULT)
+    parser.add_argument("--suites", nargs="+", choices=[*_DEFAULT, "gpu", "tensorrt"], default=_DEFAULT)
     parser.add_argument("--match", default="", help="only the models whose name holds this text")
     parser.add_argument("--alone", action="store_true", help="leave Polygraphy out")
     parser.add_argument(
@@ -44,7 +49,7 @@ def main() -> None:
 
 
 def _run(suite: str, scratch: Path, arguments: argparse.Namespace) -> tuple[Any, str]:
-    limit = arguments.limit * (8 if suite in ("large", "scaling") else 1)
+    limit = arguments.limit * (8 if suite in ("large", "scaling", "tensorrt") else 1)
     if suite == "flaky":
         agreed = internals.flaky_agreements()
         return agreed, f"{agreed} of 20 runs wrote the same model as the steady run."
@@ -64,7 +69,10 @@ def _run(suite: str, scratch: Path, arguments: argparse.Namespace) -> tuple[Any,
         rows = _compare(
             (s for s in _SUITES[suite]() if arguments.match in s.name), scratch / "subject", limit, arguments.alone
         )
-    parts = [tables.comparison(rows), *([tables.against_one_check(rows)] if suite in ("large", "gpu") else [])]
+    parts = [
+        tables.comparison(rows),
+        *([tables.against_one_check(rows)] if suite in ("large", "gpu", "tensorrt") else []),
+    ]
     return rows, "\n\n".join(parts)
 
 

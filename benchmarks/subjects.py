@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,17 @@ def large() -> Iterator[Subject]:
 
 def unet() -> Subject:
     return buried("1.9 GB UNet, NaN", "cuda-fp16-square-overflow", lambda opset, _: hosts.unet(opset, 376, blocks=6))
+
+
+def classic_tensorrt() -> Iterator[Subject]:
+    """Those of its cases that the installed release has."""
+    for known in all_known():
+        if known.facts["runtime"] == "tensorrt" and metadata.version("tensorrt") in known.facts["versions_failing"]:
+            yield buried(known.name, known.name, lambda opset, _: hosts.branchy(340, opset))
+    if metadata.version("tensorrt") == "8.6.0":
+        yield buried(
+            "1.9 GB UNet, wrong result", "trt8-scatternd-add", lambda opset, _: hosts.unet(opset, 376, blocks=6)
+        )
 
 
 def _published(name: str, source: tuple[str, str], message: str, inputs: hosts.Arrays) -> Subject:

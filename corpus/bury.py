@@ -66,6 +66,10 @@ def _feed(value: ValueInfoProto, name: str, known: Known, flat: str, site: Site,
         shape = [options["profile"][dim][1] if isinstance(dim, str) else dim for dim in dims]
         host.inputs[value.name] = b.rng.standard_normal(shape, np.float32)
         return b.op("Add", value.name, b.op("Gather", flat, b.constant(0, np.int64)))
+    if name in options.get("graph_inputs", {}):  # The failure needs it to be one.
+        host.model.graph.input.append(value)
+        host.inputs[value.name] = np.asarray(options["graph_inputs"][name], helper.tensor_dtype_to_np_dtype(dtype))
+        return str(value.name)
     x = b.op("Gather", flat, b.constant(b.rng.integers(site.size, size=[int(dim) for dim in dims]), np.int64))
     if name in options.get("values", {}):
         zero = b.op("Cast", b.op("Mul", x, b.constant(0)), to=dtype)

@@ -67,6 +67,12 @@ def _run_onnxruntime(options: dict[str, Any], model: str, given: Mapping[str, An
         actual = run(options.get("provider", "CPUExecutionProvider"), ort.GraphOptimizationLevel.ORT_ENABLE_ALL)
     except Exception as error:
         return f"error: {error}"
+    return _compare(actual, expected, options)
+
+
+def _compare(actual: list[Any], expected: list[Any], options: dict[str, Any]) -> str:
+    import numpy as np
+
     pairs = list(zip(actual, expected, strict=True))
     if any(a.shape != b.shape or a.dtype != b.dtype for a, b in pairs):
         return "mismatch: shape/dtype"
@@ -77,6 +83,38 @@ def _run_onnxruntime(options: dict[str, Any], model: str, given: Mapping[str, An
         if not (np.array_equal(a, b) if exact else np.allclose(a, b, 1e-2, options.get("atol", 1e-2), equal_nan=True)):
             return "mismatch: values differ"
     return "passes"
+
+
+def _run_classic_tensorrt(options: dict[str, Any], model: str, given: Mapping[str, Any]) -> str:
+    """Build, run and compare with the CPU, all through Polygraphy."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import numpy as np
+    import onnxruntime as ort
+    from polygraphy.backend import trt
+    from polygraphy.exception import PolygraphyException
+
+    try:
+        builder, network, parser = trt.network_from_onnx_path(model)
+        profile, fed = trt.Profile(), {}
+        for x in map(network.get_input, range(network.num_inputs)):
+            value = given[x.name] if x.name in given else np.random.default_rng(0).standard_normal(x.shape, np.float32)
+            fed[x.name] = value
+            profile.add(x.name, *[value.ravel().tolist() if x.is_shape_tensor else value.shape] * 3)
+        config = trt.CreateConfig(tf32=bool(options.get("tf32", 1)), profiles=[profile])
+        with trt.TrtRunner(trt.engine_from_network((builder, network, parser), config)) as runner:
+            types = runner.get_input_metadata(use_numpy_dtypes=False)
+            narrowed = {name: np.asarray(fed[name], dtype.numpy()) for name, (dtype, _) in types.items()}
+            outputs = {name: np.array(value) for name, value in runner.infer(narrowed, check_inputs=False).items()}
+    except PolygraphyException as error:
+        return f"error: {error}"
+    settings = ort.SessionOptions()
+    settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = ort.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+    expected = session.run(None, {x.name: fed[x.name] for x in session.get_inputs()})
+    names = [output.name for output in session.get_outputs()]
+    return _compare(
+        [outputs[name].astype(want.dtype) for name, want in zip(names, expected, strict=True)], expected, options
+    )
 
 
 def _run_tensorrt(options: dict[str, Any], model: str, given: Mapping[str, Any]) -> str:
@@ -114,7 +152,7 @@ def main(arguments: list[str]) -> int:
 
     case, model, *inputs = arguments[1:]
     facts = _facts(case)
-    run = _run_onnxruntime if facts["runtime"] == "onnxruntime" else _run_tensorrt
+    run = {"onnxruntime": _run_onnxruntime, "tensorrt": _run_classic_tensorrt}.get(facts["runtime"], _run_tensorrt)
     print("RESULT", run(facts["options"], model, np.load(inputs[0]) if inputs else {}))
     return 0
 

@@ -33,17 +33,19 @@ class Known:
 
     @property
     def on_gpu(self) -> bool:
-        return "provider" in self.options
+        return "provider" in self.options or self.facts["runtime"] == "tensorrt"
 
     @property
     def fails_when_pinned(self) -> bool:
-        return PINNED[self.facts["runtime"]] in self.facts["versions_failing"]
+        return PINNED.get(self.facts["runtime"]) in self.facts["versions_failing"]
 
     @property
     def runtime(self) -> str:
         """The `--runtime` on which it fails."""
         if self.facts["runtime"] == "onnxruntime":
             return "ort-cuda" if self.on_gpu else "ort-cpu"
+        if self.facts["runtime"] == "tensorrt":
+            return "trt:tf32=0"
         workspace = self.options.get("workspace_bytes")
         return f"trt-rtx:workspace={workspace >> 20}" if workspace else "trt-rtx"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import signal
 import sys
@@ -45,6 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             signal.signal(number, handler)
     if arguments.json:
         print(json.dumps(result, indent=2))
+    if argv is None:
+        gc.freeze()  # The process is about to end, and need not search its heap for cycles first.
     return status
 
 

@@ -37,6 +37,8 @@ class Setting:
     holds_data: bool = False  # Its value is computed from the user's data.
 
 
+# For a driver that multiplies no matrices in numpy, whose import otherwise starts a thread for each core.
+NO_BLAS_THREADS = {"OPENBLAS_NUM_THREADS": "1"}
 DEVICE = Setting(r"\d+(\+\d+)*", "a GPU's number, or several like 0+1")
 
 
@@ -76,7 +78,7 @@ class LogReading:
     certainty: int  # Of the backends that find a failure, the highest is chosen.
     failure: Failure | None
     options: Options = field(default_factory=dict)
-    settings: Mapping[str, str] = field(default_factory=dict)  # `reducer.reduce`'s keywords, and `model`.
+    settings: Mapping[str, str] = field(default_factory=dict)  # By keyword of the API, and `model`.
     notes: Sequence[str] = ()
 
 

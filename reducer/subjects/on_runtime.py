@@ -29,6 +29,7 @@ _BOTH_NON_FINITE = (
     "to reduce them all the same, add --against none"
 )
 _REMEMBERED_REFERENCE_RUNS = 8
+_WORTH_MORE_WORKERS_SECONDS = 0.1  # Below that, starting them costs more than the whole search.
 # The reference may be a CPU, or plain Python, where the runtime is a GPU.
 _LEAST_REFERENCE_SECONDS = 600.0
 
@@ -67,10 +68,11 @@ class RuntimeSubject(Subject):
             self._executor.share_memory(2 * (case.weight + case.feed_bytes))
             self._expect_soon(case, RunOptions(_LEAST_REFERENCE_SECONDS))
 
-    def prepare(self, jobs: int, failure: Failure) -> None:
+    def prepare(self, jobs: int, failure: Failure, seconds: float) -> None:
         # After a crash a process is replaced, which one that is ready beside it hides.
         count = jobs if failure.kind is Kind.CRASH else self.checks_at_once(jobs, Stage.BUILD)
-        self._executor.warm(self.runtime.launch, count)
+        if seconds > _WORTH_MORE_WORKERS_SECONDS or failure.kind is Kind.CRASH:
+            self._executor.warm(self.runtime.launch, count)
 
     def checks_at_once(self, jobs: int, until: Stage) -> int:
         contended = self.runtime.backend.times_kernels and until is not Stage.PARSE

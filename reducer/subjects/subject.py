@@ -70,8 +70,8 @@ class Subject(Protocol):
         """While the subject starts, do in the background what the first check of this case will need."""
         return
 
-    def prepare(self, jobs: int, failure: Failure) -> None:
-        """Get ready, in the background, to look for this failure with so many checks at once, and to verify it."""
+    def prepare(self, jobs: int, failure: Failure, seconds: float) -> None:
+        """Get ready, in the background, to look with so many checks at once for a failure that took so long."""
         return
 
     def checks_at_once(self, jobs: int, until: Stage) -> int:

@@ -190,4 +190,4 @@ class _HostMemory:
 
 cuda.G_CUDA = _HostMemory()
 if driver := sys.modules.get("onnx_reduce_worker.backends.tensorrt.driver"):
-    driver.describe_gpu = lambda: {"gpu": "a stand-in"}
+    driver.describe_gpu = lambda *_: {"gpu": "a stand-in"}

@@ -1,15 +1,8 @@
-"""TensorRT's options on the real RTX builder, and execution: on a stand-in, and with -m tensorrt on hardware."""
+"""TensorRT's options on the real RTX builder, and execution on a stand-in."""
 
 import json
 
-import numpy as np
-import pytest
-
-from corpus import hosts
-from corpus.bury import save
-from reducer.jobs.doctor import diagnose
-from reducer.subjects.runtime import Runtime
-from tests.helpers import HAS_GPU, needs_rtx, ops, run_script, write
+from tests.helpers import needs_rtx, ops, write
 
 DYNAMIC = """g (float[N,4] x, int64[4] k) => (float[N,4] y, int64[4] j) {
     a = Tanh(x)  b = Erf(a)  c = Cast<to = 1>(k)  y = Add(b, c)  j = Neg(k) }"""
@@ -56,39 +49,3 @@ def test_no_number_is_trusted_before_a_known_good_model_is_right(stand_in, cli, 
     ran = cli(write(tmp_path, DYNAMIC), "--runtime", "trt", "-o", "out")
     assert ran.status == 2 and "known-good MatMul gave the wrong answer" in ran.err
     assert "cannot execute" in cli("doctor", "--runtime", "trt").out
-
-
-@pytest.fixture(params=["trt", "trt-rtx"])
-def hardware(request):
-    if not (HAS_GPU and Runtime(request.param).installed):
-        pytest.skip(f"needs an NVIDIA GPU and {request.param}")
-    [health] = diagnose(request.param).runtimes
-    assert health.works and "cannot execute" not in health.detail, health.detail
-    return request.param
-
-
-@pytest.mark.tensorrt
-@pytest.mark.parametrize(
-    "graph",
-    [
-        DYNAMIC,
-        "g (float[8] x) => (int64[1,M] y) <float zero = {0}> { p = Greater(x, zero)  y = NonZero(p) }",
-        "g (bfloat16[4] x) => (bfloat16[4] y) { y = Add(x, x) }",
-        "g (float[6] x) => (float y, bool z) { y = ReduceSum<keepdims = 0>(x)  z = Greater(y, y) }",
-    ],
-    ids=["dynamic", "data-dependent shape", "bf16", "scalars"],
-)
-def test_an_engine_agrees_with_the_cpu(hardware, graph, cli, tmp_path):
-    ran = cli("check", write(tmp_path, graph), "--runtime", hardware)
-    if "error at parse" in ran.out:
-        pytest.skip(f"this release cannot parse it: {ran.out}")
-    assert ran.status == 0, ran
-
-
-@pytest.mark.tensorrt
-def test_a_difference_of_an_engine_is_reduced_and_its_script_shows_it(hardware, cli, tmp_path):
-    """With no tolerance, any GPU rounds differently from the CPU somewhere."""
-    model, inputs = save(hosts.branchy(40, 17), tmp_path)
-    assert cli(model, "--inputs", inputs, "--runtime", hardware, "--atol", "0", "--rtol", "0", "-o", "out").status == 0
-    assert len(ops(tmp_path / "out/model.onnx")) <= 3 and np.load(tmp_path / "out/expected.npz").files
-    assert run_script(tmp_path / "out").returncode == 1

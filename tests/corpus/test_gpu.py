@@ -17,7 +17,9 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="needs an 
 MATMUL = "g (float[256,1024] a, float[1024,256] b) => (float[256,256] y) { y = MatMul(a, b) }"
 
 
-@pytest.mark.parametrize("known", [known for known in all_known() if known.on_gpu], ids=lambda known: known.name)
+@pytest.mark.parametrize(
+    "known", [known for known in all_known() if known.runtime == "ort-cuda"], ids=lambda known: known.name
+)
 def test_buried_cuda_failure(known, cli, tmp_path):
     model, inputs = buried(tmp_path, known.name, rows=128)
     assert judge.shows(known.name, model, inputs)

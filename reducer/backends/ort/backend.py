@@ -15,6 +15,7 @@ from reducer.backends.tensorrt import builder
 from reducer.graph.dtypes import is_beyond_numpy
 from reducer.subjects.backend import (
     DEVICE,
+    NO_BLAS_THREADS,
     Backend,
     Demo,
     LogReading,
@@ -71,7 +72,7 @@ class OnnxRuntime(Backend):
     settings: Mapping[str, Setting] = _PROVIDER_SETTINGS
     messages: OrtMessages = OrtMessages()
     log_certainty, log_marks = 0, ""  # How its errors show in a log that they are this provider's.
-    environment = MappingProxyType({"ORT_DISABLE_TELEMETRY": "1"})
+    environment = MappingProxyType({"ORT_DISABLE_TELEMETRY": "1", **NO_BLAS_THREADS})
     file_formats = ((rb"....ORTM", "in ONNX Runtime's own format; give the ONNX model that it was converted from"),)
     on_gpu = reads_weights_in_place = lists_optimisers = True
 

@@ -13,7 +13,7 @@ from reducer.backends.tensorrt import builder, logs, named
 from reducer.backends.tensorrt.messages import TensorRTMessages
 from reducer.base.failure import Stage
 from reducer.graph.dtypes import NUMPY_TYPES, is_beyond_numpy
-from reducer.subjects.backend import Backend, LogReading, Options, Purpose, Workload, system_fields
+from reducer.subjects.backend import NO_BLAS_THREADS, Backend, LogReading, Options, Purpose, Workload, system_fields
 from reducer.subjects.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class TensorRT(Backend):
     extra, package = "trt", "tensorrt"
     settings = MappingProxyType(builder.SETTINGS)
     messages: TensorRTMessages = TensorRTMessages()
-    environment = MappingProxyType({"POLYGRAPHY_AUTOINSTALL_DEPS": "0"})
+    environment = MappingProxyType({"POLYGRAPHY_AUTOINSTALL_DEPS": "0", **NO_BLAS_THREADS})
     lends = ("polygraphy",)
     file_formats = ((rb"[fp]trt", "a TensorRT engine; give the ONNX model that it was built from"),)
     first_stage = Stage.PARSE

@@ -105,7 +105,7 @@ class Reduction:
     def _set_up_search(self, baseline: Baseline, window: Candidate | None) -> None:
         bench, settings = self._bench, self._settings
         self.oracle = make_oracle(bench, baseline, self._journal)
-        bench.subject.prepare(settings.workers, baseline.signature.failure)
+        bench.subject.prepare(settings.workers, baseline.signature.failure, baseline.seconds)
         self._driver = Search(
             window or Candidate(baseline.case, Trace(self.oracle.tracer, baseline.case)),
             self.oracle,
