@@ -97,8 +97,8 @@ class Backend(Protocol):
     functions of the task: `start`, once in each process; `versions`, which gives a dict; `check`, which raises if a
     setting cannot be honoured; `cannot_execute`, which says why only building is possible here, or "".
 
-    The task has an attribute for each key that `Backend.task` returns. `task.stage("parse")`, `"build"` and `"run"` mark
-    where each stage begins, and `"worker"` code whose errors are not the runtime's.
+    The task has an attribute for each key that `Backend.task` returns. `task.stage("parse")`, `"build"` and `"run"`
+    mark where each stage begins, and `"worker"` code whose errors are not the runtime's.
     """
 
     product: str  # Its name in a sentence.

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -7,7 +8,7 @@ from corpus.known import CASES
 from reducer.jobs.versions import environments
 from reducer.jobs.versions.job import boundary
 from reducer.oracle.outcomes import Result
-from tests.helpers import needs_ort
+from tests.helpers import environment_with, needs_ort
 
 OUTCOMES = {"f": Result.SAME, "p": Result.PASSES, "o": Result.TOO_OLD, "x": Result.NOT_INSTALLABLE}
 
@@ -43,3 +44,12 @@ def test_a_regression_is_found_among_real_releases(cli, tmp_path, monkeypatch):
     old = environments.interpreter("onnxruntime", "1.23.2")
     assert found["first_bad"] == "1.32.0" and not judge.shows(name, out / "model.onnx", out / "inputs.npz", old)
     assert "| 1.16.3 | cannot load this opset |" in (out / "ISSUE.md").read_text()
+
+
+@needs_ort
+def test_interpreters_that_exist_are_used_and_nothing_is_installed(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(environments, "cache_folder", lambda: tmp_path / "cache")
+    old, name = environment_with(tmp_path / "env", "onnxruntime==1.23.2"), "ort-pad-maxpool"
+    assert cli(CASES / name / "model.onnxtxt", "--runtime", f"ort-cpu:python={old}", "-o", "out").status == 0
+    found = json.loads(cli("versions", "out", "--json", "--interpreters", sys.executable, old).out)
+    assert found["first_fixed"] == "1.32.0" and found["upgrade"] and not (tmp_path / "cache").exists()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from reducer.backends.ort.backend import CPU
+from reducer.backends.ort.backend import CPU, TENSORRT
 from reducer.backends.tensorrt.backend import RTX
 from reducer.base.failure import Difference, Failure, Kind, Stage
 from reducer.oracle.signature import Filter, Signature
@@ -109,3 +109,39 @@ def test_filters_narrow():
     assert all(Filter(codes=[code]).admits(crash) for code in (11, -11, 139))
     assert Filter(Kind.CRASH, [re.compile("launch")]).admits(crash)
     assert not any(f.admits(crash) for f in (Filter(Kind.ERROR), Filter(codes=[6]), Filter(patterns=[re.compile("x")])))
+
+
+def test_fused_names_are_masked_and_an_assertions_text_is_kept():
+    lacking = "Error Code 10: Internal Error (Could not find any implementation for node {}.)"
+    assert same(
+        error(lacking.format("PWN(PWN(a, (Unnamed Layer* 3) [Shuffle]), b)")), error(lacking.format("PWN(Relu)"))
+    )
+    plugin, other = (
+        error(f'Assertion failed: creator && "{text}"') for text in ("Plugin not found", "No such version")
+    )
+    assert not same(plugin, other) and "Plugin not found" in str(Signature.of(plugin, CASE, RTX.messages))
+
+
+def test_a_skipped_tactic_is_never_the_message():
+    skipped = "[12/25/2026-14:54:41] [TRT] [E] 9: Skipping tactic 0x0 due to exception"
+    assert error("Error Code 10: the cause", skipped).message == "Error Code 10: the cause"
+
+
+def test_the_cause_in_the_log_counts_and_not_what_the_parser_made_of_it():
+    log = "[12/25/2026-14:54:41] [TRT] [E] [concat.cpp::f::110] Error Code 4: Internal Error (dimensions mismatched)\n"
+    reply = Reply(
+        Status.ERROR, Stage.PARSE, "RuntimeError", "In node 7 (parseGraph): INVALID_NODE: std::bad_alloc", log
+    )
+    assert "dimensions mismatched" in RTX.messages.failure(reply).message
+
+
+def test_build_failures_of_the_tensorrt_provider_are_told_apart():
+    def failure(cause, number):
+        log = "2024-09-09 10:58:29.08 [E:onnxruntime:Default, tensorrt_execution_provider.h:58 log] "
+        log += f"[2024-09-09 02:58:29   ERROR] 2: {cause}"
+        message = f"[ONNXRuntimeError] : 11 : EP_FAIL : TensorRT EP could not build engine for TRTKernel_{number}"
+        return TENSORRT.messages.failure(Reply(Status.ERROR, Stage.BUILD, "EPFail", message, log))
+
+    one, two = (f"[a.cpp::f::1] Error Code 2: OutOfMemory ({text})" for text in ("no memory", "no scratch"))
+    signature = Signature.of(failure(one, 1), CASE, TENSORRT.messages)
+    assert signature.matches(failure(one, 2), CASE) and not signature.matches(failure(two, 1), CASE)

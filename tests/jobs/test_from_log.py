@@ -1,0 +1,96 @@
+"""--from-log, with logs that the runtimes and Polygraphy really write."""
+
+import json
+import os
+import subprocess
+import sys
+
+import onnx
+import pytest
+
+import reducer
+from corpus import judge
+from corpus.known import CASES, Known, count_nodes
+from tests.helpers import buried, chain, needs_ort, needs_rtx, write
+
+POLYGRAPHY = [sys.executable, "-c", "import sys; from polygraphy.tools._main import main; sys.exit(main())"]
+
+
+def log_of(command, path):
+    with path.open("wb") as file:
+        subprocess.run(command, stdout=file, stderr=file, env={**os.environ, "POLYGRAPHY_USE_TENSORRT_RTX": "1"})
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "tool"),
+    [
+        pytest.param("trt-conv1d-scalar-add", "api", marks=needs_rtx),
+        pytest.param("trt-deconv-bf16", "polygraphy", marks=needs_rtx),
+        pytest.param("trt-if-squeeze-rank", "polygraphy", marks=needs_rtx),
+        pytest.param("trt-loop-no-condition", "api", marks=needs_rtx),
+        pytest.param("ort-reshape-feeds-shape", "api", marks=needs_ort),
+    ],
+)
+def test_the_whole_model_is_never_built(name, tool, cli, tmp_path):
+    model, inputs = buried(tmp_path, name)
+    by_api = [sys.executable, judge.__file__, "--run", name, model, inputs]
+    log = log_of(
+        by_api if tool == "api" else [*POLYGRAPHY, "convert", model, "-o", tmp_path / "m.engine"], tmp_path / "log"
+    )
+    ran = cli(model, "--inputs", inputs, "--from-log", log, "-o", "out", "-v", "--json")
+    assert ran.status == 0 and "the original |" not in ran.err, ran.err
+    assert json.loads(ran.out)["original"]["nodes"] > 300
+    assert count_nodes(onnx.load(tmp_path / "out/model.onnx").graph) <= Known.named(name).facts["nodes"]
+    assert judge.shows(name, tmp_path / "out/model.onnx", tmp_path / "out/inputs.npz")
+
+
+@needs_rtx
+def test_a_log_of_trtexec_gives_the_model_and_the_flags(cli, tmp_path):
+    """There is no trtexec to be had here, so TensorRT's entries get its prefixes, and Windows' line ends."""
+    name = "trt-einsum-ellipsis-dynamic"
+    model, inputs = buried(tmp_path, name)
+    entries = judge.outcome(name, model, inputs).replace("[TRT] [E] ", "[E] Error[4]: ")
+    x = next(value.name for value in onnx.load(model).graph.input if value.name != "input")
+    line = "TensorRT.trtexec [TensorRT v100300] # trtexec --onnx=model.onnx "
+    line += f"--minShapes={x}:1 --optShapes={x}:4 --maxShapes={x}:8 --saveEngine=m.plan"
+    text = f"&&&& RUNNING {line}\n[12/25/2026-10:00:00] [I] === Model Options ===\n{entries}\n&&&& FAILED {line}\n"
+    (tmp_path / "log").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
+    ran = cli("--from-log", "log", "-o", "out", "-v")
+    assert ran.status == 0 and "the original |" not in ran.out and "--saveEngine=m.plan" in ran.out, ran
+    assert judge.shows(name, tmp_path / "out/model.onnx", tmp_path / "out/inputs.npz")
+
+
+@needs_ort
+def test_a_failure_that_no_part_shows_falls_back_to_the_whole_model(tmp_path):
+    (tmp_path / "log").write_text("onnxruntime.Fail: [ONNXRuntimeError] : 1 : FAIL : something else entirely\n")
+    model, inputs = buried(tmp_path, "ort-rmsnorm-rank1", nodes=60)
+    assert len(reducer.reduce(model, inputs=inputs, from_log=tmp_path / "log").model.graph.node) == 6
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "cannot read the log"),
+        (b"all is well", "holds no error"),
+        ("[TRT] [E] x".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_a_useless_log_is_named(content, message, cli, tmp_path):
+    if content:
+        (tmp_path / "log").write_bytes(content)
+    ran = cli(write(tmp_path, chain(2)), "--from-log", "log")
+    assert ran.status == 2 and message in ran.err
+
+
+@needs_rtx
+def test_check_until_a_stage(cli):
+    build_error, parse_error = (
+        CASES / name / "model.onnxtxt" for name in ("trt-conv1d-scalar-add", "trt-loop-no-condition")
+    )
+    statuses = [
+        cli("check", model, "--runtime", "trt-rtx", "--until", stage).status
+        for model in (CASES / "ort-divmul-drops-rank/model.onnxtxt", build_error, parse_error)
+        for stage in ("parse", "build")
+    ]
+    assert statuses == [0, 0, 0, 1, 1, 1]
