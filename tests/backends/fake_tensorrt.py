@@ -46,6 +46,15 @@ class IBuilderConfig:
     def add_optimization_profile(self, profile):
         self.ranged = profile.ranged
 
+    def create_timing_cache(self, measured):
+        return SimpleNamespace(serialize=lambda: measured + b".")
+
+    def set_timing_cache(self, cache, ignore_mismatch):
+        self.get_timing_cache = lambda: cache
+
+    def get_tactic_sources(self):
+        return 0
+
     def set_flag(self, flag):
         assert flag in BuilderFlag
 

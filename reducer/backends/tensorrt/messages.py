@@ -44,7 +44,7 @@ class TensorRTMessages(CudaMessages):
             message = cause if cause and not _CODE.search(message) and self._is_consequence(message) else message
         elif logged:
             message = logged[0]
-        elif stage is Stage.BUILD:
+        elif stage is Stage.BUILD and exception in ("RuntimeError", "MemoryError"):
             message = f"TensorRT logged no error: {message}"
         elif not re.search(self.fatal_errors, message):
             return None
