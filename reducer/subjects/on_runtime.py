@@ -155,7 +155,9 @@ class RuntimeSubject(Subject):
             runtimes += [reference] if reference.launch.interpreter == runtime.launch.interpreter else []
         # A runtime that parses before it builds can do both where it cannot execute.
         executes = failure.stage is Stage.RUN or backend.first_stage is not Stage.PARSE
-        workload = workload_of(case, RunOptions(0, Stage.RUN if executes else Stage.BUILD, purpose=Purpose.SCRIPT))
+        workload = workload_of(
+            runtime, case, RunOptions(0, Stage.RUN if executes else Stage.BUILD, purpose=Purpose.SCRIPT)
+        )
         tasks = [each.backend.task(each.for_script, workload) for each in runtimes]
         return ScriptPlan(
             backend.driver,

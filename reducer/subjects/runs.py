@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import logging
 import threading
 import weakref
@@ -81,7 +82,7 @@ def run_case(executor: Executor, runtime: Runtime, case: Case, options: RunOptio
     if not in_place and case.model_bytes > _MOST_BYTES_IN_ONE_FILE:
         raise ReducerError(f"{runtime.name} takes a model as one file, which cannot hold more than 2 GB")
     request = Request(
-        task=dict(runtime.backend.task(runtime, workload_of(case, options))),
+        task=dict(runtime.backend.task(runtime, workload_of(runtime, case, options))),
         until=options.until.value,
         feeds={name: _message(feed) for name, feed in case.feeds.items()},
     )
@@ -103,7 +104,7 @@ def run_case(executor: Executor, runtime: Runtime, case: Case, options: RunOptio
     return run
 
 
-def workload_of(case: Case, options: RunOptions) -> Workload:
+def workload_of(runtime: Runtime, case: Case, options: RunOptions) -> Workload:
     in_worker = options.purpose is not Purpose.SCRIPT
     return Workload(
         purpose=options.purpose,
@@ -114,7 +115,9 @@ def workload_of(case: Case, options: RunOptions) -> Workload:
         dynamic={name: feed.shape for name, feed in case.feeds.items() if static_shape(case.inputs[name].type) is None},
         ops=case.ops,
         profiles=case.profiles,
-        reuse=case.build_key if options.reuse and not options.fresh else "",
+        reuse=hashlib.sha1(f"{runtime} {case.build_key}".encode()).hexdigest()
+        if options.reuse and not options.fresh
+        else "",
         weights_folder=DATA_ROOT if in_worker else None,
         runs=options.runs,
         verbose=in_worker and _log.isEnabledFor(logging.DEBUG),
