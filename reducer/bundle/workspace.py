@@ -22,6 +22,7 @@ _RESULTS = (
     "ISSUE.md", "report.html", "repro.zip", "inputs", "private.json", "side-findings", "min-good.onnx", "min-good.npz",
     "min-good.onnx.data", "workaround.onnx", "workaround.onnx.data", "workaround.json",
 )  # fmt: skip
+_ONLY_WHEN_FINISHED = ("ISSUE.md", "report.html", "repro.zip", "private.json", "workaround.onnx", "workaround.json")
 _ALSO_OURS = re.compile(r"\..+\.partial|previous-\d+|__pycache__|\.DS_Store")
 
 
@@ -77,9 +78,14 @@ class Workspace:
         except (OSError, ValueError, LookupError, TypeError):
             return None
 
-    def set_aside(self) -> Path | None:
-        """Move another run's results and journal out of the way, and say where to."""
-        files = [path for path in (*(self.folder / name for name in _RESULTS), self.journal) if path.exists()]
+    def holds_finished_result(self) -> bool:
+        return any((self.folder / name).exists() for name in _ONLY_WHEN_FINISHED)
+
+    def set_aside(self, journal: bool = True) -> Path | None:
+        """Move a run's results out of the way, and say where to."""
+        # Those that mark a result as finished go last, so that what a crash leaves behind is set aside in its turn.
+        files = [self.folder / name for name in sorted(_RESULTS, key=_ONLY_WHEN_FINISHED.__contains__)]
+        files = [path for path in ([self.journal, *files] if journal else files) if path.exists()]
         if not files:
             return None
         archive = next(path for n in itertools.count(1) if not (path := self.folder / f"previous-{n}").exists())

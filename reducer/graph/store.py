@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -50,5 +51,8 @@ class Store:
     def _write(self, data: bytes) -> Span:
         path = self.folder / hashlib.sha1(data).hexdigest()
         if not path.exists():
-            path.write_bytes(data)
+            # Another thread may be writing the same value, or have a worker reading it.
+            partial = path.with_suffix(f".{threading.get_ident()}")
+            partial.write_bytes(data)
+            partial.replace(path)
         return Span(str(path), 0, len(data))

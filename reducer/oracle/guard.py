@@ -17,6 +17,7 @@ from reducer.subjects.subject import Subject
 
 _PLAIN_SEVERITY = 25.0
 _NO_REFERENCE = 99
+_ALL_CHECKS = 2
 _LEAST_SECONDS = 5.0
 
 
@@ -35,7 +36,12 @@ class Guard:
 
     def is_valid(self, case: Case, parent: Case) -> bool:
         """A candidate must pass those of onnx's checks that its parent passes."""
-        return self._validity(case) >= self._validity(parent)
+        passed = self._validity(case)
+        return passed == _ALL_CHECKS or (None not in (passed, before := self._validity(parent)) and passed >= before)
+
+    def knows_validity(self, *cases: Case) -> bool:
+        """False where the last attempt to tell ran out of time or memory."""
+        return all(self._cache.get(f"valid {case.model_key}") is not None for case in cases)
 
     def runs_as_well(self, case: Case, parent: Case, timeout: float = math.inf) -> bool:
         """Whether the reference that runs the parent runs this too."""
@@ -69,8 +75,8 @@ class Guard:
 
         return bool(self._remember(f"rounding {case.key}", decide))
 
-    def _validity(self, case: Case) -> int:
-        return int(self._remember(f"valid {case.model_key}", lambda: tools.checks_passed(self._tracer.executor, case)))
+    def _validity(self, case: Case) -> Any:
+        return self._remember(f"valid {case.model_key}", lambda: tools.checks_passed(self._tracer.executor, case))
 
     def _first_reference(self, case: Case, timeout: float = math.inf) -> int:
         def attempt() -> int:
@@ -84,6 +90,7 @@ class Guard:
         return int(self._remember(f"runs {case.key}", attempt))
 
     def _remember(self, key: str, compute: Callable[[], object]) -> Any:
-        if self._cache.get(key) is None:
-            self._cache.put(key, compute())
+        """None stands for no answer, and is not remembered."""
+        if self._cache.get(key) is None and (answer := compute()) is not None:
+            self._cache.put(key, answer)
         return self._cache.get(key)

@@ -66,7 +66,7 @@ class Oracle:
         altered = candidate.facts is not parent.facts and candidate.facts.altered
         asked_last = self.subject.needs_sound_models
         if (asked_last or altered) and not guard.is_valid(case, parent.case):
-            return Verdict.INVALID
+            return self._not_valid(case, parent.case)
         if asked_last and altered and not guard.runs_as_well(case, parent.case, timeout):
             return Verdict.INVALID
         for number in range(self.repeats):
@@ -75,7 +75,7 @@ class Oracle:
             if verdict not in (Verdict.PASSES, Verdict.DIFFERENT):
                 break
         if verdict is not Verdict.PASSES and not guard.is_valid(case, parent.case):
-            return Verdict.INVALID
+            return self._not_valid(case, parent.case)
         if found := self.signature.find(observation, case):
             self._shown[case.key] = replace(found, log="")
             before = self._shown.get(parent.case.key, self.signature.failure)
@@ -142,6 +142,9 @@ class Oracle:
         self.signature = usual
         self.side_findings = [f for f in self.side_findings if not usual.matches(f.signature.failure, f.case)]
         return True
+
+    def _not_valid(self, case: Case, parent: Case) -> Verdict:
+        return Verdict.INVALID if self.guard.knows_validity(case, parent) else Verdict.INCONCLUSIVE
 
     def _note(self, observation: Observation, case: Case, altered_from: Case | None) -> None:
         """Keep a different failure, unless it may be of our own making."""

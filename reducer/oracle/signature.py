@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -105,7 +106,21 @@ class Signature:
             first = replace(first, code=other.code, number=other.number)
         return replace(self, failure=first).matches(other, case)
 
+    @property
+    def shown(self) -> str:
+        """In the runtime's own words, which may hold the model's names."""
+        return self._line(" ".join(self.failure.message.split()))
+
+    @property
+    def brief(self) -> str:
+        """The same, for a table's cell."""
+        return textwrap.shorten(self._line(self.messages.cause(self.failure.message)), 200, placeholder=" ...")
+
     def __str__(self) -> str:
+        """Masked, so that it reads the same for every model that fails in this way."""
+        return self._line(self.messages.readable(self.failure.message, self.names, self.ops))
+
+    def _line(self, text: str) -> str:
         failure = self.failure
         if failure.kind is Kind.HANG:
             return f"hang at {failure.stage}"
@@ -115,7 +130,6 @@ class Signature:
             return f"mismatch: wrong {failure.code}"
         if failure.kind is Kind.CHECK:
             return f"the check fails: {', '.join(filter(None, [failure.code, failure.message]))}"
-        text = self.messages.readable(failure.message, self.names, self.ops)
         code = "" if failure.kind is Kind.ERROR and failure.code in failure.message else failure.code
         where = f"in {failure.frames[0]}" if failure.frames else ""
         return f"{failure.kind} at {failure.stage}: {' '.join(filter(None, [code, where, text]))}"

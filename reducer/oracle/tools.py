@@ -19,10 +19,15 @@ _SECONDS = 300.0
 _turn = threading.Lock()  # Starting a second worker takes longer than hundreds of these jobs.
 
 
-def checks_passed(executor: Executor, case: Case) -> int:
-    """0 if the checker rejects the model, 1 if only strict shape inference does, 2 if neither does."""
+def checks_passed(executor: Executor, case: Case) -> int | None:
+    """0 if the checker rejects the model, 1 if only strict shape inference does, 2 if neither does.
+
+    None if they ran out of time or memory.
+    """
     with _turn, executor.run(Job(tools_launch(), {"action": "validate"}, case.wire, timeout=_SECONDS)) as (reply, _):
-        return int(reply.result.get("passed", 0))
+        return (
+            None if reply.status in (Status.TIMEOUT, Status.MEMORY, Status.CANCELLED) else reply.result.get("passed", 0)
+        )
 
 
 def infer_types(executor: Executor, case: Case) -> dict[str, TypeProto]:

@@ -62,7 +62,7 @@ class Search:
         self._on_best = on_best
         self._jobs = jobs
         self._seed = seed
-        self._deadline = deadline
+        self.deadline = deadline
         self._keep_names = keep_names
         self._visited = {start.case.key}  # No case is accepted twice, which is why every search ends.
         self._ran: set[Pass] = set()
@@ -89,9 +89,9 @@ class Search:
                 if not self._measure(self._measuring_time()):
                     return True
         except OutOfTime:
-            self._deadline, deadline = math.inf, self._deadline
+            self.deadline, deadline = math.inf, self.deadline
             self._close()
-            self._deadline = deadline
+            self.deadline = deadline
             return False
         finally:
             self._pool.shutdown(wait=False, cancel_futures=True)
@@ -124,7 +124,9 @@ class Search:
 
     def _follow_usual_failure(self) -> bool:
         if followed := self._oracle.follow_usual_failure(self.best.case):
-            self._progress.note(f"the first failure was a rare one; following the usual one: {self._oracle.signature}")
+            self._progress.note(
+                f"the first failure was a rare one; following the usual one: {self._oracle.signature.brief}"
+            )
         return followed
 
     def _to_fixed_point(self) -> None:
@@ -237,7 +239,7 @@ class Search:
 
     def _try(self, queue: deque[Group], first_only: bool = False) -> list[tuple[Group, Candidate]]:
         """Check the queue's next candidates side by side, and return those that keep the failure."""
-        if time.monotonic() > self._deadline:
+        if time.monotonic() > self.deadline:
             raise OutOfTime
         parent, cancel = self.best, threading.Event()
         running: dict[str, tuple[Group, Candidate, Future[Verdict]]] = {}
@@ -277,7 +279,7 @@ class Search:
         return future
 
     def _await(self, future: Future[Verdict]) -> Verdict:
-        if not wait([future], None if math.isinf(self._deadline) else self._deadline - time.monotonic()).done:
+        if not wait([future], None if math.isinf(self.deadline) else self.deadline - time.monotonic()).done:
             raise OutOfTime
         return future.result()
 

@@ -37,14 +37,14 @@ def identity_of(path: Path) -> str | None:
 class Journal:
     """Thread-safe. Without a path it is only a cache."""
 
-    def __init__(self, path: Path | None = None, identity: str = "") -> None:
+    def __init__(self, path: Path | None = None, identity: str = "", resume: bool = True) -> None:
         self._entries: dict[str, Any] = {}
         self._path = path
         self._identity = identity
         self._writing = False
         self._lock = threading.Lock()
         self._synced = 0.0
-        if path and identity_of(path) == identity:
+        if resume and path and identity_of(path) == identity:
             for line in path.read_bytes().splitlines()[1:]:
                 with contextlib.suppress(ValueError, LookupError, TypeError):  # A line that a crash cut short.
                     entry = json.loads(line)

@@ -17,6 +17,11 @@ _DTYPE = re.compile(r"(?:k?u?int|b?float|mlfloat|complex|bf|fp|[fiu])(?:4|8|16|3
 _QUOTES_AND_PATHS = r"""(?<!\w)'[^'\n]*'(?!\w)|(?<!\w)"[^"\n]*"
     | (?<=hostname=)\S+ | <path> | (?<![\w.])/(?:[\w.+-]+/)+(?![\w.+-]+\.(?:cpp|cc|cu|cuh|h|hpp|py)\b|[\w.+-]+/)[\w.+-]+
 """
+_PLACES = r"""\[\w+\.(?:cpp|cc|cu|h)::?[^\]\n]*\] | \ In\ \w+\ at\ \S+?:\d+
+    | (?<![\w.])[\w/.+-]+\.(?:cpp|cc|cu|cuh|h|hpp):\d+:?
+      # The function's name or signature.
+      (?:\ (?:[\w:<>,*&]+\ ){0,4}?[\w~<>]+::[\w:<>~]+\([^()]*\)(?:\ const)?(?:\ \[with\ [^\]]*\])?)?
+"""
 _SHAPES = r"\[[\w,\ ?*+-]*\] | \{[\w,\ ?*+-]*\}"
 _LAST_WORDS = re.compile(r"assert|terminate called|what\(\)|corrupt|free\(\)|malloc|check failed|fatal", re.I)
 _REFUSAL = r"not (currently |yet )?supported|unsupported|does not support|only support|not implemented|is invalid"
@@ -28,6 +33,7 @@ class MessageReader:
 
     varying = NEVER  # More that differs between graphs, in verbose syntax.
     invented_names = NEVER  # The start of a name that the runtime makes up.
+    boilerplate = NEVER  # What a message says besides its cause, in verbose syntax.
     logged_line = NEVER  # The start of a line of its logger, which holds no crash's last words.
     chatter = NEVER  # What only a verbose run logs, and what differs in every run.
     refusals = NEVER  # More ways to say that it does not support something.
@@ -94,6 +100,10 @@ class MessageReader:
 
     def readable(self, message: str, names: Collection[str], ops: Collection[str]) -> str:
         return " ".join(re.sub(r"\0(?:[\s,:.+-]*\0)*", "*", self._mask(message, names, ops)).split())
+
+    def cause(self, message: str) -> str:
+        """The message's own words on one line, without what would crowd them out of a title."""
+        return " ".join(re.sub(f"{self.boilerplate}\n|{_PLACES}", " ", message, flags=re.VERBOSE).split()) or message
 
     def fragments(self, message: str, names: Collection[str], ops: Collection[str]) -> list[str]:
         """The longest pieces of a message that hold nothing masked, for a script to look for."""

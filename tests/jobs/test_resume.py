@@ -87,7 +87,7 @@ def test_a_killed_run_resumes_without_redoing_a_check(tmp_path):
     assert "resuming" in resumed.stdout
     assert (folder / "out/model.onnx").read_bytes() == (whole / "out/model.onnx").read_bytes()
     assert checks(folder) == checks(whole)
-    assert not list((folder / "out").glob(".*"))
+    assert [path.name for path in (folder / "out").glob(".*/*")] == ["journal.jsonl"]
 
 
 def test_ctrl_c_leaves_the_best_result_and_a_changed_model_starts_afresh(tmp_path):

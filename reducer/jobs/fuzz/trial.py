@@ -99,7 +99,7 @@ class Judge:
 
         An error that the same package gives unoptimised too is more likely the model's than the runtime's.
         """
-        if tools.checks_passed(self._tracer.executor, case) < 2:
+        if tools.checks_passed(self._tracer.executor, case) != 2:
             return False
         expected = subject.expected(case, self._options)
         if expected is None:

@@ -29,6 +29,7 @@ from reducer.jobs.common.baseline import Baseline, find_baseline
 from reducer.jobs.common.bench import Bench
 from reducer.jobs.common.oracle import make_oracle
 from reducer.jobs.common.samples import identity, load_cases
+from reducer.jobs.reduce import earlier
 from reducer.jobs.reduce.finish import Finisher, check_min_good
 from reducer.oracle.signature import Signature
 from reducer.oracle.trace import Trace
@@ -45,22 +46,43 @@ class Reduction:
         self._bundle = BundleWriter(workspace)
         self._writer = BackgroundWriter()
         self._timeline: list[Moment] = []
+        self.reused = False  # The folder held the result already.
 
     def run(self, source: Any, started: float) -> Report:
         self._started = started
-        self._prepare(source)
+        self._prepare(source, resume=True)
+        if report := self._run():
+            return report
+        self._progress.note("the earlier result no longer fails, so this run starts afresh")
+        self._timeline.clear()
+        self._prepare(source, resume=False)
+        report = self._run()
+        assert report
+        return report
+
+    def _run(self) -> Report | None:
+        """None if the journal is of a finished run, and out of date."""
+        folder = self._workspace.folder
         try:
-            minimal, failure = self._search_and_verify()
+            complete = self._search()
+            self._writer.finish()
+            if earlier.ever_finished(self._journal) and not self._still_fails():
+                return None
+            if self._earlier and self._earlier.is_as_good_as(self.result, complete):
+                self._progress.note(f"{folder} already holds this result, which stays as it is")
+                self.reused = True
+                return self._earlier.report
+            complete, failure = self._verify(complete)
         except BaseException:
             with contextlib.suppress(OSError, ReducerError):
                 self._writer.finish()
                 if not self._on_disk:
-                    self._save(self._driver.best.case)
+                    self._save(self.result)
             raise
-        report = self._report(self._driver.best.case, Status.VERIFIED, failure)
-        report["minimal"] = minimal and not self._driver.inconclusive
+        report = self._report(self.result, Status.VERIFIED, failure)
+        report["minimal"] = complete and not self._driver.inconclusive
         self._finisher.finish(report, self._driver.history, failure)
-        self._workspace.journal.unlink(missing_ok=True)
+        earlier.record(folder, self._journal, self._settings, self.result, complete)
         return report
 
     @property
@@ -71,7 +93,7 @@ class Reduction:
     def result(self) -> Case:
         return self._driver.best.case
 
-    def _prepare(self, source: Any) -> None:
+    def _prepare(self, source: Any, resume: bool) -> None:
         bench, settings, workspace = self._bench, self._settings, self._workspace
         self._scrubber = Scrubber([source, *settings.input_sources, workspace.folder])
         check_min_good(settings, workspace.folder)
@@ -83,19 +105,22 @@ class Reduction:
         bench.announce()
         self._versions = bench.subject.versions()
         self._identity = identity(samples, settings, self._versions)
-        self._journal = Journal(workspace.journal if bench.subject.sandboxed else None, self._identity)
+        self._journal = Journal(workspace.journal if bench.subject.sandboxed else None, self._identity, resume)
         if self._journal.resumed:
             self._progress.note(f"resuming, with the answers of {self._journal.resumed} finished checks")
         self._progress.best(case.size.nodes, case.size.bytes)
         found = logged.find_window(bench, case, self._journal) if settings.from_log is not None else None
         self._baseline, window = found or (find_baseline(bench, samples, self._journal), None)
         baseline = self._baseline
-        self._progress.failing(str(baseline.signature))
+        self._progress.failing(baseline.signature.shown)
+        self._earlier = earlier.Earlier.find(workspace.folder, self._journal, settings)
         if {identity_of(workspace.journal), workspace.previous_identity()} - {None, self._identity}:
             self._progress.note(
                 f"the model, the options or the runtime changed, so this run starts afresh; "
                 f"the earlier one's files are now in {workspace.set_aside()}"
             )
+        elif not self._earlier:
+            self._make_room()
         self._journal.start_writing()
         # While a resumed run catches up, the folder already holds something better than its best.
         self._on_disk: list[int] = ((workspace.folder / "model.onnx").exists() and self._journal.get("on disk")) or []
@@ -121,15 +146,29 @@ class Reduction:
             self._on_best(window)
         self._finisher = Finisher(settings, self.oracle, baseline, self._bundle, self._scrubber)
 
-    def _search_and_verify(self) -> tuple[bool, Failure]:
+    def _verify(self, complete: bool) -> tuple[bool, Failure]:
         """Each time that the result does not hold, the search goes on with more care."""
         remedies = iter([self._abandon_shortcuts, self._driver.recheck, self._use_new_processes])
-        while True:
-            minimal = self._search()
-            if failure := self._write_and_verify():
-                return minimal, failure
+        while not (failure := self._write_and_verify()):
             if not any(remedy() for remedy in remedies):
                 raise ReducerError(self._finisher.problem)
+            complete = self._search()
+        return complete, failure
+
+    def _still_fails(self) -> bool:
+        """A runtime or a check can be mended in ways that the run's identity does not show."""
+        self._progress.begin("check the earlier result again")
+        oracle, case = self.oracle, self.result
+        options = replace(oracle.options, fresh=True, timeout=self._baseline.timeout, reuse=False, cheaper={})
+        runs = (oracle.subject.observe(case, options) for _ in range(2 * oracle.repeats - 1))
+        return any(oracle.signature.find(seen, case) for seen in runs)
+
+    def _make_room(self) -> None:
+        """Called before each write, which a finished result must not be lost to."""
+        self._earlier = None
+        if self._workspace.holds_finished_result():
+            archive = self._workspace.set_aside(journal=False)
+            self._progress.note(f"the earlier result is now in {archive}")
 
     def _abandon_shortcuts(self) -> bool:
         if taken := self._driver.abandon_shortcuts():
@@ -145,21 +184,28 @@ class Reduction:
     def _search(self) -> bool:
         finished = self._driver.run()
         if not finished:
-            self._progress.note("the time budget is spent; a longer one may give a smaller result")
+            self._progress.note("the time budget is spent; the same command goes on from here")
         return finished
 
     def _on_best(self, best: Candidate) -> None:
         self._mark(best.case)
         self._progress.best(best.case.size.nodes, best.case.size.bytes)
-        self._catching_up = self._catching_up and list(best.case.size) > self._on_disk
+        self._catching_up = self._catching_up and not self._beats_disk(best.case)
         if not self._catching_up:
             self._writer.submit(lambda: self._save(best.case))
+        elif list(best.case.size.rank) > self._on_disk[:3]:  # The budget is for new work.
+            self._driver.deadline = time.monotonic() + (self._settings.time_budget or math.inf)
+
+    def _beats_disk(self, case: Case) -> bool:
+        """Only the end of the search can tell that of a result which no budget cut short."""
+        return list(case.size) < self._on_disk and not (self._earlier and self._earlier.complete)
 
     def _mark(self, case: Case) -> None:
         seconds = round(time.monotonic() - self._started, 3)
         self._timeline.append({"seconds": seconds, "nodes": case.size.nodes, "bytes": case.size.bytes})
 
     def _save(self, case: Case) -> None:
+        self._make_room()
         self._bundle.write_unfinished(case, self._report(case, Status.UNFINISHED))
         self._on_disk = list(case.size)
         self._journal.put("on disk", self._on_disk)
@@ -168,8 +214,10 @@ class Reduction:
         self._progress.begin("verify the result")
         self._writer.finish()
         case = self._driver.best.case
+        self._make_room()
         self._bundle.write_report(self._report(case, Status.UNFINISHED))
         self._on_disk = list(case.size)
+        self._journal.put("on disk", self._on_disk)
         return self._finisher.write_and_verify(case)
 
     def _report(self, case: Case, status: Status, failure: Failure | None = None) -> Report:
