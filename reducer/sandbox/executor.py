@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import logging
 import math
+import os
 import re
 import textwrap
 import threading
@@ -15,6 +16,8 @@ from pathlib import Path
 
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Stage
+from reducer.base.files import NO_ROOM
+from reducer.base.units import format_bytes
 from reducer.sandbox import memory
 from reducer.sandbox.launch import COMMAND, Launch
 from reducer.sandbox.pool import Cancelled, Pool
@@ -147,6 +150,12 @@ class Executor:
         pool = self._pool(job.launch)
         with pool.borrow(job.fresh, lambda: self._closed or job.cancel.is_set()) as worker:
             crowded, beside = self._is_crowded(), len(pool.busy) - 1
+            worker.wait_ready(job.cancel.is_set)
+            if not worker.used and (idle := worker.held_bytes()) > self.memory_limit:
+                raise ReducerError(
+                    f"{job.launch.name} holds {format_bytes(idle)} before it has seen a model, and a worker may have "
+                    f"only {format_bytes(self.memory_limit)}; raise --memory"
+                )
             model = worker.folder / MODEL_FILE
             model.write_bytes(job.model)
             request: Request = {**job.request, "model": str(model), "output": str(output)}
@@ -162,6 +171,8 @@ class Executor:
             _log.debug("%s", textwrap.indent(reply.log.rstrip(), f"  {job.launch.name} | "))
         if reply.status is Status.CANCELLED:
             raise Cancelled
+        if reply.status is Status.ERROR and (full := next((n for n in NO_ROOM if os.strerror(n) in reply.message), 0)):
+            raise OSError(full, os.strerror(full), str(self.scratch))
         if reply.status is Status.ERROR and reply.stage is Stage.WORKER and not reply.ran_out_of_memory:
             if not spoilt:
                 raise CannotDo(f"{job.launch.name} cannot do what was asked: {reply.message}")

@@ -24,6 +24,7 @@ from reducer.sandbox import memory
 from reducer.sandbox.launch import Launch, source_of
 from reducer.sandbox.reply import Reply, Status, describe_status
 from reducer.sandbox.worker import frames, protocol
+from reducer.sandbox.worker.command import LOG_BYTES
 
 # Shows our folder as a package of another name, so that the worker's interpreter needs nothing of ours installed
 # and sees neither our packages nor the current folder.
@@ -39,7 +40,6 @@ _POLL_SECONDS = 0.02
 # Writing native frames can deadlock in a corrupted process, so a crashing child gets this long to die.
 _CRASH_GRACE_SECONDS = 3.0
 _LOG_SECONDS = 0.5
-_LOG_BYTES = 1 << 18
 _KILLED = -9
 
 
@@ -231,10 +231,10 @@ class Worker:
 
     def _read_log(self) -> str:
         with self._log.open("rb") as file:
-            data = file.read(_LOG_BYTES + 1)
-            if len(data) > _LOG_BYTES:
-                file.seek(-_LOG_BYTES // 2, os.SEEK_END)
-                data = data[: _LOG_BYTES // 2] + b"\n[...]\n" + file.read(_LOG_BYTES // 2)
+            data = file.read(LOG_BYTES + 1)
+            if len(data) > LOG_BYTES:
+                file.seek(-LOG_BYTES // 2, os.SEEK_END)
+                data = data[: LOG_BYTES // 2] + b"\n[...]\n" + file.read(LOG_BYTES // 2)
         return data.decode(errors="replace")
 
     def _unavailable(self, reason: str) -> Unavailable:

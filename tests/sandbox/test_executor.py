@@ -1,7 +1,9 @@
+import contextlib
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from reducer.base.errors import ReducerError
@@ -27,7 +29,7 @@ def shell(executor, script, **options):
 def test_a_worker_is_reused_until_it_crashes(executor):
     first = shell(executor, "echo $PPID").log
     assert shell(executor, "echo $PPID").log == first
-    crash = shell(executor, "echo last words; kill -SEGV $PPID; sleep 60")
+    crash = shell(executor, "echo last words >> /proc/$PPID/fd/2; kill -SEGV $PPID; sleep 60")
     assert (crash.status, crash.code, crash.log) == ("crash", "SIGSEGV", "last words\n")
     second = shell(executor, "echo $PPID").log
     assert second != first
@@ -89,3 +91,23 @@ def test_workers_take_turns_on_several_gpus(tmp_path):
 def test_a_bad_spec_is_named(text, message):
     with pytest.raises(ReducerError, match=message):
         Runtime.parse(text)
+
+
+def test_only_the_ends_of_a_flood_of_output_are_stored(executor, tmp_path):
+    reply = shell(executor, "echo first; head -c 50000000 /dev/zero | tr '\\0' x; echo last")
+    assert reply.log.startswith("first") and reply.log.endswith("last\n")
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) < 1 << 20
+
+
+@pytest.mark.parametrize("then", ["true", "sleep 60"])
+def test_a_child_in_a_session_of_its_own_ends_with_the_run(tmp_path, then):
+    with Executor(tmp_path) as executor:
+        script = f"setsid sh -c 'sleep 600 & echo $! > {tmp_path}/pid; wait' > /dev/null 2>&1 &"
+        shell(executor, f"{script} while [ ! -s {tmp_path}/pid ]; do sleep 0.01; done; {then}", timeout=3)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        psutil.Process(int((tmp_path / "pid").read_text())).wait(20)
+
+
+def test_a_limit_below_an_idle_worker_is_named(tmp_path):
+    with Executor(tmp_path, 1000) as executor, pytest.raises(ReducerError, match="raise --memory"):
+        shell(executor, "true")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from reducer.base.errors import ReducerError
+from reducer.base.files import NO_ROOM
 from reducer.jobs.common.settings import Settings
 from reducer.sandbox.executor import Executor
 from reducer.subjects.runtime import Runtime
@@ -38,6 +38,6 @@ def os_errors() -> Iterator[None]:
         yield
     except OSError as error:
         where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        full = error.errno in NO_ROOM
         advice = "; make room and run the same command again, and it will resume" if full else ""
         raise ReducerError(f"{where}{error.strerror or error}{advice}") from error

@@ -23,7 +23,7 @@ import traceback
 import warnings
 from typing import NoReturn
 
-from . import frames, modules
+from . import frames, modules, strays
 from .protocol import CRASH_FILE, REQUEST_FILE, Channel, Config, Program
 
 
@@ -51,6 +51,8 @@ class _Supervisor:
         self._child: int | None = None
         self._doorbell = -1
         self._lock = threading.Lock()
+        self._ending = False
+        self._adopts = config["program"].endswith(".command") and strays.adopt()
 
     def run(self, coordinator: int) -> NoReturn:
         threading.Thread(target=self._relay, args=(coordinator,), daemon=True).start()
@@ -61,6 +63,10 @@ class _Supervisor:
                 self._kill_child()  # For what it left running.
                 self._child = None
                 os.close(self._doorbell)
+                if self._adopts:
+                    strays.end_all()
+                if self._ending:
+                    os._exit(0)
             self._channel.send({"event": "died", "status": status})
 
     def _fork(self, program: Program) -> int:
@@ -84,7 +90,7 @@ class _Supervisor:
         os.close(doorbell)
         return process.wait()
 
-    def _relay(self, coordinator: int) -> NoReturn:
+    def _relay(self, coordinator: int) -> None:
         """A request for a child that has died since is dropped, or the next child would answer it unasked."""
         while line := os.read(coordinator, 64):
             with self._lock, contextlib.suppress(OSError):
@@ -92,7 +98,9 @@ class _Supervisor:
                     os.write(self._doorbell, b"!")
         with self._lock:
             self._kill_child()
-            os._exit(0)
+            self._ending = True
+            if not (self._adopts and self._child):  # Otherwise the main thread first ends what the child leaves.
+                os._exit(0)
 
     def _kill_child(self) -> None:
         with contextlib.suppress(OSError):
