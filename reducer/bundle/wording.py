@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import textwrap
 from collections import Counter
 from typing import NamedTuple
 
@@ -12,6 +12,9 @@ from reducer.bundle.report import Report, Size
 from reducer.oracle.evidence import RoundingVerdict
 from reducer.subjects import registry
 from reducer.subjects.backend import Backend, system_fields
+from reducer.subjects.messages import MessageReader
+
+_GIST_CHARACTERS = 140
 
 
 class Table(NamedTuple):
@@ -34,8 +37,9 @@ def release(report: Report) -> str:
 def title(report: Report) -> str:
     failure, counts = report["failure"], Counter(report["reduced"]["ops"])
     ops = ", ".join([*counts][:5]) + (" and others" if len(counts) > 5 else "")
-    gist = re.sub(r"^\w+ at \w+: |Error Code \S+:? ?", "", failure["signature"])
-    gist = gist if len(gist) <= 80 else gist[:80].rpartition(" ")[0] + " ..."
+    backend = backend_of(report)
+    cause = (backend.messages if backend else MessageReader()).cause(failure["message"]) or failure["code"]
+    gist = textwrap.shorten(cause, _GIST_CHARACTERS, placeholder=" ...")
     what = {
         Kind.MISMATCH: f"wrong {'result' if failure['code'] == Wrong.VALUES else failure['code']} from {ops}",
         Kind.NAN: f"NaN or Inf from {ops}",
@@ -44,7 +48,6 @@ def title(report: Report) -> str:
         Kind.ERROR: f"{failure['stage']} error on {ops}: {gist}",
         Kind.CHECK: f"A check fails on {ops}",
     }[failure["kind"]]
-    backend = backend_of(report)
     product = backend and f"{backend.title(report['environment'])} {release(report)}".strip()
     return f"{product}: {what}" if product else what
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import re
+import threading
 import time
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +18,7 @@ from reducer.base.progress import Progress
 from reducer.base.units import format_bytes, plural
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FIRST_SILENCE, _LONGEST_SILENCE = 10.0, 60.0  # Seconds without a line, where there is no live one.
 
 
 def make_console(stderr: bool = False) -> Console:
@@ -61,15 +63,23 @@ class Display(Progress):
         self._nodes = self._bytes = 0
         self._spinner = Spinner("dots")
         self._live = Live(get_renderable=self._render, console=console, transient=True, refresh_per_second=8)
+        self._last_line = self._start
+        self._closed = threading.Event()
+        self._heartbeat = threading.Thread(target=self._break_silences, daemon=True)
         self.has_result = False
 
     def __enter__(self) -> Display:
         if self._console.is_terminal:
             self._live.start()
+        else:
+            self._heartbeat.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._live.stop()
+        self._closed.set()
+        if self._heartbeat.is_alive():
+            self._heartbeat.join()
 
     def started(self, runtime: str) -> None:
         say(self._console, "Runtime", runtime)
@@ -92,16 +102,26 @@ class Display(Progress):
         if not self._nodes:
             say(self._console, "Model", self._size)
         elif notable and not self._console.is_terminal:
-            say(
-                self._console,
-                "",
-                f"{self._elapsed():>7}  {self._size}  ({self._step}, {plural(self._checks, self._unit)})",
-            )
+            self._say_where()
         if notable:
             self._nodes, self._bytes = nodes, size
 
     def note(self, text: str) -> None:
         say(self._console, "Note", text, "bold yellow")
+
+    def _break_silences(self) -> None:
+        """A step that goes on and on is mentioned less and less often."""
+        silence, step = _FIRST_SILENCE, ""
+        while not self._closed.wait(_FIRST_SILENCE / 10):
+            silence = silence if self._step == step else _FIRST_SILENCE
+            if time.monotonic() - self._last_line > silence:
+                silence, step = min(2 * silence, _LONGEST_SILENCE), self._step
+                self._say_where()
+
+    def _say_where(self) -> None:
+        self._last_line = time.monotonic()
+        parts = [f"{self._elapsed():>7}", self._size, f"({self._step}, {plural(self._checks, self._unit)})"]
+        say(self._console, "", "  ".join(filter(None, parts)))
 
     def _elapsed(self) -> str:
         seconds = time.monotonic() - self._start

@@ -34,7 +34,7 @@ def check(target: Path, settings: Settings, progress: Progress) -> Checked:
             return Checked(str(passed))
     from reducer.bundle import describe
 
-    return Checked(str(signature), describe.failure(signature))
+    return Checked(signature.shown, describe.failure(signature))
 
 
 def _model(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Baseline:

@@ -51,5 +51,5 @@ def outcome_in(seen: Observation, signature: Signature, case: Case) -> Outcome:
     if replace(signature, plain=False).find(seen, case):
         return Outcome(Result.SAME)
     if seen.failures:
-        return Outcome(Result.DIFFERENT, str(Signature.of(seen.failures[0], case, signature.messages))[:160])
+        return Outcome(Result.DIFFERENT, Signature.of(seen.failures[0], case, signature.messages).brief)
     return Outcome(Result.UNKNOWN, seen.obstacle[:160]) if seen.obstacle else Outcome(Result.PASSES)

@@ -11,7 +11,8 @@ import pytest
 
 from corpus import judge
 from corpus.known import Known
-from tests.helpers import buried, needs_ort, needs_rtx, noise, ops, write
+from reducer.bundle.text import graph_text
+from tests.helpers import buried, case_of, needs_ort, needs_rtx, noise, ops, write
 
 
 def reduce_case(cli, tmp_path, name, *options):
@@ -72,3 +73,18 @@ def test_min_good_is_one_step_from_the_repro_and_passes(cli, tmp_path):
     out = tmp_path / "out"
     assert len(onnx.load(out / "min-good.onnx").graph.node) >= 5
     assert "RESULT passes" in judge.outcome("ort-rmsnorm-rank1", out / "min-good.onnx", out / "min-good.npz")
+
+
+def test_the_user_reads_the_runtimes_own_words(cli, tmp_path):
+    graph = "g (float[3] x) => (float[1] y) <int64[1] i = {7}> { t = Relu(x) y = Gather(t, i) }"
+    ran = cli(write(tmp_path, graph), "--runtime", "ort-cpu", "-o", "out", "--time-budget", "0.01")
+    title = (tmp_path / "out/ISSUE.md").read_text().splitlines()[0]
+    failure = next(line for line in ran.out.splitlines() if line.startswith("Failure"))
+    assert all("idx=7 must be within the inclusive range" in text for text in (title, failure))
+
+
+def test_the_graph_shows_narrow_floats_as_numbers_and_its_annotations():
+    case = case_of(
+        "g (float16[2] x) => (float16[2] y) <float16[2] w = {15872, 49152}, float16[2] t> { t = Add(x, w) y = Neg(t) }"
+    )
+    assert "{1.5,-2}" in graph_text(case) and "float16[2] t" in graph_text(case)

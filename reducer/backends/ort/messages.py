@@ -20,6 +20,9 @@ _WRAPPERS = re.compile(
 
 class OrtMessages(CudaMessages):
     varying = r"(?<=with\ name:\ ).*?(?=\ and\ operator:) | (?:(?<=node\ \()|(?<=Node\ \()|(?<=arg\ \())[^()\n]*"
+    boilerplate = r"""Non-zero\ status\ code\ returned\ while\ running\ \S+\ node\.\ Name:'.*?'\ Status\ Message:
+        | Exception\ during\ initialization:
+    """
     invented_names = r"_inlfunc_|_if_"
     chatter = r"^.*\[[IV]:onnxruntime.*\n?"
     refusals = r"NOT_IMPLEMENTED|Could not find an implementation|ValidateOpsetForDomain"
@@ -45,6 +48,7 @@ class OrtTensorRTMessages(OrtMessages):
     """The provider's exception says only that a build failed. TensorRT's reason is in the log."""
 
     varying = f"{TensorRTMessages.varying}\n|{OrtMessages.varying}"
+    boilerplate = f"{TensorRTMessages.boilerplate}\n|{OrtMessages.boilerplate}"
     invented_names = (
         f"{OrtMessages.invented_names}|{TensorRTMessages.invented_names}|TRTKernel|TensorrtExecutionProvider_"
     )

@@ -27,6 +27,9 @@ class TensorRTMessages(CudaMessages):
         | (?<=with\ name:\ ).*?(?=\ and\ operator:) | (?:(?<=node\ \()|(?<=Node\ \())[^()\n]*
         | \{ForeignNode\[.*?\]\} | (?<=implementation\ for\ node\ )[^\n]*?(?=\.\)|\.$|\.?\ In\ \w+\ at)
     """
+    boilerplate = r"""Error\ Code\ \d+:\ (?:Internal\ Error|API\ Usage\ Error|Myelin)\ \( | Error\ Code\ \d+:
+        | MyelinCheckException: | In\ node\ -?\d+\ [^\n]*?\(\w+\):
+    """
     invented_names = r"ONNXTRT_|node_of_|__my"
     logged_line = r"\[TRT\] "
     chatter = r"^\[[\d/]+-[\d:]+\] (?:\[TRT\] \[[IV]\] .*\n?)?"

@@ -105,7 +105,7 @@ def _no_failure(runs: OriginalRuns, case: Case, seen: Observation, attempts: int
         return ReducerError(f"no answer in {runs.timeout:.0f} s; raise --timeout, or add --fail hang")
     if seen.failures:
         other = Signature.of(seen.failures[0], case, subject.messages)
-        return DoesNotFail(f"the model does not fail in the way asked for. What it does is: {other}")
+        return DoesNotFail(f"the model does not fail in the way asked for. What it does is: {other.shown}")
     often = f" in {attempts} runs" if attempts > 1 else ""
     if not subject.gives_outputs:
         return DoesNotFail(f"the model does not fail: the check passes on it{often}")

@@ -29,7 +29,7 @@ def find_window(bench: Bench, case: Case, cache: Cache) -> tuple[Baseline, Candi
         bench.progress.note("the log shows no error or crash, so the whole model is run")
         return None
     runs, wanted = OriginalRuns(bench, cache, case), Signature.of(logged, case, bench.subject.messages)
-    bench.progress.note(f"the log says: {str(wanted)[:300]}")
+    bench.progress.note(f"the log says: {wanted.shown[:300]}")
     bench.progress.begin("look for the log's failure in small parts")
     tracer = Tracer(
         bench.executor,

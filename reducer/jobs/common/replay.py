@@ -63,7 +63,7 @@ class Replay:
         comparable = runtime and runtime.name == (self.report["runtime"] or "").partition(":")[0]
         if comparable and not recorded.matches(baseline.signature.failure, case):
             raise ReducerError(
-                f"it fails, but not as recorded.\n  recorded: {recorded}\n  now:      {baseline.signature}"
+                f"it fails, but not as recorded.\n  recorded: {recorded.shown}\n  now:      {baseline.signature.shown}"
             )
         return bench, baseline
 

@@ -40,7 +40,7 @@ class _Row(NamedTuple):
 def explain_bundle(folder: Path, settings: Settings, progress: Progress) -> Explanation:
     with finished_bundle(folder, settings) as (replay, scratch), Executor(scratch, settings.memory) as executor:
         bench, baseline = replay.run(executor, progress, reducing=True)
-        progress.failing(str(baseline.signature))
+        progress.failing(baseline.signature.shown)
         found = Scrubber([folder]).fields(explain(make_oracle(bench, baseline, Journal()), baseline.case, progress))
         rewrite(replay, {**replay.report, "explanation": found}, baseline.case)
     return found
