@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +15,7 @@ from reducer.bundle.inline import rebuilding
 from reducer.bundle.privacy import HIDDEN
 from reducer.bundle.templating import render
 from reducer.graph.case import Case
+from reducer.graph.containers import flatten, nest, owner
 from reducer.graph.tensor import Tensor
 from reducer.graph.types import is_container
 from reducer.sandbox.launch import source_of
@@ -21,6 +24,10 @@ from reducer.subjects.subject import ScriptPlan
 
 _FRAME_IMPORTS = [f"import {name}" for name in ("base64", "json", "os", "subprocess", "sys", "tempfile", "traceback")]
 _NUMPY = "import numpy as np"
+
+
+def _without_annotations(source: str) -> str:
+    return re.sub(r"(: | -> )(str|Any|\w+\[str, Any\])(?=[,):]| =)", "", source).strip()
 
 
 @dataclass(frozen=True)
@@ -68,11 +75,27 @@ class Repro:
             imports=sorted(
                 {*_FRAME_IMPORTS, *(cut.standard_imports if cut else ())}, key=lambda line: (line[0] == "f", line)
             ),
+            helpers=self._helpers(),
+            containers=self.case.container_inputs,
+            tensors=list(self.case.tensor_feeds),
             call=cut and self._call(0),
             comparison=cut and self._comparison(),
             **values,
         )
         return without_unused_imports(text)
+
+    @property
+    def _in_container(self) -> bool:
+        """Whether the failure shows in an output that is no plain tensor."""
+        if not (difference := self.failure.difference):
+            return False
+        declared = self.case.outputs.get(difference.output)
+        return declared is None or is_container(declared.type)
+
+    def _helpers(self) -> str:
+        """The functions that the frame needs for containers, as the worker has them."""
+        needed = [*([nest] if self.case.container_inputs else []), *([flatten] if self._in_container else [])]
+        return "".join(f"\n\n\n{_without_annotations(inspect.getsource(function))}" for function in needed)
 
     def _needs(self) -> str:
         if not self._excerpt:
@@ -99,13 +122,18 @@ class Repro:
         if difference is None:
             return None
         name = difference.output
-        sequence, _, item = name.rpartition("[")
-        in_sequence = sequence in self.case.outputs and is_container(self.case.outputs[sequence].type)
-        pick = f"[{literal(sequence)}][{item}" if in_sequence else f"[{literal(name)}]"
-        lines = [f"actual = {self._call(0)}{pick}"]
+        whole = owner(name, self.case.outputs)
+        stored = 'np.load(HERE / "expected.npz")'
+
+        def pick(outputs: str) -> str:
+            if not self._in_container:
+                return f"{outputs}[{literal(name)}]"
+            parts = outputs if outputs == stored else f"flatten({literal(whole)}, {outputs}[{literal(whole)}])"
+            return f"{parts}.get({literal(name)}, np.array(None))"
+
+        lines = [f"actual = {pick(self._call(0))}"]
         if self.plan.compares:
-            stored = f'np.load(HERE / "expected.npz")[{literal(name)}]'
-            lines.append(f"expected = {stored if self.plan.stores_expected else self._call(1) + pick}")
+            lines.append(f"expected = {pick(stored if self.plan.stores_expected else self._call(1))}")
         lines += [
             f'print("{side}", {side}.dtype, {side}.shape, {side}, sep="\\n")'
             for side in ("actual", "expected")[: len(lines)]

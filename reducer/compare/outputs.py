@@ -12,6 +12,7 @@ from onnx import TensorProto
 from reducer.base.failure import Difference, Failure, Kind, Stage, Wrong
 from reducer.compare.tolerance import Tolerance, stepped_tensors
 from reducer.graph.case import Case
+from reducer.graph.containers import owner
 from reducer.graph.tensor import FLOATS, Array, Tensor, type_name
 from reducer.graph.types import format_shape
 
@@ -23,6 +24,14 @@ _MOST_REPORTED = 16
 def random_outputs(case: Case) -> set[str]:
     """The outputs that differ between any two runs."""
     return case.index.downstream(node for node in case.nodes if node.random) & case.outputs.keys()
+
+
+def unseen_outputs(case: Case, *sides: Outputs) -> list[str]:
+    """The outputs of which no side holds an array, such as sparse ones. An optional may be absent."""
+    seen = {owner(name, case.outputs) for side in sides for name in side}
+    return [
+        name for name, value in case.outputs.items() if name not in seen and not value.type.HasField("optional_type")
+    ]
 
 
 def non_finite(case: Case, actual: Outputs) -> list[Failure]:
@@ -38,11 +47,15 @@ def differences(case: Case, actual: Outputs, expected: Outputs, tolerance: Toler
     skipped = random_outputs(case)
     found: list[Failure] = []
     for name in {**expected, **actual}:
-        if name not in skipped and name.rpartition("[")[0] not in skipped:
+        if owner(name, case.outputs) not in skipped:
             found += _compare(case, name, actual.get(name), expected.get(name), tolerance)
     stepped = stepped_tensors(case) if found else set()
     found = [
-        replace(f, difference=f.difference and replace(f.difference, stepped=f.difference.output in stepped))
+        replace(
+            f,
+            difference=f.difference
+            and replace(f.difference, stepped=owner(f.difference.output, case.outputs) in stepped),
+        )
         for f in found
     ]
     found.sort(key=lambda f: (f.kind is not Kind.NAN, f.wrong_values, -f.difference.severity if f.difference else 0))
@@ -61,7 +74,7 @@ def _compare(case: Case, name: str, got: Tensor | None, want: Tensor | None, tol
         return [mismatch(Wrong.DTYPE, f"is {type_name(got.dtype)}, expected {type_name(want.dtype)}")]
     if got.shape != want.shape:
         return [mismatch(Wrong.SHAPE, f"has shape {format_shape(got.shape)}, expected {format_shape(want.shape)}")]
-    atol, rtol = tolerance.bounds(case, want)
+    atol, rtol = tolerance.bounds(case, name, want)
     size, spoilt = math.prod(want.shape), 0
     wrong, error, severity, example = 0, 0.0, 0.0, ""
     nan_counts = not got.finite and _finite_inputs(case)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import TensorProto
 
+from reducer.compare.lineage import lineage
 from reducer.graph.case import Case
 from reducer.graph.node import walk
 from reducer.graph.tensor import FLOATS, Tensor
-from reducer.graph.weights import node_tensors
 
 # For each precision, coarsest first: the relative tolerance, and the least absolute one.
 _DEFAULTS: dict[int, tuple[float, float]] = {
@@ -21,18 +21,6 @@ _DEFAULTS: dict[int, tuple[float, float]] = {
     TensorProto.DOUBLE: (1e-6, 1e-9),
 }
 _TF32 = (1e-2, 1e-4)
-_TF32_OPS = {
-    "MatMul",
-    "Gemm",
-    "Einsum",
-    "Conv",
-    "ConvTranspose",
-    "Attention",
-    "MultiHeadAttention",
-    "LSTM",
-    "GRU",
-    "RNN",
-}
 _STEPS = {
     "QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "Round", "Floor", "Ceil", "Sign",
     "ArgMax", "ArgMin", "Hardmax", "TopK", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "NonZero",
@@ -56,27 +44,27 @@ class Tolerance:
     def automatic(self) -> bool:
         return self.atol is None and self.rtol is None
 
-    def bounds(self, case: Case, expected: Tensor) -> tuple[float, float]:
-        """Return `atol` and `rtol` for one output. Integers are exact by default."""
+    def bounds(self, case: Case, output: str, expected: Tensor) -> tuple[float, float]:
+        """`atol` and `rtol` for one output, from the types of its own ancestors. Integers are exact by default."""
         if expected.dtype not in FLOATS and expected.dtype not in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
             return self.atol or 0.0, self.rtol or 0.0
-        coarsest = self._coarsest(case, expected.dtype)
-        relative, least = _TF32 if self._uses_tf32(case, coarsest) else _DEFAULTS[coarsest]
+        coarsest = self._coarsest(case, output, expected.dtype)
+        relative, least = _TF32 if self._uses_tf32(case, output, coarsest) else _DEFAULTS[coarsest]
         rtol = relative if self.rtol is None else self.rtol
         return (max(min(relative, rtol) * scale(expected), least) if self.atol is None else self.atol), rtol
 
-    def precision(self, case: Case, output_type: int) -> int:
+    def precision(self, case: Case, output: str, output_type: int) -> int:
         """The type whose rounding an output may show. TF32 has the mantissa of fp16."""
-        coarsest = self._coarsest(case, output_type)
-        return TensorProto.FLOAT16 if self._uses_tf32(case, coarsest) else coarsest
+        coarsest = self._coarsest(case, output, output_type)
+        return TensorProto.FLOAT16 if self._uses_tf32(case, output, coarsest) else coarsest
 
-    def _coarsest(self, case: Case, output_type: int) -> int:
+    def _coarsest(self, case: Case, output: str, output_type: int) -> int:
         allowed = {dtype for key, dtype in self.precisions.items() if key in case.options}
-        used = _types_in(case) | {output_type} | allowed | self.reference_types
+        used = lineage(case, output).types | {output_type} | allowed | self.reference_types
         return next((dtype for dtype in _DEFAULTS if dtype in used), TensorProto.FLOAT)
 
-    def _uses_tf32(self, case: Case, coarsest: int) -> bool:
-        return self.tf32 and coarsest == TensorProto.FLOAT and not _TF32_OPS.isdisjoint(case.ops)
+    def _uses_tf32(self, case: Case, output: str, coarsest: int) -> bool:
+        return self.tf32 and coarsest == TensorProto.FLOAT and lineage(case, output).products
 
 
 def scale(tensor: Tensor) -> float:
@@ -104,14 +92,3 @@ def stepped_tensors(case: Case) -> set[str]:
         for node in case.nodes
         if any(is_step(n.op_type, next((a.i for a in n.attribute if a.name == "to"), None)) for n in walk(node.proto))
     )
-
-
-def _types_in(case: Case) -> frozenset[int]:
-    if "types" not in case.memo:
-        protos = [node.proto for node in case.nodes]
-        casts = (
-            a.i for p in protos for node in walk(p) if node.op_type == "Cast" for a in node.attribute if a.name == "to"
-        )
-        values = (tensor.dtype for tensor in (*case.feeds.values(), *case.constants.values()))
-        case.memo["types"] = frozenset({*casts, *values, *(tensor.data_type for tensor in node_tensors(protos))})
-    return frozenset(case.memo["types"])

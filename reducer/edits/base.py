@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from onnx import ModelProto, ValueInfoProto
 
 from reducer.graph.case import Case
+from reducer.graph.containers import owner
 from reducer.graph.facts import Candidate, Facts
 from reducer.graph.node import Node, walk
 from reducer.graph.scopes import keep_only
@@ -41,7 +42,7 @@ def tidy(before: Case, after: Case) -> Case:
         inputs=inputs,
         constants=constants,
         annotations={name: after.annotations[name] for name in annotated if name in after.annotations},
-        feeds={name: feed for name, feed in after.feeds.items() if name in inputs},
+        feeds={name: feed for name, feed in after.feeds.items() if owner(name, after.inputs) in inputs},
         profiles={name: profile for name, profile in after.profiles.items() if name in inputs},
     )
 

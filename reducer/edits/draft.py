@@ -12,6 +12,7 @@ from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
 from reducer.edits.base import retyped, tidy
 from reducer.graph.case import Case
+from reducer.graph.containers import owner
 from reducer.graph.facts import Candidate
 from reducer.graph.scopes import Place, Site, all_graphs, all_nodes, names_read, places, prune
 from reducer.graph.tensor import Tensor
@@ -70,7 +71,8 @@ class Draft:
         return name
 
     def case(self, **changes: Any) -> Case:
-        return self._case.with_model(self.model).replace(feeds=self.feeds, profiles=self.profiles).replace(**changes)
+        case = self._case.with_model(self.model).replace(feeds=self.feeds, profiles=self.profiles).replace(**changes)
+        return _with_parts_renamed(self._case, case) if "aliases" in changes and case.container_inputs else case
 
     def pruned(self, base: Candidate, stale: Iterable[str] = ()) -> Candidate | None:
         """Finish an edit of the structure. The types of `stale` tensors, and of all after them, are found anew."""
@@ -86,6 +88,17 @@ class Draft:
     @cached_property
     def _taken(self) -> set[str]:
         return set(self._case.names)
+
+
+def _with_parts_renamed(before: Case, after: Case) -> Case:
+    """The parts of a container follow its name."""
+    inputs = {after.aliases[name]: name for name in after.container_inputs if name not in before.inputs}
+    wholes = {part: owner(part, before.inputs) for part in before.feeds}
+    new = {part: inputs[whole] + part[len(whole) :] for part, whole in wholes.items() if whole in inputs}
+    origins = {new.get(part, part): origin for part, origin in before.origins.items() if wholes.get(part, part) != part}
+    return after.replace(
+        feeds={new.get(part, part): feed for part, feed in after.feeds.items()}, origins={**after.origins, **origins}
+    )
 
 
 def _is_sorted(case: Case) -> bool:

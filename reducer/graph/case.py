@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 from onnx import ModelProto, TensorProto, ValueInfoProto
 
+from reducer.graph.containers import owner
 from reducer.graph.index import Index
 from reducer.graph.names import names_in_model
 from reducer.graph.node import Node, walk
 from reducer.graph.tensor import Shape, Tensor, span_of
-from reducer.graph.types import static_shape, value_info
+from reducer.graph.types import is_container, static_shape, value_info
 from reducer.graph.weights import model_tensors
 from reducer.graph.wire import frame
 
@@ -64,7 +65,7 @@ class Case:
     outputs: Mapping[str, ValueInfoProto]
     constants: Mapping[str, Tensor]
     annotations: Mapping[str, ValueInfoProto]
-    feeds: Mapping[str, Tensor] = field(default_factory=dict)
+    feeds: Mapping[str, Tensor] = field(default_factory=dict)  # A container's are its parts; see `containers`.
     profiles: Mapping[str, Profile] = field(default_factory=dict)  # An input without one has its feed's shape.
     options: Mapping[str, str] = field(default_factory=dict)
     origins: Mapping[str, Origin] = field(default_factory=dict)
@@ -99,7 +100,7 @@ class Case:
             outputs=new.outputs,
             constants=new.constants,
             annotations=new.annotations,
-            feeds={name: feed for name, feed in self.feeds.items() if name in new.inputs},
+            feeds={name: feed for name, feed in self.feeds.items() if owner(name, new.inputs) in new.inputs},
             profiles={name: profile for name, profile in self.profiles.items() if name in new.inputs},
         )
 
@@ -184,6 +185,19 @@ class Case:
     def free_inputs(self) -> dict[str, ValueInfoProto]:
         """The inputs that must be fed."""
         return {name: value for name, value in self.inputs.items() if name not in self.constants}
+
+    @cached_property
+    def container_inputs(self) -> list[str]:
+        """The sequences, maps and optionals among them."""
+        return [name for name, value in self.free_inputs.items() if is_container(value.type)]
+
+    @cached_property
+    def tensor_feeds(self) -> dict[str, Tensor]:
+        """The feeds that are whole inputs, and no parts of a container."""
+        inputs = self.inputs
+        return {
+            name: feed for name, feed in self.feeds.items() if name in inputs and not is_container(inputs[name].type)
+        }
 
     @cached_property
     def dynamic(self) -> bool:

@@ -26,7 +26,7 @@ def extent(case: Case, name: str) -> Shape:
 def guessed_profiles(case: Case, from_one: bool) -> dict[str, Profile]:
     """Let each dynamic dimension range up to twice its size, from 1 or from its size."""
     profiles = {}
-    for name, feed in case.feeds.items():
+    for name, feed in case.tensor_feeds.items():
         dims = dims_of(case.inputs[name].type) or [None] * len(feed.shape)
         sizes = list(zip(dims, feed.shape, strict=True))
         low = tuple(n if isinstance(d, int) or not from_one else min(n, 1) for d, n in sizes)
@@ -41,7 +41,7 @@ def full_profiles(case: Case, static: bool) -> dict[str, Profile]:
     ranges = {} if static else case.profiles
     return {
         name: ranges.get(name, Profile(feed.shape, feed.shape, feed.shape))
-        for name, feed in case.feeds.items()
+        for name, feed in case.tensor_feeds.items()
         if static_shape(case.inputs[name].type) is None or name in ranges
     }
 
@@ -52,7 +52,7 @@ def shape_flags(case: Case, with_run: bool = False, shape_tensors: Collection[st
     Where the runtime has not said which inputs are `shape_tensors`, the graph tells.
     """
     profiles = full_profiles(case, STATIC in case.options)
-    for name, feed in case.feeds.items() if with_run else ():
+    for name, feed in case.tensor_feeds.items() if with_run else ():
         short = feed.dtype in (TensorProto.INT32, TensorProto.INT64) and len(feed.shape) <= 1
         holds_sizes = (short and describes(case, name, feed)) if shape_tensors is None else name in shape_tensors
         if holds_sizes and name not in profiles:

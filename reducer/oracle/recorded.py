@@ -3,48 +3,101 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from reducer.base.errors import DoesNotFail, ReducerError
 from reducer.compare import outputs as compare
 from reducer.graph.case import Case
+from reducer.graph.containers import owner
+from reducer.graph.dtypes import NUMPY_TYPES
 from reducer.graph.store import Store
-from reducer.graph.tensor import numpy_type
+from reducer.graph.tensor import FLOATS, Array, Tensor, numpy_type
 from reducer.inputs.files import Reader, match_name
+from reducer.inputs.parts import parts_of
 from reducer.subjects.runs import Run, RunOptions
 from reducer.subjects.subject import Subject
 
+Record = Mapping[str, Any]  # Arrays by name, a container's as its parts. None for an optional that is absent.
 
-def read_recorded(
-    source: str | os.PathLike[str] | Mapping[str, Any], case: Case, samples: int
-) -> list[Mapping[str, Any]]:
+
+def read_recorded(source: str | os.PathLike[str] | Mapping[str, Any], case: Case, samples: int) -> list[Record]:
     found = [source] if isinstance(source, Mapping) else Reader(case.outputs, {}, "output").samples(source)
     if len(found) != samples:
         raise ReducerError(f"--expected holds {len(found)} samples, and the inputs {samples}")
-    named = [{match_name(name, case.outputs): value for name, value in sample.items()} for sample in found]
-    if any(not sample.keys() - {None} for sample in named):
+    records = [_parts(sample, case) for sample in found]
+    if any(case.outputs.keys().isdisjoint(owner(name, case.outputs) for name in record) for record in records):
         raise ReducerError(f"--expected names none of the model's outputs, which are {', '.join(case.outputs)}")
-    return [{name: value for name, value in sample.items() if name} for sample in named]
+    return records
 
 
-def confirm(recorded: Mapping[str, Any], case: Case, subject: Subject, store: Store, timeout: float) -> None:
+def _parts(sample: Mapping[str, Any], case: Case) -> Record:
+    parts: dict[str, Any] = {}
+    for given, value in sample.items():
+        name = match_name(given, case.outputs) or given
+        parts |= parts_of(name, value, case.outputs[name].type) if name in case.outputs else {name: value}
+    return parts
+
+
+def confirm(record: Record, case: Case, subject: Subject, store: Store, timeout: float) -> None:
     """Raise unless the runtime departs from the record, and the reference can stand in for the record from here on."""
-
-    def departure(run: Run | None) -> str:
-        actual = {name: tensor for name, tensor in run.outputs.items() if name in recorded} if run else {}
-        wanted = {n: store.put(np.asarray(recorded[n]).astype(numpy_type(t.dtype))) for n, t in actual.items()}
-        return "".join(failure.message for failure in compare.differences(case, actual, wanted, subject.tolerance)[:1])
-
     run = subject.run(case, RunOptions(timeout))
     if not (run and run.executed):
         return
-    if not departure(run):
-        raise DoesNotFail(f"the model does not fail on {subject.runtime}: its outputs match the expected ones")
-    if problem := departure(subject.expected(case, RunOptions(timeout))):
+    if not _departure(record, case, run, subject, store):
+        gaps = list(_gaps(record, case))
+        verdict = f"{'the outputs that were compared' if gaps else 'its outputs'} match the expected ones"
+        raise DoesNotFail("; ".join([f"the model does not fail on {subject.runtime}: {verdict}", *gaps]))
+    if problem := _departure(record, case, subject.expected(case, RunOptions(timeout)), subject, store):
         raise ReducerError(
             f"the reference ({subject.reference}) misses the expected outputs too: {problem}. So the fault lies in the "
             "export, the inputs or the record. Smaller models need a reference that is right; name one with --against"
         )
+
+
+def _gaps(record: Record, case: Case) -> Iterator[str]:
+    """What a comparison with this record leaves out."""
+    named, random = dict.fromkeys(owner(name, case.outputs) for name in record), compare.random_outputs(case)
+    for reason, names in (
+        ("not compared, since --expected lacks them", [name for name in case.outputs if name not in named]),
+        ("not compared, since they are random", [name for name in named if name in random]),
+        ("in --expected, but no outputs of the model", [name for name in named if name not in case.outputs]),
+    ):
+        if names:
+            yield f"{reason}: {', '.join(map(repr, names))}"
+
+
+def _departure(record: Record, case: Case, run: Run | None, subject: Subject, store: Store) -> str:
+    if not (run and run.executed):
+        return ""
+    named = {owner(name, case.outputs) for name in record} & case.outputs.keys()
+    actual = {name: tensor for name, tensor in run.outputs.items() if owner(name, case.outputs) in named}
+    wanted = {
+        name: store.put(_like(name, value, actual.get(name)))
+        for name, value in record.items()
+        if value is not None and owner(name, case.outputs) in named
+    }
+    return "".join(failure.message for failure in compare.differences(case, actual, wanted, subject.tolerance)[:1])
+
+
+def _like(name: str, value: Any, actual: Tensor | None) -> Array:
+    """The recorded value in the output's type, unless that would change more than a float's precision."""
+    array = np.asarray(value)
+    if array.dtype.kind in "OUS":
+        return np.array([s.decode() if isinstance(s, bytes) else str(s) for s in array.flat], object).reshape(
+            array.shape
+        )
+    if actual is None or actual.dtype == TensorProto.STRING:
+        return array
+    wanted = numpy_type(actual.dtype)
+    if actual.dtype not in NUMPY_TYPES and array.dtype.kind in "uV" and array.itemsize == wanted.itemsize:
+        return array.view(wanted)  # numpy stores the types that it lacks as bits.
+    try:
+        with np.errstate(all="ignore"):
+            converted = array.astype(wanted)
+    except (TypeError, ValueError):
+        raise ReducerError(f"--expected holds {array.dtype} for '{name}', which is {wanted}") from None
+    return converted if actual.dtype in FLOATS or wanted.kind == "c" or np.array_equal(converted, array) else array

@@ -57,7 +57,7 @@ def weigh(
     def share(other: Tensor | None) -> float | None:
         return None if other is None else min(worst_error(other, expected, found) / mismatch, 1e9)
 
-    ulp = ULP[subject.tolerance.precision(case, expected.dtype)]
+    ulp = ULP[subject.tolerance.precision(case, found.output, expected.dtype)]
     variants = [nudged(case, tracer.store, ulp, seed) for seed in range(6 if thorough else 1)]
     runs = [subject.expected(variant, options) for variant in variants if variant]
     responses = [moved for run in runs if run and (moved := share(run.outputs.get(found.output))) is not None]

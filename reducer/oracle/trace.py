@@ -14,6 +14,7 @@ import numpy as np
 from onnx import TensorProto, TypeProto, ValueInfoProto
 
 from reducer.graph.case import Case, Profile
+from reducer.graph.containers import owner
 from reducer.graph.node import Node
 from reducer.graph.profile import extent
 from reducer.graph.roles import describes
@@ -57,7 +58,7 @@ class Trace:
         self.altered = altered
         self._tracer = tracer
         self._case = case
-        self._known: dict[str, Tensor] = {**case.constants, **case.feeds}
+        self._known: dict[str, Tensor] = {**case.constants, **case.tensor_feeds}
         self._not_tensors: set[str] = set()
 
     @property
@@ -158,8 +159,9 @@ class Trace:
         for runtime in references.working(self._tracer.executor, self._tracer.references):
             run = self._run(runtime, names)
             if run.executed:
-                self._known.update((name, run.outputs[name]) for name in names if name in run.outputs)
-                self._not_tensors.update(name for name in names if name not in run.outputs)
+                tensors = [name for name in names if name in run.outputs and not is_container(self.types.get(name))]
+                self._known.update((name, run.outputs[name]) for name in tensors)
+                self._not_tensors.update(set(names).difference(tensors))
                 return
             if runtime.backend.messages.refuses_whole_model(run.reply.message):
                 self._tracer.references.remove(runtime)
@@ -192,13 +194,15 @@ class Trace:
         nodes = self._case.index.upstream(names, self._known)
         produced = {name for node in nodes for name in node.outputs}
         reads = dict.fromkeys(name for node in nodes for name in node.reads if name not in produced)
-        part = self._case.replace(
+        case = self._case
+        containers = {name: case.inputs[name] for name in case.container_inputs if name in reads}
+        part = case.replace(
             nodes=tuple(nodes),
-            inputs={},
+            inputs=containers,
             outputs={name: ValueInfoProto(name=name) for name in names},
             constants={name: self._known[name].named(name) for name in reads if name in self._known},
             annotations={},
-            feeds={},
+            feeds={name: feed for name, feed in case.feeds.items() if owner(name, case.inputs) in containers},
             profiles={},
         )
         return run_case(
@@ -208,7 +212,7 @@ class Trace:
     @cached_property
     def _symbols(self) -> dict[Dim, int]:
         symbols: dict[Dim, int] = {}
-        for name, feed in self._case.feeds.items():
+        for name, feed in self._case.tensor_feeds.items():
             dims = dims_of(self._case.inputs[name].type) or ()
             symbols.update((dim, n) for dim, n in zip(dims, feed.shape, strict=False) if isinstance(dim, str))
         return symbols

@@ -33,7 +33,7 @@ def each(context: Context, from_end: bool = False) -> Iterator[Ladder]:
 
 
 def static(context: Context) -> Iterator[MakeStatic]:
-    for name in context.case.feeds:
+    for name in context.case.tensor_feeds:
         dims = dims_of(context.case.inputs[name].type) or ()
         yield from (MakeStatic(name, axis) for axis, dim in enumerate(dims) if not isinstance(dim, int))
 

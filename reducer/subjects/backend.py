@@ -69,6 +69,7 @@ class Workload:
     reuse: str = ""  # If not empty, what earlier builds measured may be used. Builds with the same text are the same.
     runs: int = 1
     verbose: bool = False
+    containers: bool = False  # Some inputs are lists, dicts or None: sequences, maps or absent optionals.
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Kind, Stage
 from reducer.graph.case import Case
+from reducer.graph.containers import nest
 from reducer.graph.save import self_contained
 from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
@@ -44,7 +45,8 @@ class FunctionSubject(Subject):
     def observe(self, case: Case, options: RunOptions) -> Observation:
         arguments: list[object] = [self_contained(case)]
         if self._wants_inputs:
-            arguments.append({name: feed.array().copy() for name, feed in case.feeds.items()})
+            arrays = {name: feed.array().copy() for name, feed in case.feeds.items()}
+            arguments.append({name: nest(name, arrays) for name in (*case.tensor_feeds, *case.container_inputs)})
         start = time.monotonic()
         try:
             failed = bool(self._function(*arguments))

@@ -14,6 +14,7 @@ from reducer.base.units import plural
 from reducer.compare import outputs as compare
 from reducer.compare.tolerance import Tolerance
 from reducer.graph.case import Case
+from reducer.graph.containers import owner
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.pool import Cancelled
 from reducer.sandbox.reply import Reply, Status
@@ -218,11 +219,13 @@ class RuntimeSubject(Subject):
         if skipped := compare.random_outputs(case):
             failures += [
                 replace(failure, code=Wrong.FINITE_ON_REFERENCE)
-                for name in sorted(skipped & expected.outputs.keys() & run.outputs.keys())
-                if expected.outputs[name].finite
+                for name in sorted(expected.outputs.keys() & run.outputs.keys())
+                if owner(name, case.outputs) in skipped and expected.outputs[name].finite
                 for failure in compare.non_finite(case, {name: run.outputs[name]})
             ]
             notes.append(f"{len(skipped)} of the outputs depend on random operators, so their values were not compared")
+        if unseen := compare.unseen_outputs(case, run.outputs, expected.outputs):
+            notes.append(f"these outputs hold no arrays, so they were not compared: {', '.join(unseen)}")
         if not_finite := not (failures or expected.finite):
             notes.append(_BOTH_NON_FINITE)
         return Observation(

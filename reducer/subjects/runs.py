@@ -85,6 +85,7 @@ def run_case(executor: Executor, runtime: Runtime, case: Case, options: RunOptio
         task=dict(runtime.backend.task(runtime, workload_of(runtime, case, options))),
         until=options.until.value,
         feeds={name: _message(feed) for name, feed in case.feeds.items()},
+        containers=case.container_inputs,
     )
     model = case.wire if in_place else self_contained(case).SerializeToString()
     job = Job(
@@ -109,10 +110,13 @@ def workload_of(runtime: Runtime, case: Case, options: RunOptions) -> Workload:
     return Workload(
         purpose=options.purpose,
         until=options.until,
-        inputs={name: feed.dtype for name, feed in case.feeds.items()},
+        inputs={name: feed.dtype for name, feed in case.tensor_feeds.items()},
         outputs={name: element_type(value.type) for name, value in case.outputs.items()},
+        containers=bool(case.container_inputs),
         bits=PACKED_BITS,
-        dynamic={name: feed.shape for name, feed in case.feeds.items() if static_shape(case.inputs[name].type) is None},
+        dynamic={
+            name: feed.shape for name, feed in case.tensor_feeds.items() if static_shape(case.inputs[name].type) is None
+        },
         ops=case.ops,
         profiles=case.profiles,
         reuse=hashlib.sha1(f"{runtime} {case.build_key}".encode()).hexdigest()

@@ -70,3 +70,22 @@ def test_one_wrong_element_in_a_large_tensor_is_found(found):
 def test_random_outputs_are_not_compared(found):
     graph = "g (float[4] x) => (float[4] y) { r = RandomNormalLike(x)  y = Abs(r) }"
     assert found(noise(4), -noise(4), graph=graph) == []
+
+
+@pytest.mark.parametrize(
+    ("body", "loose"),
+    [
+        ("y = Neg(x)", False),
+        ("y = Neg(z)", True),
+        ("s = Shape(b)  y = Reshape(x, s)", False),
+        ("c = CastLike(x, b)  y = Cast<to = 1>(c)", True),
+        (
+            "c = IsNaN(x)  y = If(c) <then_branch = a () => (float[4] t) { t = Neg(z) },"
+            " else_branch = e () => (float[4] u) { u = Neg(x) }>",
+            True,
+        ),
+    ],
+)
+def test_only_an_outputs_own_ancestors_loosen_its_tolerance(found, body, loose):
+    graph = f"g (float[4] x) => (float[4] y, float[4] z) {{ b = Cast<to = 16>(x)  z = Cast<to = 1>(b)  {body} }}"
+    assert found(noise(9) * np.float32(1.05), noise(9), graph=graph) == ([] if loose else [("mismatch", "values")])

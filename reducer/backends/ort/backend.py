@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from reducer.backends.cuda_support.common import TF32, gpu_fields, tf32_off
 from reducer.backends.ort.messages import OrtMessages, OrtTensorRTMessages
 from reducer.backends.tensorrt import builder
-from reducer.graph.dtypes import is_beyond_numpy
+from reducer.graph.dtypes import STRING, is_beyond_numpy
 from reducer.subjects.backend import (
     DEVICE,
     NO_BLAS_THREADS,
@@ -95,6 +95,8 @@ class OnnxRuntime(Backend):
             "rare_inputs": {name: dtype for name, dtype in workload.inputs.items() if is_beyond_numpy(dtype)},
             "rare_outputs": in_worker
             or any(is_beyond_numpy(dtype) or not dtype for dtype in workload.outputs.values()),
+            "odd_inputs": workload.containers or STRING in workload.inputs.values(),
+            "odd_outputs": 0 in workload.outputs.values(),
             "bits": [(dtype, bits) for dtype, bits in workload.bits.items() if in_worker or dtype in types],
             "in_worker": in_worker,
             "severity": _VERBOSE if listing else _INFO if workload.verbose else _ERRORS,

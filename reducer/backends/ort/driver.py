@@ -168,7 +168,8 @@ def is_rare(output: Any) -> bool:
 def run_with_rare_types(session: Any, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
     """numpy has no bf16 or float8. The .npz files hold bf16 as float32, and narrower types as their bits."""
     task.stage("worker")
-    feeds, outputs = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in inputs.items()}, {}
+    feeds = dict(inputs)
+    outputs: dict[str, Any] = {}
     for name, dtype in task.rare_inputs.items():
         data = np.ravel(inputs[name])
         if dtype == 16:
@@ -178,14 +179,27 @@ def run_with_rare_types(session: Any, inputs: dict[str, Any], task: Task) -> dic
             data = np.packbits(data, bitorder="little")
         feeds[name] = ort.OrtValue.ortvalue_from_shape_and_type(list(inputs[name].shape), dtype)
         ctypes.memmove(feeds[name].data_ptr(), data.ctypes.data, data.nbytes)
+    if task.odd_outputs:
+        # Only `run` can return a sequence or a map, and only `run_with_ort_values` a rare type.
+        names = [output.name for output in session.get_outputs() if not output.type.startswith("tensor")]
+        task.stage("run")
+        outputs.update(zip(names, session.run(names, feeds) if names else ()))
+        task.stage("worker")
+    for name, value in inputs.items():
+        if value is None:
+            del feeds[name]
+        elif feeds[name] is value:
+            feeds[name] = wrapped(value) if task.odd_inputs else ort.OrtValue.ortvalue_from_numpy(value)
     for _ in range(task.runs):
         task.stage("run")
         results = session.run_with_ort_values(None, feeds)
     task.stage("worker")
     for output, value in zip(session.get_outputs(), results):
-        if value.is_tensor() and value.element_type() < 16:
+        if output.name in outputs:
+            continue
+        if value.element_type() < 16:
             outputs[output.name] = value.numpy()
-        elif value.is_tensor():
+        else:
             task.declare(output.name, value.element_type(), dict(task.bits).get(value.element_type(), 8))
             data = np.frombuffer(ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()), np.uint8)
             if value.element_type() == 16:
@@ -196,3 +210,39 @@ def run_with_rare_types(session: Any, inputs: dict[str, Any], task: Task) -> dic
                 data = np.packbits(data.reshape(-1, width), axis=1, bitorder="little")
             outputs[output.name] = data.reshape(value.shape())
     return outputs
+
+
+def wrapped(value: Any) -> Any:
+    """An OrtValue. The Python API makes none of strings or of a sequence, so a model of one node does."""
+    if isinstance(value, dict):
+        raise TypeError("onnxruntime's Python API cannot feed a map to a model that has types which numpy lacks")
+    if not isinstance(value, list) and value.dtype.kind not in "OUS":
+        return ort.OrtValue.ortvalue_from_numpy(value)
+    graph, names = b"", b""
+    for at, item in enumerate(value if isinstance(value, list) else [value]):
+        name = b"x%d" % at
+        if item.dtype.kind in "OUS":
+            content = field(2, 8) + b"".join(field(6, str(text).encode()) for text in item.flat)
+        else:
+            dtype = ort.OrtValue.ortvalue_from_numpy(item).element_type()
+            content = field(2, dtype) + field(9, item.tobytes())
+        graph += field(5, b"".join(field(1, size) for size in item.shape) + content + field(8, name))
+        names += field(1, name)
+    op = b"Identity" if not isinstance(value, list) else b"SequenceConstruct" if value else b"SequenceEmpty"
+    graph += field(1, names + field(2, b"y") + field(4, op)) + field(2, b"g") + field(12, field(1, b"y"))
+    model = field(1, 7) + field(7, graph) + field(8, field(2, 13))
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return session.run_with_ort_values(None, {})[0]
+
+
+def field(number: int, content: Any) -> bytes:
+    """One field of a protobuf message: a number or bytes. The onnx package may be missing here."""
+    size, encoded = content if isinstance(content, int) else len(content), []
+    while size >= 128:
+        encoded.append(size & 127 | 128)
+        size >>= 7
+    if isinstance(content, int):
+        return bytes([number << 3, *encoded, size])
+    return bytes([number << 3 | 2, *encoded, size]) + bytes(content)

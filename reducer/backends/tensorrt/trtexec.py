@@ -83,7 +83,7 @@ def _is_release_8(found: Mapping[str, str]) -> bool:
 
 def _files(case: Case) -> dict[str, str]:
     """They are numbered, since a name may hold anything."""
-    fed = [name for name, feed in case.feeds.items() if feed.dtype != TensorProto.STRING]
+    fed = [name for name, feed in case.tensor_feeds.items() if feed.dtype != TensorProto.STRING]
     return {name: f"inputs/{at}.bin" for at, name in enumerate(fed)}
 
 

@@ -67,7 +67,9 @@ def _nodes(base: Candidate) -> Iterator[Variation]:
 
 def _types(base: Candidate) -> Iterator[Variation]:
     case = base.case
-    held = {name: t.dtype for name, t in {**case.constants, **case.feeds}.items() if name not in descriptions(case)}
+    held = {
+        name: t.dtype for name, t in {**case.constants, **case.tensor_feeds}.items() if name not in descriptions(case)
+    }
     for name, old in [
         *((None, dtype) for dtype in dict.fromkeys(held.values())),
         *(held.items() if len(held) > 1 else ()),
@@ -94,14 +96,14 @@ def _role(case: Case, name: str) -> str:
 
 def _constants(base: Candidate) -> Iterator[Variation]:
     case = base.case
-    for name in {**case.feeds, **case.constants}:
-        form = "a constant" if name in case.feeds else "an input"
+    for name in {**case.tensor_feeds, **case.constants}:
+        form = "a constant" if name in case.tensor_feeds else "an input"
         yield Variation("constant", f"{name}{_role(case, name)} as {form}", [Toggle(name)])
 
 
 def _shapes(base: Candidate) -> Iterator[Variation]:
     case = base.case
-    for name in case.feeds:
+    for name in case.tensor_feeds:
         for axis, dim in enumerate(dims_of(case.inputs[name].type) or ()):
             if not isinstance(dim, int):
                 yield Variation("shape", f"axis {axis} of {name} static", [MakeStatic(name, axis)])

@@ -34,11 +34,11 @@ def fragments_of(case: Case, tracer: Tracer, guard: Guard, seed: int) -> list[Mo
         others = frozenset(case.index.nodes.keys() - {node.id for node in nodes})
         piece = apply([Cut(others, Feed.FIXED_SHAPES, False)], whole) or whole
         edits: list[Edit] = [
-            MakeStatic(name, axis) for name, feed in piece.case.feeds.items() for axis in range(len(feed.shape))
+            MakeStatic(name, axis) for name, feed in piece.case.tensor_feeds.items() for axis in range(len(feed.shape))
         ]
         piece = (apply(edits, piece) if edits and piece.case.dynamic else None) or piece
         piece = apply([Shrink(None, rng.choice((2, 4, 8)))], piece) or piece
-        for name in [name for name, feed in piece.case.feeds.items() if feed.dtype not in FLOATS]:
+        for name in [name for name, feed in piece.case.tensor_feeds.items() if feed.dtype not in FLOATS]:
             piece = apply([Toggle(name)], piece) or piece  # Indices and sizes must keep their values.
         if piece.case.size.bytes <= _MOST_BYTES and guard.runs_as_well(piece.case, case):
             values = piece.facts.values(name for name in piece.case.outputs if name in piece.case.index.producer)

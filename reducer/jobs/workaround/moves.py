@@ -72,7 +72,7 @@ def _computed(s: NodeInserter, place: Place, x: str) -> str:
     """Add a zero that depends on an input. Nothing is less than itself, not even NaN."""
     case = s.base.case
     source = min(
-        (name for name in case.feeds if case.feeds[name].nbytes), key=lambda n: case.feeds[n].nbytes, default=x
+        (name for name in case.tensor_feeds if case.feeds[name].nbytes), key=lambda n: case.feeds[n].nbytes, default=x
     )
     peak = s.op(place, "ReduceMax", s.op(place, "Cast", source, to=TensorProto.FLOAT), keepdims=0)
     never = s.op(place, "Less", peak, peak)

@@ -9,6 +9,7 @@ import runpy
 import sys
 from typing import Any, Mapping
 
+from ...graph.containers import nest, owner
 from . import known_good, modules, tensors
 from .protocol import CANNOT_RUN, LOG_FILE, Channel, Config, Request, Result
 from .task import FarEnough, Task
@@ -50,6 +51,9 @@ class Program:
         task = Task(settings, channel, "build" if builds_only else request["until"])
         self._hook("check", task)
         inputs = {name: tensors.decode(value) for name, value in request["feeds"].items()}
+        if containers := request.get("containers"):
+            plain = {name: array for name, array in inputs.items() if owner(name, containers) not in containers}
+            inputs = {**plain, **{name: nest(name, inputs) for name in containers}}
         channel.stage("run")  # For a driver that marks no stages.
         try:
             outputs = self._run(request["model"], inputs, task)

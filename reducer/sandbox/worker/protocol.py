@@ -40,6 +40,7 @@ class Request(TypedDict, total=False):
     output: str
     task: Mapping[str, Any]  # To run a model.
     feeds: dict[str, TensorMessage]
+    containers: list[str]  # The inputs that are no tensors. `feeds` holds their parts.
     until: StageName
     script: str  # To run a repro.py in the worker's own process.
     argv: list[str]  # To run a command.

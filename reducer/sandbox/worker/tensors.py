@@ -9,10 +9,11 @@ from __future__ import annotations
 import base64
 import hashlib
 import os
-from typing import Any, Iterable, Mapping
+from typing import Any, Mapping
 
 import numpy as np
 
+from ...graph.containers import flatten
 from ...graph.dtypes import BFLOAT16, NUMPY_TYPES, STRING
 from .protocol import Result, TensorMessage
 
@@ -43,7 +44,7 @@ def store(outputs: Mapping[str, Any], declared: Mapping[str, tuple[int, int]], p
     digest = hashlib.sha1()
     with open(path, "wb") as file:
         for output, whole in outputs.items():
-            for name, value in _flatten(output, whole):
+            for name, value in flatten(output, whole).items():
                 if value.dtype.kind in "OUS":
                     strings = [s.decode(errors="replace") if isinstance(s, bytes) else str(s) for s in value.flat]
                     described[name] = {"dtype": STRING, "shape": value.shape, "strings": strings}
@@ -64,12 +65,3 @@ def _encode(flat: Any, dtype: int, bits: int) -> Any:
     elif bits < 8:
         flat = np.packbits(np.unpackbits(flat.reshape(-1, 1), axis=1, count=bits, bitorder="little"), bitorder="little")
     return flat.view(np.uint8)
-
-
-def _flatten(name: str, value: Any) -> Iterable[tuple[str, Any]]:
-    """Yield the tensors in an output. The items of a sequence are called `name[0]` and so on."""
-    if isinstance(value, list):
-        for position, item in enumerate(value):
-            yield from _flatten(f"{name}[{position}]", item)
-    elif isinstance(value, (np.ndarray, np.generic)):
-        yield name, value

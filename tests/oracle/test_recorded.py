@@ -1,0 +1,32 @@
+"""--expected compares every output, or says which it did not."""
+
+import numpy as np
+import pytest
+
+from tests.helpers import write
+
+X = np.float32([1, -2])
+Y = np.float32([1, 0])
+SEQUENCE = "g (float[2] x) => (float[2] y, seq(float[2]) s) { y = Relu(x)  s = SequenceConstruct(x, y) }"
+MAP = """g (float[2] x) => (seq(map(string, float)) m) { m = ai.onnx.ml.ZipMap<classlabels_strings = ["b", "a"]>(x) }"""
+WHOLE = "g (float[2] x) => (int64[2] n) { n = Cast<to = 7>(x) }"
+
+
+@pytest.mark.parametrize(
+    ("graph", "record", "passes", "said"),
+    [
+        (SEQUENCE, {"y": Y, "s": np.stack([X, Y])}, True, "its outputs match"),
+        (SEQUENCE, {"y": Y, "s[0]": X, "s[1]": Y + 1}, False, "'s[1]' is wrong"),
+        (SEQUENCE, {"y": Y, "s": X[None]}, False, "'s[1]' is missing"),
+        (SEQUENCE, {"y": Y, "z": Y}, True, "lacks them: 's'; in --expected, but no outputs of the model: 'z'"),
+        (MAP, {"m[0][keys]": ["a", "b"], "m[0][values]": X[::-1]}, True, "its outputs match"),
+        (MAP, {"m[0][keys]": ["a", "b"], "m[0][values]": X}, False, "'m[0][values]' is wrong"),
+        (WHOLE, {"n": X + np.float32([0.5, 0])}, False, "'n' is int64, expected float"),
+    ],
+)
+def test_recorded_outputs(cli, tmp_path, graph, record, passes, said):
+    np.savez(tmp_path / "in.npz", x=X)
+    np.savez(tmp_path / "want.npz", **record)
+    model = write(tmp_path, graph, domains=', "ai.onnx.ml": 3')
+    ran = cli("check", model, "--inputs", "in.npz", "--expected", "want.npz")
+    assert (ran.status == 0) == passes and said in " ".join((ran.out + ran.err).split()), ran
