@@ -156,9 +156,9 @@ def _add_input_options(parser: argparse.ArgumentParser) -> None:
         "--inputs",
         action="append",
         metavar="FILE",
-        help=".npz, .npy, raw, Polygraphy JSON or test_data_set; repeat for more samples (default: generated)",
+        help=".npz, .npy, raw, text, Polygraphy JSON or test_data_set; repeat for more samples (default: generated)",
     )
-    add("--shapes", help="shapes of dynamic inputs, like x:1x3x224x224,mask:1x8")
+    add("--shapes", help="shapes of dynamic inputs, like x:1x3x224x224,mask:1x8, or sizes by name, like batch=2")
     add("--seed", type=int, metavar="N", help="for generated values (default: 0)")
 
 

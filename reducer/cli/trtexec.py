@@ -47,7 +47,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
             metavar="SHAPES",
             help=f"the profile's {bound}",
         )
-    add("--loadInputs", metavar="NAME:FILE,...", help="raw or .npy files")
+    add("--loadInputs", metavar="NAME:FILE,...", help="raw, .npy, .npz, .pb or text files")
     for names, (metavar, purpose) in _VALUED.items():
         add(*(f"--{name}" for name in names), action=_Collect, dest="builder_flags", metavar=metavar, help=purpose)
     for flag, key in {**flags.SWITCHES, "noTF32": "tf32=0"}.items():

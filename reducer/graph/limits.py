@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from onnx import ModelProto
 
@@ -35,8 +35,26 @@ def check_nesting(depth: int) -> None:
         raise ReducerError(f"the model nests If, Loop and Scan more than {MOST_NESTING} deep, which is the limit")
 
 
+def check_generated(inputs: Mapping[str, tuple[int, Sequence[int]]]) -> None:
+    """`inputs` has the type and the shape of each input that is to be generated."""
+    for name, (dtype, shape) in inputs.items():
+        check_size(f"the input '{name}'", dtype, shape, MOST_GENERATED_BYTES)
+    sizes = {name: _size(*each) for name, each in inputs.items()}
+    if (total := sum(sizes.values())) > MOST_GENERATED_BYTES:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise ReducerError(
+            f"the {len(sizes):,} generated inputs would take {format_bytes(total)}, and the limit is "
+            f"{MOST_GENERATED_BYTES >> 30} GiB in all; the largest is '{largest}' {list(inputs[largest][1])}. "
+            "Choose smaller --shapes, or give --inputs"
+        )
+
+
+def _size(dtype: int, shape: Sequence[int]) -> int:
+    return byte_length(dtype, shape) or byte_length(7, shape) or 0  # A string takes a pointer at least.
+
+
 def check_size(what: str, dtype: int, shape: Sequence[int], limit: int) -> None:
-    size = byte_length(dtype, shape) or byte_length(7, shape) or 0  # A string takes a pointer at least.
+    size = _size(dtype, shape)
     if size > limit or any(dim < 0 for dim in shape):
         problem = (
             f"{format_bytes(min(size, 10**30))}, and the limit is {limit >> 30} GiB" if size > limit else "impossible"

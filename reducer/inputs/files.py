@@ -6,35 +6,44 @@ import base64
 import contextlib
 import io
 import json
-import math
 import os
 import re
+import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 from onnx import TensorProto, ValueInfoProto, numpy_helper
 
 from reducer.base.errors import ReducerError
-from reducer.graph.tensor import Array, Shape, numpy_type, type_name
-from reducer.graph.types import dims_of, element_type, format_shape
+from reducer.graph.tensor import Array, byte_length
+from reducer.graph.types import dims_of, element_type
+from reducer.inputs.flat import Dims, read_raw, read_text
+from reducer.inputs.formats import Format, format_by_suffix, format_of
 
 Sample = dict[str, Array]
-_RAW_SUFFIXES = (".bin", ".dat", ".raw", ".data")
 
 
 class Reader:
     def __init__(
-        self, declared: Mapping[str, ValueInfoProto], shapes: Mapping[str, Shape], side: str = "input"
+        self,
+        declared: Mapping[str, ValueInfoProto],
+        shapes: Mapping[str, Dims],
+        side: str = "input",
+        defaulted: Collection[str] = (),
     ) -> None:
-        """`declared` holds the model's inputs or outputs, in order. `shapes` helps with raw files, which have none."""
+        """`declared` holds the model's inputs or outputs, in order. `shapes` helps with raw files, which have none.
+
+        `defaulted` names the inputs that have an initializer, and take a tensor only by its name.
+        """
         self._declared = declared
         self._shapes = shapes
         self._side = side
+        self._names = dict.fromkeys([*declared, *defaulted])
+        self.notes: list[str] = []  # What the user should know of how the files were read.
 
     def samples(self, source: str | os.PathLike[str]) -> list[Sample]:
         """`source` is a file, a folder, or `name:file,other:file`."""
@@ -55,22 +64,20 @@ class Reader:
         name = match_name(name, self._declared) or name
         if name not in self._declared:
             raise ReducerError(f"the model has no {self._side} '{name}'; it has {', '.join(self._declared) or 'none'}")
-        with self._reading(file):
-            return name, self._array(Path(file), name)
+        return name, self._array(Path(file), name)
 
     def _file(self, path: Path) -> list[Sample]:
-        with path.open("rb") as file:
-            head = file.read(64)
-        raw = path.suffix.lower() in _RAW_SUFFIXES
-        if head.startswith(b"PK") and not raw:
-            return [read_npz(path)]
-        if not raw and (
-            path.suffix.lower() == ".json" or head.removeprefix(b"\xef\xbb\xbf").lstrip()[:2] in (b"[{", b"[\n")
-        ):
-            return _polygraphy_samples(json.loads(path.read_text(encoding="utf-8-sig")))
-        if not (raw or head.startswith(b"\x93NUMPY") or path.suffix.lower() == ".pb"):
-            kind = "is a pickle, which is never loaded" if head.startswith(b"\x80") else "is not an .npz file"
-            raise ReducerError(f"{path} {kind}; write one with numpy.savez(path, name=array)")
+        with self._reading(path):
+            kind = format_of(path)
+            if kind is Format.NPZ:
+                return [read_npz(path)]
+            if kind is Format.JSON:
+                return _polygraphy_samples(_read_json(path))
+        if kind is Format.UNKNOWN:
+            raise ReducerError(
+                f"{path} is not an .npz file; write one with numpy.savez(path, name=array). "
+                f"If it holds raw bytes, end its name in .bin, or write NAME:{path}"
+            )
         if len(self._declared) != 1:
             pairs = ",".join(f"{name}:FILE" for name in self._declared)
             raise ReducerError(
@@ -86,50 +93,87 @@ class Reader:
         if sets := [entry for entry in entries if entry.is_dir() and entry.name.startswith("test_data_set")]:
             return [sample for entry in sets for sample in self._folder(entry)]
         if protos := [entry for entry in entries if re.fullmatch(rf"{self._side}_\d+\.pb", entry.name)]:
-            tensors = [TensorProto.FromString(entry.read_bytes()) for entry in protos]
-            by_name = all(tensor.name in self._declared for tensor in tensors)
-            names = [tensor.name for tensor in tensors] if by_name else list(self._declared)
-            return [{name: _from_proto(tensor) for name, tensor in zip(names, tensors, strict=False)}]
+            return [self._test_data(protos)]
         if whole := [entry for entry in entries if entry.suffix.lower() in (".json", ".npz")]:
             return [sample for entry in whole for sample in self._file(entry)]
-        named = {name: entry for entry in entries if (name := match_name(entry.stem, self._declared))}
-        return [{name: self._array(entry, name) for name, entry in named.items()}] if named else []
+        return [sample] if (sample := self._named_by_stem(entries)) else []
+
+    def _test_data(self, files: Sequence[Path]) -> Sample:
+        """A tensor's name decides. Its position does only if it has no name, or if no tensor's name is the model's."""
+        tensors = {}
+        for file in files:
+            with self._reading(file):
+                format_of(file)
+                tensors[file] = TensorProto.FromString(file.read_bytes())
+        bound: dict[str, Path] = {}
+        for file, tensor in tensors.items():
+            if (name := match_name(tensor.name, self._names)) and bound.setdefault(name, file) != file:
+                raise ReducerError(f"{bound[name]} and {file} both hold the {self._side} '{name}'")
+        by_name, order = bool(bound), list(self._declared)
+        for at, (file, tensor) in enumerate(tensors.items()):
+            if file in bound.values():
+                continue
+            place = at if len(files) == len(order) else int(file.stem.rpartition("_")[2])
+            named = f" (named {tensor.name!r})" if tensor.name else ""
+            if place >= len(order) or order[place] in bound or (by_name and tensor.name):
+                self.notes.append(f"{file}{named} is no {self._side} of the model, and was not used")
+                continue
+            bound[order[place]] = file
+            if named:
+                self.notes.append(f"{file}{named} was taken for '{order[place]}', by its position")
+        sample = {}
+        for name, file in bound.items():
+            with self._reading(file):
+                sample[name] = _from_proto(tensors[file])
+        return sample
+
+    def _named_by_stem(self, entries: Sequence[Path]) -> Sample:
+        files: dict[str, Path] = {}
+        for entry in sorted(entries, key=lambda entry: list(Format).index(format_by_suffix(entry))):
+            if (name := match_name(entry.stem, self._declared)) and files.setdefault(name, entry) != entry:
+                self.notes.append(f"'{name}' was read from {files[name]}, and not from {entry.name}")
+        for name, file in files.items():
+            with self._reading(file):
+                if format_of(file) is Format.UNKNOWN:
+                    raise ReducerError(
+                        f"{file} is in no known format; if it holds raw bytes, end its name in .bin, "
+                        f"or write {name}:{file}"
+                    )
+        return {name: self._array(file, name) for name, file in files.items()}
 
     def _array(self, path: Path, name: str) -> Array:
-        with path.open("rb") as file:
-            if file.read(6) == b"\x93NUMPY":
-                return np.asarray(np.load(path, allow_pickle=False))
-        if path.suffix.lower() == ".pb":
-            return _from_proto(TensorProto.FromString(path.read_bytes()))
-        return self._raw(path, name)
-
-    def _raw(self, path: Path, name: str) -> Array:
-        declared, size = self._declared[name].type, path.stat().st_size
-        dtype = numpy_type(element_type(declared) or TensorProto.FLOAT)
-        dims = self._shapes.get(name, dims_of(declared))
-        open_axes = [at for at, dim in enumerate(dims or ()) if not isinstance(dim, int)]
-        if dims is None or len(open_axes) > 1:
-            raise ReducerError(f"{path} is raw, and '{name}' is {format_shape(dims)}; give its shape with --shapes")
-        needed = dtype.itemsize * math.prod(dim for dim in dims if isinstance(dim, int))
-        if size != needed and not (open_axes and size and needed and size % needed == 0):
-            other = {0.5: "half", 2: "twice"}.get(size / (needed or 1))
-            hint = f"; that is {other} as many, so save it again with the right type, or as .npy" if other else ""
-            raise ReducerError(
-                f"{path} has {size:,} bytes, but '{name}' ({type_name(element_type(declared))}{format_shape(dims)}) "
-                f"needs {'a multiple of ' if open_axes else ''}{needed:,}{hint}"
-            )
-        return np.fromfile(path, dtype).reshape([dim if isinstance(dim, int) else -1 for dim in dims])
+        """The one value in a file that is meant for `name`. A file of no known format is raw."""
+        declared = self._declared[name].type
+        dtype, dims = element_type(declared) or TensorProto.FLOAT, self._shapes.get(name, dims_of(declared))
+        with self._reading(path):
+            kind = format_of(path)
+            if kind is Format.NPY:
+                return _read_npy(path)
+            if kind is Format.PROTO:
+                return _from_proto(TensorProto.FromString(path.read_bytes()))
+            if kind is Format.NPZ:
+                return _pick([read_npz(path)], name, path)
+            if kind is Format.JSON:
+                content = _read_json(path)
+                if isinstance(content, list) and not any(isinstance(item, dict) for item in content):
+                    return np.asarray(content)
+                return _pick(_polygraphy_samples(content), name, path)
+            if kind is Format.TEXT and not _is_raw_bytes(path, dtype, dims):
+                return read_text(path, name, dtype, dims)
+            return read_raw(path, name, dtype, dims)
 
     @contextlib.contextmanager
-    def _reading(self, path: str) -> Iterator[None]:
+    def _reading(self, path: str | Path) -> Iterator[None]:
         try:
             yield
+        except ReducerError:
+            raise
         except OSError as error:
             raise ReducerError(f"cannot read the {self._side}s {path}: {error.strerror or error}") from None
-        except (ValueError, TypeError, LookupError, EOFError, MemoryError, RecursionError, DecodeError) as error:
-            raise ReducerError(f"cannot read the {self._side}s {path}: {error}") from None
         except (zipfile.BadZipFile, zlib.error) as error:
             raise ReducerError(f"cannot read the {self._side}s {path}, which is damaged: {error}") from None
+        except Exception as error:  # On a damaged file, the parsers of numpy, zipfile and onnx raise all kinds.
+            raise ReducerError(f"cannot read the {self._side}s {path}: {str(error) or type(error).__name__}") from None
 
 
 def match_name(name: str, known: Mapping[str, object]) -> str | None:
@@ -141,12 +185,49 @@ def read_npz(path: str | os.PathLike[str]) -> Sample:
     with np.load(path, allow_pickle=False) as archive:
         if any(name.endswith(".pkl") for name in archive.files):
             raise ReducerError(f"{path} is a PyTorch file, which is never loaded; save the arrays with numpy.savez")
-        return dict(archive.items())
+        arrays = dict(archive.items())
+    if other := next((name for name, value in arrays.items() if not isinstance(value, np.ndarray)), None):
+        raise ReducerError(f"{path} is a zip, but not of arrays: '{other}' is no .npy file. Unpack it")
+    return arrays
+
+
+def _read_npy(path: Path) -> Array:
+    with path.open("rb") as file:
+        try:
+            array = np.asarray(np.load(file, allow_pickle=False))
+        except (SyntaxError, tokenize.TokenError):
+            raise ValueError("its header is damaged") from None
+        if file.read(1):
+            raise ValueError("it is longer than its header says, so it is damaged or holds several arrays")
+    return array
+
+
+def _read_json(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8-sig"))
+
+
+def _pick(samples: Sequence[Sample], name: str, path: Path) -> Array:
+    if len(samples) != 1:
+        raise ReducerError(f"{path} holds {len(samples)} samples; give it as --inputs, with no name before it")
+    [arrays] = samples
+    key = next(iter(arrays)) if len(arrays) == 1 else match_name(name, arrays)
+    if key is None:
+        raise ReducerError(f"{path} holds no array '{name}'; it has {', '.join(arrays) or 'none'}")
+    return arrays[key]
+
+
+def _is_raw_bytes(path: Path, dtype: int, dims: Dims) -> bool:
+    """Elements of one byte may all be printable. Text takes more than one for each, so the length tells."""
+    if format_by_suffix(path) is Format.TEXT or dims is None or byte_length(dtype, ()) != 1:
+        return False
+    return all(isinstance(dim, int) for dim in dims) and path.stat().st_size == byte_length(dtype, dims)
 
 
 def _from_proto(tensor: TensorProto) -> Array:
     if tensor.data_location == TensorProto.EXTERNAL:
         raise ValueError("a .pb tensor must hold its own data")
+    if not tensor.data_type or min(tensor.dims, default=0) < 0:
+        raise ValueError("it is damaged, or is not a TensorProto")
     return numpy_helper.to_array(tensor)
 
 

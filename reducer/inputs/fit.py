@@ -26,7 +26,7 @@ def fit_inputs(given: Mapping[str, Any], case: Case, where: str) -> dict[str, Ar
     missing = [name for name, value in case.free_inputs.items() if name not in arrays and not is_container(value.type)]
     if missing:
         raise ReducerError(f"{where}: no array for the input {_quoted(missing)}; found {_quoted(given) or 'none'}")
-    return {name: _fit(np.asarray(arrays[name]), value) for name, value in case.inputs.items() if name in arrays}
+    return {name: _fit(arrays[name], value) for name, value in case.inputs.items() if name in arrays}
 
 
 def read_inputs(path: str | os.PathLike[str], case: Case) -> dict[str, Array]:
@@ -45,7 +45,25 @@ def _quoted(names: Any) -> str:
     return ", ".join(f"'{name}'" for name in names)
 
 
-def _fit(array: Array, value: ValueInfoProto) -> Array:
+def _strings(array: Array, name: str) -> Array:
+    """ONNX's strings are UTF-8, and numpy keeps them as text or as bytes."""
+    try:
+        if array.dtype.kind == "U":  # numpy does not check the characters that it loads.
+            array.astype(array.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
+        items = [item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()]
+        if not all(isinstance(item, str) for item in items):
+            raise ReducerError(f"the input '{name}' must be string, and not all its values are")
+        "".join(items).encode()
+    except (UnicodeDecodeError, UnicodeEncodeError) as error:
+        raise ReducerError(f"the input '{name}' holds a string that is not UTF-8: {error.reason}") from None
+    return np.array(items, object).reshape(array.shape)
+
+
+def _fit(given: Any, value: ValueInfoProto) -> Array:
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError) as error:
+        raise ReducerError(f"the value of the input '{value.name}' is not an array: {error}") from None
     if array.size == 1 and (shape := static_shape(value.type)) in ((), (1,)):
         array = array.reshape(shape or ())
     check_shape(array.shape, value)
@@ -53,15 +71,20 @@ def _fit(array: Array, value: ValueInfoProto) -> Array:
     if not dtype:
         return array
     wanted = numpy_type(dtype)
+    if dtype == TensorProto.STRING and array.dtype.kind in "OUST":
+        return _strings(array, value.name)
     if array.dtype == wanted:
         return array
     problem = f"the input '{value.name}' must be {type_name(dtype)}, and its {array.dtype} values"
-    if (dtype == TensorProto.STRING) != (array.dtype.kind in "OUS"):
+    if dtype == TensorProto.STRING or array.dtype.kind in "OUSTMm" or array.dtype.names:
         raise ReducerError(f"{problem} cannot be converted")
-    if dtype == TensorProto.STRING:
-        return array.astype(str).astype(object)
-    if dtype not in NUMPY_TYPES and array.dtype.kind in "uV" and array.itemsize == wanted.itemsize:
-        return array.view(wanted)  # numpy stores the types that it lacks as bits.
+    bits = array.dtype.kind == "u" or array.dtype.type is np.void
+    if dtype not in NUMPY_TYPES and bits and array.itemsize == wanted.itemsize:
+        # numpy stores the types that it lacks as bits.
+        return array.astype(array.dtype.newbyteorder("="), copy=False).view(wanted)
+    if array.dtype.type is np.void or (array.dtype.kind == "c" and wanted.kind != "c" and array.imag.any()):
+        raise ReducerError(f"{problem} cannot be converted")
+    array = array.real if array.dtype.kind == "c" and wanted.kind != "c" else array
     try:
         with np.errstate(all="ignore"):
             converted = array.astype(wanted)

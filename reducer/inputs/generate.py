@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import zlib
@@ -15,14 +16,16 @@ from onnx import TensorProto
 from reducer.base.errors import ReducerError
 from reducer.graph import limits
 from reducer.graph.case import Case
-from reducer.graph.tensor import FLOATS, Array, Shape, byte_length, numpy_type
-from reducer.graph.types import Dim, dims_of, element_type, is_container
+from reducer.graph.tensor import FLOATS, Array, Shape, Tensor, byte_length, numpy_type
+from reducer.graph.types import Dim, dims_of, element_type, format_shape, static_shape
+from reducer.inputs.solve import solve_shapes
 
 _MOVES_DATA = {
     "Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand", "Tile",
     "Concat", "Split", "Gather",
 }  # fmt: skip
 _GATHERS = {"Gather", "GatherElements", "GatherBlockQuantized"}
+_PAST = 4  # Not the number of new tokens, so that a mix-up of the two shows.
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,14 @@ class Recipe:
     length: int | None = None  # The size of dynamic dimensions other than the batch.
     values: Literal["normal", "positive", "ones", "zeros"] = "normal"
     batch: int = 1
+    cache: bool = True  # Whether what looks like a decoder gets a past, and a mask that covers it.
 
 
 def recipes(case: Case) -> Iterator[Recipe]:
     """Ways to make inputs, for when the first gives ones that the model rejects."""
     yield from (Recipe(None, "positive"), Recipe(None, "ones"), Recipe(None, "zeros"))
     if case.dynamic:
+        yield Recipe(cache=False)
         weights = [size for tensor in case.constants.values() for size in tensor.shape if 0 < size <= 1024]
         for length in list(dict.fromkeys([*weights[:4], 1, 4, 16, 128, 224, 512])):
             yield Recipe(length, "positive")
@@ -65,34 +70,55 @@ def generate_inputs(
     shapes: Mapping[str, Shape],
     recipe: Recipe,
     ranges: Mapping[str, tuple[float, float]] | None = None,
+    sizes: Mapping[str, int] | None = None,
 ) -> dict[str, Array]:
-    """Make a value for each free tensor input. `shapes` fixes some shapes, and through them shared symbols."""
-    declared = {name: value.type for name, value in case.free_inputs.items() if not is_container(value.type)}
-    symbols: dict[Dim, int] = {}
-    for name, shape in shapes.items():
-        symbols.update((d, n) for d, n in zip(dims_of(declared.get(name)) or (), shape, strict=False) if d)
-    chosen = {
-        name: shapes[name] if name in shapes else concrete_shape(dims_of(t), symbols, recipe)
-        for name, t in declared.items()
-    }
-    length = max((shape[1] for shape in chosen.values() if len(shape) > 1), default=1)
-    arrays = {}
-    for name, declaration in declared.items():
-        dtype = element_type(declaration) or TensorProto.FLOAT
+    """Make a value for each free tensor input. `shapes` fixes some shapes, and `sizes` some dimensions by name."""
+    past = (recipe.length or _PAST) if recipe.cache else None
+    chosen = solve_shapes(case, shapes, sizes or {}, functools.partial(_guess_size, recipe=recipe), past)
+    types = {name: element_type(case.inputs[name].type) or TensorProto.FLOAT for name in chosen}
+    for name, dtype in types.items():
         if byte_length(dtype, ()) is None and dtype != TensorProto.STRING:
             raise ReducerError(f"the input '{name}' has the element type {dtype}, which onnx does not know")
-        limits.check_size(f"the input '{name}'", dtype, chosen[name], limits.MOST_GENERATED_BYTES)
-        if ranges and name in ranges and dtype != TensorProto.STRING:
-            rng, (low, high) = np.random.default_rng([seed, zlib.crc32(name.encode())]), ranges[name]
-            values = (
-                rng.uniform(low, high, chosen[name])
-                if dtype in FLOATS
-                else rng.integers(int(low), int(high) + 1, chosen[name])
-            )
-            arrays[name] = np.asarray(values).astype(numpy_type(dtype))
-        else:
-            arrays[name] = generate(case, name, dtype, chosen[name], seed, recipe, length)
+    limits.check_generated({name: (dtype, chosen[name]) for name, dtype in types.items()})
+    length = max((shape[1] for shape in chosen.values() if len(shape) > 1), default=1)
+    arrays = {}
+    for name, dtype in types.items():
+        try:
+            if ranges and name in ranges and dtype != TensorProto.STRING:
+                arrays[name] = _within(name, dtype, chosen[name], seed, *ranges[name])
+            else:
+                arrays[name] = generate(case, name, dtype, chosen[name], seed, recipe, length)
+        except MemoryError:
+            raise ReducerError(
+                f"there is not enough memory to generate the input '{name}' {format_shape(chosen[name])}"
+            ) from None
     return arrays
+
+
+def describe_shapes(case: Case) -> str:
+    """The shapes of the values of the dynamic inputs, as `--shapes` writes them. Equal ones are counted."""
+    groups: dict[Shape, list[str]] = {}
+    for name, feed in case.feeds.items():
+        if static_shape(case.inputs[name].type) is None and isinstance(feed, Tensor):
+            groups.setdefault(feed.shape, []).append(name)
+    parts = []
+    for shape, names in groups.items():
+        text = "x".join(map(str, shape)) or "scalar"
+        many = [f"{names[0]}:{text} and {len(names) - 1:,} more like it"]
+        parts += many if len(names) > 3 else [f"{name}:{text}" for name in names]
+    return ", ".join(parts)
+
+
+def _within(name: str, dtype: int, shape: Shape, seed: int, low: float, high: float) -> Array:
+    rng, kind = np.random.default_rng([seed, zlib.crc32(name.encode())]), numpy_type(dtype)
+    if dtype in FLOATS:
+        return np.asarray(rng.uniform(low, high, shape)).astype(kind)
+    least, most = int(low), int(high)
+    if kind.kind in "iu":
+        least, most = max(least, np.iinfo(kind).min), min(most, np.iinfo(kind).max)
+    if least > most or max(-least, most + 1) > 1 << 63:
+        raise ReducerError(f"--val-range [{low:g},{high:g}] does not fit '{name}', which is {kind}")
+    return np.asarray(rng.integers(least, most + 1, shape)).astype(kind)
 
 
 def concrete_shape(dims: list[Dim] | None, symbols: dict[Dim, int], recipe: Recipe) -> Shape:

@@ -11,11 +11,46 @@ from reducer.base.errors import ReducerError
 from reducer.graph.case import Case, Profile
 from reducer.graph.profile import extent
 from reducer.graph.tensor import Shape
-from reducer.graph.types import element_type, format_shape, static_shape
+from reducer.graph.types import Dim, dims_of, element_type, format_shape, static_shape
 from reducer.inputs.files import match_name
 from reducer.inputs.fit import check_shape
+from reducer.inputs.solve import dimension_names
 
 Shapes = Mapping[str, Shape]
+
+
+def split_sizes(text: str | None, case: Case) -> tuple[str, dict[str, int]]:
+    """Take out the sizes of named dimensions, `batch=2` or `batch:2`. With a colon, an input of that name wins."""
+    rest, sizes, known = [], {}, dimension_names(case) if text else []
+    for item in (text or "").split(","):
+        match = re.fullmatch(r"\s*'?(.+?)'?\s*([:=])\s*(\d+)\s*", item)
+        if not match or (match[2] == ":" and (match_name(match[1], case.free_inputs) or "*" in match[1])):
+            rest.append(item)
+        elif match[1] in known:
+            sizes[match[1]] = int(match[3])
+        else:
+            raise ReducerError(
+                f"the model has no input or dimension '{match[1]}'; its inputs are "
+                f"{', '.join(case.free_inputs) or 'none'}, and their named dimensions {', '.join(known) or 'none'}"
+                if match[2] == ":"
+                else f"the inputs have no dimension '{match[1]}'; they have {', '.join(known) or 'none with a name'}"
+            )
+    return ",".join(rest), sizes
+
+
+def with_sizes(case: Case, sizes: Mapping[str, int]) -> dict[str, list[Dim]]:
+    """The inputs' declared dimensions, with these sizes in place of their names."""
+    return {
+        name: [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in dims]
+        for name, value in case.free_inputs.items()
+        if (dims := dims_of(value.type)) is not None
+    }
+
+
+def check_sizes(case: Case, name: str, shape: Shape, sizes: Mapping[str, int]) -> None:
+    for dim, size in zip(dims_of(case.inputs[name].type) or (), shape, strict=False):
+        if isinstance(dim, str) and sizes.get(dim, size) != size:
+            raise ReducerError(f"--shapes sets {dim} to {sizes[dim]}, but '{name}' has the shape {list(shape)}")
 
 
 def parse_shapes(text: str | None, case: Case) -> dict[str, Shape]:

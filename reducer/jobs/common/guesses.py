@@ -9,7 +9,8 @@ from reducer.base.failure import Kind, Stage
 from reducer.graph.case import Case
 from reducer.graph.profile import STATIC, guessed_profiles, shape_flags
 from reducer.graph.tensor import FLOATS
-from reducer.inputs.generate import recipes
+from reducer.inputs.generate import describe_shapes, recipes
+from reducer.jobs.common.bench import Bench
 from reducer.jobs.common.original import OriginalRuns
 from reducer.jobs.common.samples import with_generated_inputs
 from reducer.sandbox.reply import Status
@@ -18,17 +19,28 @@ from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
 
 
+def announce_shapes(bench: Bench, case: Case) -> None:
+    if bench.settings.generates_inputs and (shapes := describe_shapes(case)):
+        bench.progress.note(f"generated inputs of the shapes {shapes}; --shapes sets others")
+
+
 def revise_inputs(runs: OriginalRuns, case: Case, seen: Observation) -> tuple[Case, Observation]:
     bench, settings = runs.bench, runs.bench.settings
+    announce_shapes(bench, case)
     if not settings.generates_inputs or settings.val_range or not _inputs_suspect(runs, case, seen):
         return case, seen
     if _reference_accepts(runs, case) is not False:
         return case, seen
     for recipe in recipes(case):
-        other = with_generated_inputs(case, settings, bench.store, recipe)
+        try:
+            other = with_generated_inputs(case, settings, bench.store, recipe)
+        except ReducerError:  # These sizes are over the limit, or outside the user's profile.
+            continue
         if other.key != case.key and _reference_accepts(runs, other):
             reason = "gives NaN or Inf from" if seen.reference_not_finite else "rejects"
             bench.progress.note(f"generated the inputs anew, because the reference {reason} the first ones")
+            if describe_shapes(other) != describe_shapes(case):
+                announce_shapes(bench, other)
             return other, runs.observe(other)
     constrained = case.dynamic or any(feed.dtype not in (*FLOATS, TensorProto.BOOL) for feed in case.feeds.values())
     stopped = next((f for f in seen.failures if f.kind is Kind.ERROR and f.stage is Stage.RUN), None)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -23,7 +24,7 @@ from reducer.inputs.files import Reader, Sample
 from reducer.inputs.fit import fit_inputs
 from reducer.inputs.generate import Recipe, generate_inputs, parse_ranges
 from reducer.inputs.loader import run_loader
-from reducer.inputs.shapes import given_profiles, holds_shape, parse_shapes
+from reducer.inputs.shapes import check_sizes, given_profiles, holds_shape, parse_shapes, split_sizes, with_sizes
 from reducer.jobs.common.settings import Settings
 from reducer.subjects import registry
 from reducer.subjects.runtime import Runtime
@@ -31,10 +32,13 @@ from reducer.subjects.runtime import Runtime
 # These change how fast the answer comes or what is written, not what a check finds, so a run may resume with others.
 _PACE_SETTINGS = {"jobs", "memory", "time_budget", "repeat", "keep_names", "scrub", "min_good", "ray"}
 _HASHED_BYTES = 32 << 20
+_LOG = logging.getLogger("reducer")
 
 
-def load_cases(source: Any, settings: Settings, runtime: Runtime | None, store: Store) -> list[Case]:
-    """One case for each sample of inputs."""
+def load_cases(
+    source: Any, settings: Settings, runtime: Runtime | None, store: Store, note: Callable[[str], None] = _LOG.warning
+) -> list[Case]:
+    """One case for each sample of inputs. `note` hears of files that were left out, or bound by a guess."""
     formats = [each for backend in registry.backends().values() for each in backend.file_formats]
     case = Case.of(load_model(source, store, formats))
     if runtime:
@@ -45,7 +49,8 @@ def load_cases(source: Any, settings: Settings, runtime: Runtime | None, store: 
     if settings.generates_inputs:
         return [with_generated_inputs(case, settings, store, Recipe())]
     fixed, _, best, _ = _shapes(case, settings)
-    reader = Reader(case.free_inputs, {k: v for k, v in {**best, **fixed}.items() if not holds_shape(case, k, v)})
+    shapes = {k: v for k, v in {**best, **fixed}.items() if not holds_shape(case, k, v)}
+    reader = Reader(case.free_inputs, {**with_sizes(case, _sizes(case, settings)), **shapes}, defaulted=case.inputs)
     samples: list[tuple[str, Mapping[str, Any]]] = []
     for given in settings.input_sources:
         samples += (
@@ -53,6 +58,8 @@ def load_cases(source: Any, settings: Settings, runtime: Runtime | None, store: 
             if isinstance(given, Mapping)
             else [(os.fspath(given), s) for s in reader.samples(given)]
         )
+    for text in reader.notes:
+        note(text)
     if script := settings.data_loader_script:
         samples += [(f"the data loader {script}", sample) for sample in run_loader(os.fspath(script))]
     return [_with_inputs(case, settings, store, fit_inputs(sample, case, where)) for where, sample in samples]
@@ -63,15 +70,20 @@ def with_generated_inputs(case: Case, settings: Settings, store: Store, recipe: 
     shapes = {**high, **low, **best, **fixed}
     values = {name: shape for name, shape in shapes.items() if holds_shape(case, name, shape)}
     shapes = {name: shape for name, shape in shapes.items() if name not in values}
-    arrays = generate_inputs(case, settings.seed, shapes, recipe, parse_ranges(settings.val_range, case))
+    ranges = parse_ranges(settings.val_range, case)
+    arrays = generate_inputs(case, settings.seed, shapes, recipe, ranges, _sizes(case, settings))
     for name, value in values.items():
         arrays[name].flat[:] = value
     return _with_inputs(case.replace(origins=dict.fromkeys(arrays, Origin(GENERATED))), settings, store, arrays)
 
 
 def _shapes(case: Case, settings: Settings) -> list[dict[str, tuple[int, ...]]]:
-    texts = (settings.shapes, settings.min_shapes, settings.opt_shapes, settings.max_shapes)
+    texts = (split_sizes(settings.shapes, case)[0], settings.min_shapes, settings.opt_shapes, settings.max_shapes)
     return [parse_shapes(text, case) for text in texts]
+
+
+def _sizes(case: Case, settings: Settings) -> dict[str, int]:
+    return split_sizes(settings.shapes, case)[1]
 
 
 def _with_inputs(case: Case, settings: Settings, store: Store, arrays: Sample) -> Case:
@@ -81,6 +93,9 @@ def _with_inputs(case: Case, settings: Settings, store: Store, arrays: Sample) -
             raise ReducerError(
                 f"--shapes gives '{name}' the shape {list(shape)}, but its value has {list(arrays[name].shape)}"
             )
+    if sizes := _sizes(case, settings):
+        for name, array in arrays.items():
+            check_sizes(case, name, array.shape, sizes)
     case = case.replace(feeds={name: store.put(array) for name, array in arrays.items()})
     if settings.fix_shapes:
         case = made_static(case, [(n, at) for n in fixed for at in range(len(dims_of(case.inputs[n].type) or ()))])

@@ -1,0 +1,78 @@
+"""Raw bytes and text hold elements alone, and take their type and shape from the model."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto
+
+from reducer.base.errors import ReducerError
+from reducer.graph.tensor import Array, Shape, numpy_type, type_name
+from reducer.graph.types import Dim, format_shape
+
+Dims = Sequence[Dim] | None
+
+
+def read_raw(path: Path, name: str, dtype: int, dims: Dims) -> Array:
+    _refuse_strings(path, name, dtype)
+    kind, size = numpy_type(dtype), path.stat().st_size
+    shape = _shape(f"{path} is raw", name, dims)
+    needed = kind.itemsize * abs(math.prod(shape))
+    if not _fills(size, needed, shape):
+        other = {0.5: "half", 2: "twice"}.get(size / (needed or 1))
+        hint = f"; that is {other} as many, so save it again with the right type, or as .npy" if other else ""
+        raise ReducerError(
+            f"{path} has {size:,} bytes, but '{name}' ({type_name(dtype)}{format_shape(dims)}) "
+            f"needs {'a multiple of ' if -1 in shape else ''}{needed:,}{hint}"
+        )
+    return np.fromfile(path, kind).reshape(shape)
+
+
+def read_text(path: Path, name: str, dtype: int, dims: Dims) -> Array:
+    """What `numpy.savetxt` writes. The caller converts the type."""
+    _refuse_strings(path, name, dtype)
+    # savetxt writes integers as floats, and a double does not hold all of 64 bits.
+    kind = np.longdouble if dtype in (TensorProto.INT64, TensorProto.UINT64) else np.float64
+    delimiter = "," if path.suffix.lower() == ".csv" else None
+    try:
+        with warnings.catch_warnings(), path.open(encoding="utf-8-sig") as file:
+            warnings.simplefilter("ignore")  # Of an empty file.
+            table = np.loadtxt(file, kind, delimiter=delimiter, ndmin=2)
+    except ValueError as error:
+        raise ReducerError(
+            f"{path} is read as UTF-8 text of numbers, with spaces between them or, in a .csv file, commas: {error}"
+        ) from None
+    if not table.size:
+        raise ReducerError(f"{path} holds no numbers")
+    if dims is not None and len(dims) == 2 and not any(isinstance(dim, int) for dim in dims):
+        return table
+    shape = _shape(f"{path} is text", name, dims)
+    if _fills(table.size, abs(math.prod(shape)), shape):
+        array = table.reshape(shape)
+        # A row must be whole trailing axes, or else the table is transposed or is another tensor's.
+        if 1 in table.shape or table.shape[1] in (math.prod(array.shape[at:]) for at in range(array.ndim)):
+            return array
+    raise ReducerError(
+        f"{path} has {table.shape[0]:,} by {table.shape[1]:,} numbers, which do not fit '{name}' {format_shape(dims)}"
+    )
+
+
+def _refuse_strings(path: Path, name: str, dtype: int) -> None:
+    if dtype == TensorProto.STRING:
+        raise ReducerError(f"'{name}' holds strings, which cannot be read from {path}; save them as .npy or .pb")
+
+
+def _shape(what: str, name: str, dims: Dims) -> Shape:
+    """With -1 for the one axis that the file's length may decide."""
+    shape = tuple(dim if isinstance(dim, int) else -1 for dim in dims or ())
+    if dims is None or shape.count(-1) > 1:
+        raise ReducerError(f"{what}, and '{name}' is {format_shape(dims)}; give its shape with --shapes")
+    return shape
+
+
+def _fills(size: int, needed: int, shape: Shape) -> bool:
+    return size == needed or bool(-1 in shape and size and needed and size % needed == 0)
