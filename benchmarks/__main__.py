@@ -59,9 +59,21 @@ def _run(suite: str, scratch: Path, arguments: argparse.Namespace) -> tuple[Any,
         return found, f"Of 2,000 models, {shares}. One takes {found['milliseconds']:.1f} ms."
     if suite == "scaling":
         rows, seconds = internals.scaling(scratch, limit), internals.candidate_seconds()
-        cells = [[f"{r['nodes']:,}", r["left"], f"{r['seconds']:.1f}", format_bytes(r["own_bytes"])] for r in rows]
-        cells.append(["Growth", "", *(f"{rows[1][key] / rows[0][key]:.1f}" for key in ("seconds", "own_bytes"))])
-        text = tables.table(["Nodes", "Nodes left", "Seconds", "Coordinator"], cells)
+        cells = [
+            [
+                row["graph"],
+                *(
+                    f"{row[size]['seconds']:.1f} s, {format_bytes(row[size]['own_bytes'])}"
+                    for size in ("small", "large")
+                ),
+                f"{row['large']['seconds'] / row['small']['seconds']:.1f}",
+                max(row["small"]["left"], row["large"]["left"]),
+                f"{row['budget']['seconds']:.1f} s",
+            ]
+            for row in rows
+        ]
+        head = ["Graph", "3,000 nodes", "30,000 nodes", "Growth in time", "Nodes left", "10,000 nodes, 0.5 s budget"]
+        text = tables.table(head, cells)
         return [rows, seconds], f"{text}\n\nOne candidate of a 5,000-node graph: {1000 * seconds:.0f} ms."
     if suite == "gpu":
         rows = _by_jobs(subjects.unet(), scratch / "subject", limit)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import random
+import shutil
 import statistics
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import onnx
+from onnx import helper
 
 import reducer
 from benchmarks.measure import measure
@@ -35,17 +39,41 @@ def marked(nodes: int) -> onnx.ModelProto:
     return model
 
 
+def uniform(nodes: int, wide: bool) -> onnx.ModelProto:
+    """The same three among Tanh nodes, which form a chain or all read the input."""
+    ops = dict(zip((int(share * nodes) for share in (0.1, 0.5, 0.9)), _MARKS, strict=True))
+    made = [helper.make_node(ops.get(i, "Tanh"), ["t0" if wide else f"t{i}"], [f"t{i + 1}"]) for i in range(nodes)]
+    values = [helper.make_tensor_value_info(f"t{i}", onnx.TensorProto.FLOAT, [4]) for i in range(nodes + 1)]
+    graph = helper.make_graph(made, "g", values[:1], values[1:] if wide else values[-1:])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
+
 def scaling(folder: Path, limit: float) -> list[dict[str, Any]]:
     """Three far-apart nodes are the hard case: no window holds them all."""
+    shapes: dict[str, Callable[[int], onnx.ModelProto]] = {
+        "network": marked,
+        "chain": partial(uniform, wide=False),
+        "wide": partial(uniform, wide=True),
+    }
+    return [
+        {
+            "graph": name,
+            "small": _reduce_marked(make(3_000), folder, limit),
+            "large": _reduce_marked(make(30_000), folder, limit),
+            "budget": _reduce_marked(make(10_000), folder, limit, "--time-budget", "0.5"),
+        }
+        for name, make in shapes.items()
+    ]
+
+
+def _reduce_marked(model: onnx.ModelProto, folder: Path, limit: float, *flags: str) -> dict[str, float]:
     script = " && ".join(f'grep -qa {op} "$0"' for op in _MARKS) + " && exit 1; exit 0"
-    rows = []
-    for nodes in (2_000, 20_000):
-        onnx.save(marked(nodes), folder / "model.onnx")
-        command = [sys.executable, "-m", "reducer", "model.onnx", "-o", f"out-{nodes}", "--check", "sh", "-c", script]
-        usage = measure([*command, "{}"], folder, limit)
-        left = len(onnx.load(folder / f"out-{nodes}/model.onnx").graph.node)
-        rows.append({"nodes": nodes, "left": left, "seconds": usage.seconds, "own_bytes": usage.own_bytes})
-    return rows
+    onnx.save(model, folder / "model.onnx")
+    command = [sys.executable, "-m", "reducer", "model.onnx", "-o", "out", *flags, "--check", "sh", "-c", script, "{}"]
+    usage = measure(command, folder, limit)
+    left = len(onnx.load(folder / "out/model.onnx").graph.node)
+    shutil.rmtree(folder / "out")
+    return {"left": left, "seconds": usage.seconds, "own_bytes": usage.own_bytes}
 
 
 def candidate_seconds(nodes: int = 5_000) -> float:

@@ -58,7 +58,7 @@ def _outcome(run: Run, case: Case) -> str:
     if "not_run" in run.reply.result:
         return "builds"
     if run.failure and run.failure.stops_the_run:
-        return f"fails too ({Signature.of(run.failure, case, run.runtime.backend.messages)})"
+        return f"fails too ({Signature.of(run.failure, case, run.runtime.backend.messages).brief})"
     return run.problem
 
 
@@ -72,9 +72,8 @@ def _on_underlying_runtime(subject: Subject, tracer: Tracer, case: Case, options
         alone = RuntimeSubject(tracer.executor, runtime, subject.references, subject.tolerance)
         seen = alone.observe(case.replace(options=runtime.options), options)
         if seen.failures:
-            return {
-                runtime.name: f"fails without {product} too ({Signature.of(seen.failures[0], case, alone.messages)})"
-            }
+            how = Signature.of(seen.failures[0], case, alone.messages).brief
+            return {runtime.name: f"fails without {product} too ({how})"}
         return {runtime.name: seen.inconclusive or seen.invalid or f"passes, so the failure needs {product}"}
     return {names[0]: "not tried, because it is not installed"}
 

@@ -233,6 +233,7 @@ class _Campaign:
             self._known.append(bug)
             if any(bug.is_same(other) for other in self._known[:-1]):
                 return Tally.KNOWN, bug
+            workspace.journal.unlink()
             shutil.rmtree(staging / "side-findings", ignore_errors=True)
             write_json(staging / PRIVATE, {**read_private(staging), "side_findings": []})
             write_documents(staging, report, small)
