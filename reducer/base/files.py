@@ -1,4 +1,4 @@
-"""Writes that a crash cannot leave half done."""
+"""Writes that a crash cannot leave half done, and paths that ONNX can name."""
 
 from __future__ import annotations
 
@@ -7,6 +7,18 @@ import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
+
+from reducer.base.errors import ReducerError
+
+
+def require_utf8(path: str | os.PathLike[str], advice: str = "rename it") -> None:
+    """A model names its weights by their paths, in protobuf strings, and runtimes take only such paths."""
+    try:
+        os.fspath(path).encode()
+    except UnicodeEncodeError:
+        shown = os.fsencode(path).decode(errors="backslashreplace")
+        raise ReducerError(f"the path {shown} is not UTF-8, so ONNX cannot refer to files there; {advice}") from None
+
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

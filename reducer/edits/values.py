@@ -73,8 +73,11 @@ def invent(old: Array, style: str, rng: np.random.Generator) -> Array | None:
         new = _one_digit(sample.mean(), round) + _one_digit(sample.std(), round) * rng.standard_normal(old.shape)
         new = np.abs(new) if low >= 0 else new
     with np.errstate(all="ignore"):
-        if old.dtype.kind in "iu":
-            new = np.clip(np.rint(new), _one_digit(low, math.floor), _one_digit(high, math.floor))
+        if "int" in old.dtype.name:  # Narrow ones too, which are of no kind that numpy knows.
+            # In doubles: numpy would round int8 in float16, which the bounds overflow.
+            new = np.clip(
+                np.rint(np.asarray(new, np.float64)), _one_digit(low, math.floor), _one_digit(high, math.floor)
+            )
         new = np.asarray(new).astype(old.dtype)
         return new if np.isfinite(new.astype(np.complex128 if new.dtype.kind == "c" else float)).all() else None
 

@@ -11,25 +11,30 @@ from typing import Any
 
 import onnx
 import onnx.parser
+import onnx.serialization
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, NodeProto, TensorProto
 
 from reducer.base.errors import ReducerError
+from reducer.base.files import require_utf8
 from reducer.graph import limits, wire
 from reducer.graph.names import names_in_model
 from reducer.graph.scopes import all_nodes
+from reducer.graph.signatures import LFS_POINTER, PICKLE, WEB_PAGE
 from reducer.graph.store import Store
 from reducer.graph.tensor import Span, byte_length, inline_limit, refer, span_of
 from reducer.graph.weights import model_tensors, subgraphs
 
 _TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
+_PRINTED_FORMATS = ("json", "textproto")
 _OTHER_FILES = (
     (rb"\Z", "empty; copy or export it again"),
-    (rb"version https://git-lfs", "a Git LFS pointer, not the model; run `git lfs pull`"),
+    (LFS_POINTER, "a Git LFS pointer, not the model; run `git lfs pull`"),
     (rb"PK.*?\.npy", "an .npz file of arrays; give it as --inputs, and the ONNX model first"),
-    (rb"PK|\x80[\x02-\x05]", "a PyTorch, pickle or zip file, which is never loaded; export it with torch.onnx.export"),
+    (b"PK|" + PICKLE, "a PyTorch, pickle or zip file, which is never loaded; export it with torch.onnx.export"),
     (rb'GGUF|.{4}\0{4}\{"', "a file of weights with no graph; export the model to ONNX"),
-    (rb"(?i)\s*<(!doctype|html)", "a web page, not the model; download the raw file"),
+    (WEB_PAGE, "a web page, not the model; download the raw file"),
 )
 
 
@@ -75,7 +80,13 @@ def _read(path: Path, others: Sequence[tuple[bytes, str]]) -> tuple[ModelProto, 
                 max(itertools.accumulate(1 if c == "{" else -1 for c in re.findall("[{}]", text)), default=0) - 2
             )
             return onnx.parser.parse_model(text), str(path.resolve())
+        printed = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
+        if printed in _PRINTED_FORMATS:
+            return _read_printed(path, printed), str(path.resolve())
         return wire.scan(str(path))
+    except UnicodeEncodeError:  # A model with no large weights may lie anywhere.
+        require_utf8(path.resolve())
+        raise
     except OSError as error:
         raise ReducerError(f"cannot read the model {path}: {error.strerror}") from None
     except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
@@ -86,6 +97,13 @@ def _read(path: Path, others: Sequence[tuple[bytes, str]]) -> tuple[ModelProto, 
             f"{path} is not an ONNX model, or is truncated, damaged or nested too deeply: {error}. "
             "Copy or export it again"
         ) from None
+
+
+def _read_printed(path: Path, printed: str) -> ModelProto:
+    try:
+        return onnx.load_model_from_string(path.read_text(encoding="utf-8-sig"), printed)
+    except (json_format.Error, text_format.Error, ValueError, RecursionError) as error:
+        raise ReducerError(f"{path} is not a model in onnx's {printed} format: {error!s:.300}") from None
 
 
 def _copy(source: Any) -> ModelProto:
@@ -103,6 +121,8 @@ def _copy(source: Any) -> ModelProto:
 def _resolve(tensor: TensorProto, folders: list[Path], scanned: str | None) -> None:
     place = {entry.key: entry.value for entry in tensor.external_data}
     location = place.get("location", "")
+    if isinstance(location, bytes):
+        require_utf8(location := os.fsdecode(location), "export the model again")
     if location == scanned:
         path = Path(location)
     elif not location or location.startswith("/") or ".." in PurePosixPath(location).parts:
@@ -117,6 +137,10 @@ def _resolve(tensor: TensorProto, folders: list[Path], scanned: str | None) -> N
                 "Its bytes could end up in a public zip; if it is the right file, copy it beside the model"
             )
     try:
+        if location != scanned and _is_lfs_pointer(path):
+            raise ReducerError(
+                f"{path}, which should hold the weights of '{tensor.name}', is a Git LFS pointer; run `git lfs pull`"
+            )
         offset, size = int(place.get("offset", 0)), path.stat().st_size
         length = int(place.get("length", 0)) or byte_length(tensor.data_type, tensor.dims) or 0
     except OSError as error:
@@ -129,9 +153,17 @@ def _resolve(tensor: TensorProto, folders: list[Path], scanned: str | None) -> N
         raise ReducerError(
             f"{path} is truncated: it has {size:,} bytes and '{tensor.name}' ends at {offset + length:,}"
         )
-    refer(tensor, Span(str(path) if location == scanned else os.path.realpath(path), offset, length))
+    real = str(path) if location == scanned else os.path.realpath(path)
+    require_utf8(real)
+    refer(tensor, Span(real, offset, length))
     if length < inline_limit(tensor.data_type):
         _inline(tensor)
+
+
+def _is_lfs_pointer(path: Path) -> bool:
+    if not 0 < path.stat().st_size <= 1024:  # The format's own limit.
+        return False
+    return path.read_bytes().startswith(LFS_POINTER)
 
 
 def _inline_attributes(nodes: Iterable[NodeProto]) -> None:

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -10,7 +12,7 @@ from reducer.graph import limits
 from reducer.graph.case import Case
 from reducer.graph.load import load_model
 from reducer.graph.save import WeightsFile, self_contained, write_model
-from tests.helpers import chain, parse
+from tests.helpers import chain, parse, write
 
 
 @pytest.fixture
@@ -72,6 +74,11 @@ def test_a_weights_file_copies_each_weight_once(model, store, tmp_path):
             "link",
         ),
         (lambda path: path.with_suffix(".data").unlink(), "m.data, which holds the weights"),
+        (
+            lambda path: path.with_suffix(".data").write_text("version https://git-lfs.github.com/spec/v1\n"),
+            "m.data, .* is a Git LFS pointer",
+        ),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"m.data", b"m.d\xe9ta")), "is not UTF-8"),
         (lambda path: path.with_suffix(".data").write_bytes(b"1"), "m.data is truncated"),
         (lambda path: path.write_bytes(path.read_bytes().replace(b"m.data", b"../m.d")), "outside the model's folder"),
     ],
@@ -81,6 +88,33 @@ def test_a_bad_file_is_named(damage, message, model, store, tmp_path):
     damage(path)
     with pytest.raises(ReducerError, match=message):
         load_model(path, store, CLASSIC.file_formats)
+
+
+@pytest.mark.parametrize("suffix", [".json", ".textproto", ".pbtxt"])
+def test_the_formats_that_onnx_prints(suffix, model, store, tmp_path):
+    onnx.save(model, path := tmp_path / f"m{suffix}")
+    text = path.read_bytes()
+    path.write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"))
+    assert self_contained(Case.of(load_model(path, store))) == model
+    for damaged in (text[: len(text) // 2] + b'"', b"[1]", b"\xff\xfe{"):
+        path.write_bytes(damaged)
+        with pytest.raises(ReducerError, match="is not a model in onnx's"):
+            load_model(path, store)
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_path_that_is_not_utf8_is_named(external, model, store, tmp_path):
+    path = save_external(model, tmp_path / "plain")
+    if not external:
+        onnx.save(model, path)
+    folder = path.parent.rename(tmp_path / os.fsdecode(b"caf\xe9"))
+    with pytest.raises(ReducerError, match=r"caf\\xe9/m\.\w+ is not UTF-8"):
+        load_model(folder / "m.onnx", store)
+
+
+def test_an_output_folder_that_is_not_utf8_is_named(cli, tmp_path):
+    ran = cli(write(tmp_path, chain(2)), "-o", os.fsdecode(b"caf\xe9"))
+    assert ran.status == 2 and "is not UTF-8" in ran.err and "with -o" in ran.err
 
 
 def test_limits(store, tmp_path, monkeypatch):

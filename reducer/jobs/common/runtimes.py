@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
+from reducer.base.files import require_utf8
 from reducer.jobs.common.settings import NO_REFERENCE, Settings
 from reducer.oracle.tools_launch import tools_launch
 from reducer.sandbox.executor import Executor
@@ -25,6 +26,7 @@ class Runtimes:
 
 def start_runtimes(settings: Settings, executor: Executor, reducing: bool = True) -> Runtimes:
     """Choose them, and start their workers in the background."""
+    require_utf8(executor.scratch.resolve(), "choose another folder with -o or TMPDIR")
     tested = None
     if settings.check:
         executor.warm(COMMAND)
