@@ -1,9 +1,11 @@
 """Models and checks that several test files use."""
 
 import importlib.metadata
+import io
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +70,14 @@ def ops(model):
 def needing(*words):
     """A quick check command, which fails while the candidate's bytes hold all these words."""
     return ["sh", "-c", " && ".join(f'grep -qa {word} "$0"' for word in words) + " && exit 1; exit 0", "{}"]
+
+
+def all_bytes(data):
+    """The zip, and all that is inside it and inside its own archives."""
+    if not data.startswith(b"PK"):
+        return data
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return data + b"".join(all_bytes(archive.read(name)) for name in archive.namelist())
 
 
 def run_script(folder, python=sys.executable):

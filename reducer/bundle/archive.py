@@ -5,35 +5,64 @@ from __future__ import annotations
 import os
 import shutil
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from reducer.base.files import replacing, write_text
-from reducer.bundle import wording
+from reducer.bundle import private, wording
 from reducer.bundle.page import page_text
 from reducer.bundle.report import REPORT, Report, write_json
 from reducer.bundle.templating import render
 from reducer.graph.case import Case
 
+# Only these, and a backend's attachments, enter the zip.
 _SHARED = (
-    "ISSUE.md", "model.onnx", "model.onnx.data", "inputs.npz", "expected.npz", "repro.py", "report.json", "report.html",
+    "model.onnx", "model.onnx.data", "inputs.npz", "expected.npz", "ISSUE.md", "repro.py", "report.json", "report.html",
 )  # fmt: skip
 
 
 def write_documents(folder: Path, report: Report, case: Case) -> None:
-    """Write all that is made from the report. Only the files named here enter the zip."""
-    write_text(folder / "ISSUE.md", render("issue.md.j2", report=report, wording=wording))
-    write_text(folder / "report.html", page_text(report, case))
+    """Write all that is made from the report. If a mark of the original is in it, the report then says so."""
+    (folder / "repro.zip").unlink(missing_ok=True)
     backend = wording.backend_of(report)
     raw = backend.attachments(case, report["environment"]) if backend else {}
     for name, data in (item for item in raw.items() if not os.path.lexists(folder / item[0])):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(data)
+    _write_texts(folder, report, case)
+    members = [name for name in (*_SHARED, *raw) if _lies_in(folder, name)]
+    if not report["withheld"] and _note_marks(folder, members, report):
+        report["withheld"] = True
+        _write_texts(folder, report, case)
+    if not report["withheld"]:
+        _write_zip(folder, members)
+
+
+def _write_texts(folder: Path, report: Report, case: Case) -> None:
+    write_text(folder / "ISSUE.md", render("issue.md.j2", report=report, wording=wording))
+    write_text(folder / "report.html", page_text(report, case))
     write_json(folder / REPORT, report)
-    (folder / "repro.zip").unlink(missing_ok=True)
-    if report["withheld"]:
-        return
+
+
+def _note_marks(folder: Path, members: Sequence[str], report: Report) -> bool:
+    """Add each mark that the files hold to the report's list of what remains."""
+    marks = private.read_marks(folder)
+    if marks is None:
+        return False
+    texts: dict[str, str] = {}
+    numbers: dict[str, str] = {}
+    for name in members:
+        for found, places in zip(marks.found_in(folder / name), (texts, numbers), strict=True):
+            places.update({mark: f"{mark} (found in {name})" for mark in found if mark not in places})
+    left = report["privacy"]
+    left["names"] += texts.values()
+    left["values"] += ({"name": name, "type": "found", "elements": 1, "of": 1} for name in numbers.values())
+    return bool(texts or numbers)
+
+
+def _write_zip(folder: Path, members: Sequence[str]) -> None:
     with replacing(folder / "repro.zip") as partial, zipfile.ZipFile(partial, "w") as archive:
-        for name in (name for name in (*_SHARED, *raw) if _lies_in(folder, name)):
+        for name in members:
             entry = zipfile.ZipInfo(name)  # No time and no owner.
             entry.compress_type, entry.external_attr = zipfile.ZIP_DEFLATED, 0o644 << 16
             entry.file_size = (folder / name).stat().st_size

@@ -64,7 +64,7 @@ def _boxes(graph: GraphProto, wrong_output: str | None) -> list[_Box]:
     made = {value.name: _Box("input", value.name, _describe(value.type)) for g in graphs(graph) for value in g.input}
     for proto in (proto for scope in graphs(graph) for proto in scope.initializer):
         tensor = Tensor(proto)
-        shown = f" = {tensor.array().ravel().tolist()}" if 0 < tensor.nbytes <= 4 and not tensor.span else ""
+        shown = _few_values(tensor)
         shown = f" = {tensor.array().ravel()[0]!s}" if shown and tensor.array().size == 1 else shown
         made[proto.name] = _Box("weight", proto.name + shown, type_name(tensor.dtype) + format_shape(tensor.shape))
     boxes = list(made.values())
@@ -119,3 +119,10 @@ def _describe(declared: TypeProto) -> str:
 
 def _fit(text: str, length: int) -> str:
     return text if len(text) <= length else "…" + text[1 - length :]
+
+
+def _few_values(tensor: Tensor) -> str:
+    try:
+        return f" = {tensor.array().ravel().tolist()}" if 0 < tensor.nbytes <= 4 and not tensor.span else ""
+    except ValueError:  # A malformed tensor, which may be the bug.
+        return ""

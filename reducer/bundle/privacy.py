@@ -1,11 +1,10 @@
-"""What is left of the user's in a result, and text without traces of the user's machine."""
+"""Text without traces of the user's model or machine."""
 
 from __future__ import annotations
 
 import contextlib
 import getpass
 import json
-import math
 import os
 import re
 import socket
@@ -15,78 +14,32 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-import onnx.defs
-from onnx import AttributeProto, NodeProto
-
 from reducer.base.failure import Failure, Kind
-from reducer.bundle.report import Privacy, RemainingValue
-from reducer.edits.anonymise import original_names
-from reducer.edits.values import fill_of, original_slots
+from reducer.bundle import public
 from reducer.graph.case import Case
-from reducer.graph.names import PUBLIC_DOMAINS, metadata_kinds
-from reducer.graph.scopes import all_graphs, all_nodes, key_of
-from reducer.graph.tensor import type_name
+from reducer.graph.scopes import all_nodes
 from reducer.oracle.signature import Signature
-from reducer.subjects.runtime import Runtime
 
 HIDDEN = "<path>"
 _Fields = TypeVar("_Fields")
 _PATH = re.compile(r"(?<![\w.<>/])/[^\s/:'\"()\[\],]+(?:/[^\s/:'\"()\[\],]+)+")
-_FEW = 4  # Up to this many floats in an attribute are settings, such as an activation's alpha.
-
-
-def leftovers(case: Case, runtime: Runtime | None) -> Privacy:
-    """Shapes, axes, attributes and everyday constants such as 0.5 belong to the graph, and are not listed."""
-    model, values = case.model(), list[RemainingValue]()
-    for slot in original_slots(case):
-        tensor, fill = slot.tensor, fill_of(case, slot.name)
-        size = math.prod(tensor.shape)
-        kept = size if fill is None else sum(int(np.count_nonzero(piece != fill)) for piece in tensor.pieces())
-        values.append({"name": slot.name, "type": type_name(tensor.dtype), "elements": kept, "of": size})
-    for sparse in (sparse.values for graph in all_graphs(model) for sparse in graph.sparse_initializer):
-        size = math.prod(sparse.dims)
-        values.append({"name": sparse.name, "type": "sparse", "elements": size, "of": size})
-    for node in all_nodes(model):
-        for entry in node.attribute:
-            if size := _data_in(node, entry):
-                values.append(
-                    {"name": f"{key_of(node)}.{entry.name}", "type": "attribute", "elements": size, "of": size}
-                )
-    for key, value in runtime.for_case(case).options.items() if runtime else ():
-        if runtime and (setting := runtime.setting(key)) and setting.holds_data:
-            count = value.count("+") + 1
-            values.append({"name": f"the setting {key}", "type": "setting", "elements": count, "of": count})
-    local = {function.domain for function in model.functions}
-    custom = [f"{n.domain}.{n.op_type}" for n in all_nodes(model) if n.domain not in (*PUBLIC_DOMAINS, *local)]
-    return {
-        "values": values,
-        "names": [name for _, name in original_names(case)],
-        "metadata": sorted(metadata_kinds(model)),
-        "operators": list(dict.fromkeys(custom)),
-    }
-
-
-def _data_in(node: NodeProto, entry: AttributeProto) -> int:
-    """The elements of an attribute that may hold data and not a setting, as a tree ensemble's do."""
-    if entry.HasField("sparse_tensor"):
-        return math.prod(entry.sparse_tensor.values.dims)
-    if node.op_type in ("Constant", "ConstantOfShape"):
-        return 0
-    tensors = sum(math.prod(tensor.dims) for tensor in ([entry.t] if entry.HasField("t") else entry.tensors))
-    listed = len(entry.floats) if len(entry.floats) > _FEW else 0
-    if node.domain in ("", "ai.onnx") and node.op_type not in ("TfIdfVectorizer", "StringNormalizer", "RegexFullMatch"):
-        return tensors + listed
-    return (
-        tensors + listed + len(entry.strings) + bool(entry.s) + (len(entry.ints) if len(entry.ints) > 2 * _FEW else 0)
-    )
 
 
 def anonymous(signature: Signature, original: Case) -> str:
     """A side finding's signature, without the names and the custom operators of the model that showed it."""
-    custom = {op for op in original.ops if not onnx.defs.has(op)} | {e.domain for e in original.shell.opset_import}
-    names = (signature.names | original.names | custom) - set(PUBLIC_DOMAINS)
-    return str(replace(signature, names=names, ops=signature.ops - custom))
+    model = original.model()
+    nodes = all_nodes(model)
+    custom = {node.op_type for node in nodes if not public.is_public_operator(node)}
+    domains = {entry.domain for entry in model.opset_import} | {node.domain for node in nodes}
+    names = set(signature.names | original.names | custom) | domains
+    for node in nodes:
+        for entry in node.attribute:
+            if not public.is_setting(node, entry):
+                names.update(text.decode(errors="replace") for text in (entry.s, *entry.strings))
+            if not public.is_public_attribute(node, entry.name):
+                names.add(entry.name)
+    names -= {domain for domain in ("", *domains) if public.is_public_domain(domain)}
+    return str(replace(signature, names=frozenset(names), ops=signature.ops - custom))
 
 
 class Scrubber:

@@ -1,4 +1,4 @@
-"""What is for the user alone and stays out of the zip: original names, the check, and side findings."""
+"""What is for the user alone and stays out of the zip: original names, the check, side findings and marks."""
 
 from __future__ import annotations
 
@@ -6,8 +6,14 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+
+from reducer.base.errors import ReducerError
 from reducer.base.failure import Kind
+from reducer.base.files import replacing
+from reducer.bundle.marks import Marks
 from reducer.bundle.report import OriginalNode, SideCommand
+from reducer.bundle.workspace import Workspace
 from reducer.graph.case import Case
 from reducer.graph.profile import shape_flags
 from reducer.graph.save import WeightsFile, write_arrays, write_model
@@ -16,6 +22,27 @@ from reducer.oracle.oracle import SideFinding
 from reducer.subjects.runtime import Runtime
 
 _INLINE_BYTES = 16 << 20
+
+
+def write_marks(folder: Path, marks: Marks | None) -> None:
+    """They stay with a scrubbed result, for the commands that write its zip again without seeing the original."""
+    if marks is None:
+        _marks_file(folder).unlink(missing_ok=True)
+        return
+    with replacing(_marks_file(folder)) as partial:
+        partial.write_bytes(msgspec.json.encode(marks))
+
+
+def read_marks(folder: Path) -> Marks | None:
+    path = _marks_file(folder)
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Marks) if path.exists() else None
+    except msgspec.DecodeError as error:
+        raise ReducerError(f"{path} is damaged ({error}); run the reduction with --scrub again") from None
+
+
+def _marks_file(folder: Path) -> Path:
+    return Workspace(folder).journal.with_name("marks.json")
 
 
 def original_nodes(case: Case) -> list[OriginalNode]:

@@ -14,12 +14,12 @@ from rich.console import Console
 
 from reducer.base.errors import DoesNotFail, ReducerError
 from reducer.base.units import plural
-from reducer.bundle.report import read_private
+from reducer.bundle.report import REPORT, Report, parse_report, read_private
 from reducer.cli import arguments as grammar
 from reducer.cli import polygraphy
 from reducer.cli.diagnosis import show_table, show_workaround
 from reducer.cli.display import Display, make_console, say
-from reducer.cli.summary import show_diagnosis, show_reduction
+from reducer.cli.summary import show_diagnosis, show_privacy, show_reduction
 from reducer.jobs.check import check as check_target
 from reducer.jobs.common.settings import Settings
 from reducer.jobs.doctor import diagnose
@@ -43,14 +43,15 @@ def _run(model: Path, folder: Path, settings: Settings, console: Console, notes:
     with _reducing(console, notes, folder) as display:
         report = reduce_into(folder, model, settings, display)
     show_reduction(console, report, folder)
-    if report["withheld"]:
-        say(
-            make_console(stderr=True),
-            "onnx-reduce",
-            "--scrub: no zip was written, as some of the original remains",
-            "bold red",
-        )
-    return 2 if report["withheld"] else 0, {**report, "output": str(folder), "private": read_private(folder)}
+    return _unless_withheld(0, report), {**report, "output": str(folder), "private": read_private(folder)}
+
+
+def _unless_withheld(status: int, report: Report) -> int:
+    if not report["withheld"]:
+        return status
+    message = "--scrub: no zip was written, as some of the original remains"
+    say(make_console(stderr=True), "onnx-reduce", message, "bold red")
+    return 2
 
 
 @contextlib.contextmanager
@@ -132,7 +133,12 @@ def workaround(arguments: argparse.Namespace, console: Console) -> Ending:
     with _reducing(console, notes, folder) as display:
         found = work_around(folder, arguments.model, settings, display)
     show_workaround(console, found, folder)
-    return 0 if found["model"] or found["setting"] else 1, found
+    report = parse_report((folder / REPORT).read_bytes(), str(folder / REPORT))
+    show_privacy(console, report)
+    if found["model"]:
+        say(console, "", "  That is about the repro. workaround.onnx is your whole model, and is never in the zip.")
+    status = _unless_withheld(0 if found["model"] or found["setting"] else 1, report)
+    return status, {**found, "privacy": report["privacy"], "withheld": report["withheld"]}
 
 
 def fuzz(arguments: argparse.Namespace, console: Console) -> Ending:

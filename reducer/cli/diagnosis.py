@@ -6,8 +6,9 @@ from pathlib import Path
 
 from rich.console import Console
 
-from reducer.bundle.report import Explanation, Releases
+from reducer.bundle.report import REPORT, Explanation, Releases, parse_report
 from reducer.cli.display import say
+from reducer.cli.summary import show_privacy
 from reducer.jobs.workaround.report import ModelChange, SettingChange, WorkaroundReport
 
 _STYLES = {"passes": "bold green", "same failure": "bold red"}
@@ -22,7 +23,12 @@ def show_table(console: Console, found: Explanation | Releases, folder: Path) ->
         label = "  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=False))
         say(console, f"  {label}", outcome[:120], _STYLES.get(outcome, "bold yellow"))
     say(console, "\nIn short", found["summary"])
-    say(console, "Added to", f"ISSUE.md, report.html and the zip in {folder}")
+    report = parse_report((folder / REPORT).read_bytes(), str(folder / REPORT))
+    if report["withheld"]:
+        say(console, "Added to", f"ISSUE.md and report.html in {folder}; --scrub withholds the zip")
+        show_privacy(console, report)
+    else:
+        say(console, "Added to", f"ISSUE.md, report.html and the zip in {folder}")
 
 
 def show_workaround(console: Console, found: WorkaroundReport, folder: Path) -> None:

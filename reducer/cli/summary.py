@@ -50,9 +50,7 @@ def show_reduction(console: Console, report: Report, folder: Path) -> None:
         say(console, "Also met", f"{finding['signature'][:300]}\n  {finding['command']}", "bold yellow")
     if "min_good" in private:
         say(console, "Nearest passing model", private["min_good"] or "none was found")
-    left = report["privacy"]
-    clean = not (left["values"] or left["names"] or left["metadata"])
-    say(console, "Privacy", wording.remaining(report), "bold" if clean else "bold yellow")
+    show_privacy(console, report)
     say(console, "Wrote", f"{folder}; run it with: python {shlex.quote(str(folder / 'repro.py'))}")
     if not report["withheld"]:
         size = (folder / "repro.zip").stat().st_size
@@ -63,6 +61,12 @@ def show_reduction(console: Console, report: Report, folder: Path) -> None:
         )
         if size > _GITHUB_LIMIT:
             say(console, "Warning", "the zip is over GitHub's limit of 25 MB for an attachment", "bold yellow")
+
+
+def show_privacy(console: Console, report: Report) -> None:
+    left = report["privacy"]
+    clean = not (left["values"] or left["names"] or left["metadata"])
+    say(console, "Privacy", wording.remaining(report), "bold" if clean else "bold yellow")
 
 
 def show_diagnosis(console: Console, diagnosis: Diagnosis) -> None:

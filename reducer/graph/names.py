@@ -11,10 +11,30 @@ from onnx import FunctionProto, GraphProto, ModelProto, TensorShapeProto, TypePr
 from reducer.graph.scopes import all_graphs, all_nodes, declarations, graphs
 
 Name = tuple[str, str]  # A kind (tensor, node, graph, dimension, function, domain, parameter) and a name.
-_METADATA = {
-    "doc_string", "metadata_props", "denotation", "producer_name", "producer_version", "model_version",
-    "training_info", "quantization_annotation", "configuration", "device_configurations",
-}  # fmt: skip
+# The fields that make up the computation. Any other is metadata, also one that a later release of onnx adds.
+_COMPUTATION = {
+    "ModelProto": "ir_version opset_import graph functions",
+    "OperatorSetIdProto": "domain version",
+    "GraphProto": "node name initializer sparse_initializer input output value_info",
+    "FunctionProto": "name input output attribute attribute_proto node opset_import domain overload value_info",
+    "NodeProto": "input output name op_type domain overload attribute",
+    "AttributeProto": "name ref_attr_name type f i s t g sparse_tensor tp floats ints strings tensors graphs "
+    "sparse_tensors type_protos",
+    "TensorProto": "dims data_type name raw_data external_data data_location float_data int32_data string_data "
+    "int64_data double_data uint64_data",
+    "StringStringEntryProto": "key value",
+    "SparseTensorProto": "values indices dims",
+    "ValueInfoProto": "name type",
+    "TypeProto": "tensor_type sequence_type map_type optional_type sparse_tensor_type opaque_type",
+    "Tensor": "elem_type shape",
+    "SparseTensor": "elem_type shape",
+    "Sequence": "elem_type",
+    "Optional": "elem_type",
+    "Map": "key_type value_type",
+    "TensorShapeProto": "dim",
+    "Dimension": "dim_value dim_param",
+}
+_NO_METADATA = {(message, field) for message, fields in _COMPUTATION.items() for field in fields.split()}
 PUBLIC_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
 
 
@@ -28,7 +48,7 @@ def names_in_model(model: ModelProto) -> list[Name]:
     for node in all_nodes(model):
         named += [("node", node.name), *(("tensor", name) for name in (*node.input, *node.output))]
     for value in declarations(model):
-        named += [("tensor", value.name), *(("dimension", dim.dim_param) for dim in _dims(value.type))]
+        named += [("tensor", value.name), *(("dimension", dim.dim_param) for dim in dims_in(value.type))]
     for function in model.functions:
         named += [("function", function.name), ("function", function.overload)]
         if function.domain not in PUBLIC_DOMAINS:
@@ -59,7 +79,7 @@ def rename(model: ModelProto, new: Mapping[Name, str]) -> None:
             for entry in node.attribute:
                 entry.name = name("parameter", entry.name)
         _set(node, "domain", name("domain", node.domain))
-    for dim in (dim for value in declarations(model) for dim in _dims(value.type)):
+    for dim in (dim for value in declarations(model) for dim in dims_in(value.type)):
         _set(dim, "dim_param", name("dimension", dim.dim_param))
     for function in model.functions:
         function.name, function.domain = name("function", function.name), name("domain", function.domain)
@@ -88,17 +108,20 @@ def rename_tensors(scope: GraphProto | FunctionProto, new: Mapping[str, str]) ->
         names[:] = [new.get(name, name) for name in names]
 
 
+def is_metadata(message: Message, field: str) -> bool:
+    return (message.DESCRIPTOR.name, field) not in _NO_METADATA
+
+
 def metadata_kinds(message: Message, kind: str | None = None) -> set[str]:
     """The kinds of metadata that a model holds. The given kind is removed from it instead."""
     found = set()
     for field, value in message.ListFields():
-        is_metadata = field.name in _METADATA or (field.name == "domain" and isinstance(message, ModelProto))
-        if is_metadata and field.name == "metadata_props":
+        if field.name == "metadata_props":
             found |= {f"metadata {entry.key}" for entry in value}
             for at in reversed(range(len(value))):
                 if kind == f"metadata {value[at].key}":
                     del value[at]
-        elif is_metadata and value:
+        elif value and is_metadata(message, field.name):
             found.add(field.name)
             if kind == field.name:
                 message.ClearField(field.name)
@@ -113,11 +136,11 @@ def metadata_kinds(message: Message, kind: str | None = None) -> set[str]:
     return found
 
 
-def _dims(declared: TypeProto) -> Iterator[TensorShapeProto.Dimension]:
+def dims_in(declared: TypeProto) -> Iterator[TensorShapeProto.Dimension]:
     yield from (*declared.tensor_type.shape.dim, *declared.sparse_tensor_type.shape.dim)
     for kind, field in (("sequence_type", "elem_type"), ("optional_type", "elem_type"), ("map_type", "value_type")):
         if declared.WhichOneof("value") == kind:
-            yield from _dims(getattr(getattr(declared, kind), field))
+            yield from dims_in(getattr(getattr(declared, kind), field))
 
 
 def _set(message: Message, field: str, value: str) -> None:

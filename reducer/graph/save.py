@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from reducer.graph.weights import DATA_ROOT, inline_weights, model_tensors
 
 _ALIGNMENT = 64
 _COMPRESSED_BYTES = 1 << 20
+_SAMPLED = 4096
 
 
 def self_contained(case: Case) -> ModelProto:
@@ -68,12 +70,21 @@ def plain(array: Array, dtype: int) -> Array:
     return array if dtype in NUMPY_TYPES else array.view(np.uint8)
 
 
+def _worth_compressing(tensor: Tensor) -> bool:
+    """Compressing a large tensor of noise takes long, and saves little. A sample from all over it tells."""
+    if tensor.nbytes <= _COMPRESSED_BYTES or not tensor.span:
+        return True
+    flat = tensor.mapped().reshape(-1)
+    sample = flat[:: max(1, flat.size // _SAMPLED)].tobytes()
+    return len(zlib.compress(sample, 1)) * 10 < len(sample)
+
+
 def write_arrays(tensors: Mapping[str, Tensor], path: str | os.PathLike[str]) -> None:
     """Write an .npz file, piece by piece. Unlike `np.savez`, it takes any name and has no timestamps."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, tensor in tensors.items():
             entry = zipfile.ZipInfo(name + ".npy")
-            entry.compress_type = zipfile.ZIP_DEFLATED if tensor.nbytes <= _COMPRESSED_BYTES else zipfile.ZIP_STORED
+            entry.compress_type = zipfile.ZIP_DEFLATED if _worth_compressing(tensor) else zipfile.ZIP_STORED
             with archive.open(entry, "w", force_zip64=tensor.nbytes >= 1 << 29) as file:
                 if not tensor.span:
                     np.save(file, plain(tensor.array(), tensor.dtype))

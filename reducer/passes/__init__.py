@@ -51,6 +51,7 @@ _STRUCTURE, _OTHER_CUTS, _DETAILS, _LAST_RESORTS = (
         Pass("drop optional inputs", optional.ports, Mode.HALVE),
         Pass("drop default attributes", optional.attributes, Mode.HALVE),
         *_REPLACE_VALUES,
+        Pass("replace values", values.refill, Mode.HALVE),
         Pass("shrink dimensions", partial(dims.each, from_end=True), Mode.LADDER),
         *(Pass("isolate values", partial(values.isolate, fill=fill), Mode.HALVE) for fill in (0, 1)),
         whole=True,

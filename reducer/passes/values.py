@@ -8,7 +8,9 @@ import numpy as np
 from onnx import TensorProto
 
 from reducer.base.failure import Kind
+from reducer.edits.refill import Refill, is_uniform
 from reducer.edits.values import GENERATED, Erase, Replace, data_slots, fill_of, original_slots
+from reducer.graph.tensor import FLOATS
 from reducer.passes.base import Context
 
 _PARTS = 8
@@ -22,6 +24,11 @@ def replace(context: Context, style: str) -> Iterator[Replace]:
     generated = [s for s in data_slots(case) if s.name in case.origins and case.origins[s.name].style == GENERATED]
     for name in dict.fromkeys(slot.name for slot in (*original_slots(case), *generated)):
         yield Replace(name, style, context.seed)
+
+
+def refill(context: Context) -> Iterator[Refill]:
+    slots = (slot for slot in original_slots(context.case) if slot.tensor.dtype in FLOATS and is_uniform(slot.tensor))
+    yield from map(Refill, dict.fromkeys(slot.name for slot in slots))
 
 
 def isolate(context: Context, fill: int) -> Iterator[Erase]:

@@ -1,4 +1,3 @@
-import io
 import json
 import re
 import shlex
@@ -9,18 +8,11 @@ import numpy as np
 import onnx
 import pytest
 
+import reducer
 from corpus import judge
-from tests.helpers import buried, chain, needing, needs_ort, needs_rtx, ops, parse, run_script, write
+from tests.helpers import all_bytes, buried, chain, needing, needs_ort, needs_rtx, ops, parse, run_script, write
 
 MARK = "zqSecret"
-
-
-def all_bytes(data):
-    """The zip, and all that is inside it and inside its own archives."""
-    if not data.startswith(b"PK"):
-        return data
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        return data + b"".join(all_bytes(archive.read(name)) for name in archive.namelist())
 
 
 def plant(graph):
@@ -150,3 +142,16 @@ def test_a_strangers_bundle_runs_nothing_and_unpacks_nowhere_else(cli, tmp_path)
             archive.write(tmp_path / "out" / name, f"../{name}")
     assert cli("check", "evil.zip").status == 1
     assert not list(tmp_path.rglob("pwned")) and ops(tmp_path / "out/model.onnx") == ["Transpose", "MatMul"]
+
+
+@pytest.mark.parametrize(("needed", "listed"), [(lambda x: x % 1 > 0, []), (lambda x: x == np.float32(1.1), [1])])
+def test_a_uniform_input_is_small_and_is_one_value_at_most(needed, listed, tmp_path):
+    size = 500_000
+
+    def fails(_, inputs):
+        return any(x.size == size and (x == x[0]).all() and needed(x[0]) for x in inputs.values())
+
+    model = parse(f"g (float[{size}] x) => (float y) {{ y = ReduceSum <keepdims = 0> (x) }}")
+    result = reducer.reduce(model, fails, inputs={"x": np.full(size, 1.1, np.float32)}, output=tmp_path / "out")
+    assert [value["elements"] for value in result.report["privacy"]["values"]] == listed
+    assert fails(None, np.load(tmp_path / "out/inputs.npz")) and (tmp_path / "out/inputs.npz").stat().st_size < 10_000

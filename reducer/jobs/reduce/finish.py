@@ -12,7 +12,9 @@ from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure
 from reducer.bundle import private
 from reducer.bundle.archive import write_documents
-from reducer.bundle.privacy import Scrubber, anonymous, leftovers
+from reducer.bundle.leftovers import leftovers
+from reducer.bundle.marks import Marks
+from reducer.bundle.privacy import Scrubber, anonymous
 from reducer.bundle.report import (
     PRIVATE,
     Private,
@@ -132,6 +134,9 @@ class Finisher:
             path = None if isinstance(settings.min_good, bool) else Path(settings.min_good)
             mine["min_good"] = str(self._bundle.write_min_good(good, path)) if good else None
         write_json(folder / PRIVATE, mine)
+        private.write_marks(
+            folder, Marks.of(self._baseline.case, case, settings.keep_names) if settings.scrub else None
+        )
         write_documents(folder, report, case.replace(options=self._options(case)))
 
     def _public(self, finding: SideFinding) -> Signature:
