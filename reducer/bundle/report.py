@@ -13,7 +13,7 @@ from reducer.base.enums import StrEnum
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Kind, Stage
 from reducer.base.files import write_text
-from reducer.oracle.evidence import Differences, Rounding
+from reducer.oracle.evidence import Cause, Differences, Rounding
 
 TOOL: Final = "onnx-reducer"
 FORMAT = 1
@@ -144,6 +144,7 @@ class _Always(TypedDict):
 class Report(_Always, total=False):
     # Once it is verified.
     minimal: bool
+    cause: Cause  # A report of the first release lacks it.
     graph: str
     commands: list[str]
     snippet: str | None
@@ -174,6 +175,7 @@ class SideCommand(TypedDict):
 
 
 class Private(TypedDict, total=False):
+    cause: list[str]  # Its evidence in the user's own model.
     nodes: list[OriginalNode]
     names: dict[str, str]
     check: list[str] | None

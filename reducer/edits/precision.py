@@ -10,7 +10,7 @@ from reducer.graph.case import Case
 from reducer.graph.roles import describes
 from reducer.graph.scopes import all_nodes, declarations
 from reducer.graph.store import Store
-from reducer.graph.tensor import Tensor
+from reducer.graph.tensor import Tensor, numpy_type
 
 ULP: dict[int, float] = {
     TensorProto.BFLOAT16: 2.0**-7,
@@ -36,22 +36,23 @@ def nudged(case: Case, store: Store, ulp: float, seed: int) -> Case | None:
     return draft.case() if moved else None
 
 
-def widened(case: Case, store: Store) -> Case:
-    """The same computation in float64."""
+def widened(case: Case, store: Store, wide: int = TensorProto.DOUBLE) -> Case:
+    """The same computation with every float in one type."""
+    kind = numpy_type(wide)
     draft = Draft(case)
     for slot in draft.slots():
         if slot.tensor.dtype in ULP and not describes(case, slot.name, slot.tensor):
-            slot.set(store.put(slot.tensor.array().astype(np.float64)))
+            slot.set(store.put(slot.tensor.array().astype(kind)))
     for value in declarations(draft.model):
         feed = draft.feeds.get(value.name)
         if value.type.tensor_type.elem_type in ULP:
-            value.type.tensor_type.elem_type = feed.dtype if feed else TensorProto.DOUBLE
+            value.type.tensor_type.elem_type = feed.dtype if feed else wide
     for node in all_nodes(draft.model):
         if node.op_type == "ConstantOfShape" and not node.attribute:
-            node.attribute.append(helper.make_attribute("value", store.put(np.zeros(1)).proto))
+            node.attribute.append(helper.make_attribute("value", store.put(np.zeros(1, kind)).proto))
         for entry in node.attribute:
             if entry.name in ("to", "dtype") and entry.i in ULP:
-                entry.i = TensorProto.DOUBLE
+                entry.i = wide
             elif node.op_type == "ConstantOfShape" and entry.t.data_type in ULP:
-                entry.t.CopyFrom(store.put(Tensor(entry.t).array().astype(np.float64)).proto)
+                entry.t.CopyFrom(store.put(Tensor(entry.t).array().astype(kind)).proto)
     return draft.case(annotations={})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,31 +13,34 @@ from reducer.bundle.report import FailureRecord
 from reducer.jobs.common.resources import os_errors, scratch_executor
 from reducer.jobs.common.runtimes import start_runtimes
 from reducer.jobs.common.settings import Settings
+from reducer.oracle.evidence import Cause
 from reducer.sandbox.executor import Executor
 
 if TYPE_CHECKING:
+    from reducer.cause.blockers import Blocker
     from reducer.jobs.common.baseline import Baseline
+    from reducer.jobs.common.bench import Bench
 
 
 @dataclass(frozen=True)
 class Checked:
     summary: str
     failure: FailureRecord | None = None
+    cause: Cause | None = None
+    blockers: list[Blocker] = field(default_factory=list)
+    all_blockers: bool = False  # With them cut out, the rest is built.
 
 
 def check(target: Path, settings: Settings, progress: Progress) -> Checked:
     examine = _bundle if target.is_dir() or target.suffix.lower() == ".zip" else _model
     with os_errors(), scratch_executor(settings.memory) as executor:
         try:
-            signature = examine(target, settings, executor, progress).signature
+            return examine(target, settings, executor, progress)
         except DoesNotFail as passed:
             return Checked(str(passed))
-    from reducer.bundle import describe
-
-    return Checked(signature.shown, describe.failure(signature))
 
 
-def _model(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Baseline:
+def _model(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Checked:
     runtimes = start_runtimes(settings, executor, reducing=False)  # Before the slow imports, so that the two overlap.
     from reducer.jobs.common.baseline import find_baseline
     from reducer.jobs.common.bench import Bench
@@ -45,14 +48,36 @@ def _model(path: Path, settings: Settings, executor: Executor, progress: Progres
     from reducer.search.journal import Journal
 
     bench = Bench.open(settings, runtimes, executor, progress)
-    samples = load_cases(path, settings, runtimes.tested, bench.store)
+    samples = load_cases(path, settings, runtimes.tested, bench.store, progress.note)
     if settings.last_stage is Stage.RUN:
         bench.subject.prefetch(samples[0])
     bench.announce()
-    return find_baseline(bench, samples, Journal())
+    return _diagnosed(bench, find_baseline(bench, samples, Journal()))
 
 
-def _bundle(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Baseline:
+def _bundle(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Checked:
     from reducer.jobs.common.replay import Replay
 
-    return Replay.open(path, settings, executor.scratch).run(executor, progress)[1]
+    replay = Replay.open(path, settings, executor.scratch)
+    return _diagnosed(*replay.run(executor, progress), minimal=replay.report.get("minimal", False))
+
+
+def _diagnosed(bench: Bench, baseline: Baseline, minimal: bool = False) -> Checked:
+    from reducer.bundle import describe
+    from reducer.cause.blockers import find_blockers
+    from reducer.cause.decide import BY_OWN_CHECK, decide
+    from reducer.jobs.common.inquiry import inquiry_into
+    from reducer.oracle.trace import Tracer
+
+    signature, settings = baseline.signature, bench.settings
+    checked = Checked(signature.shown, describe.failure(signature), BY_OWN_CHECK.record())
+    matter = signature.failure.stage is Stage.RUN
+    tracer = Tracer(bench.executor, bench.store, list(bench.runtimes.tracers), baseline.timeout, settings.seed, matter)
+    if not (inquiry := inquiry_into(bench.subject, tracer, baseline)):
+        return checked
+    bench.progress.begin("find the cause")
+    answer = decide(replace(inquiry, minimal=minimal))
+    cause: Cause = {**answer.record(), "evidence": list(dict.fromkeys([*answer.private, *answer.evidence]))}
+    bench.progress.begin("find every blocker")
+    blockers = find_blockers(inquiry, settings.last_stage)
+    return replace(checked, cause=cause, blockers=blockers.found, all_blockers=blockers.complete)

@@ -7,6 +7,23 @@ from typing import TypedDict
 from reducer.base.enums import StrEnum
 
 
+class CauseKind(StrEnum):
+    BUG = "bug"
+    UNSUPPORTED = "unsupported"
+    INVALID_MODEL = "invalid-model"
+    BAD_INPUT = "bad-input"
+    OVERFLOW = "overflow"
+    ROUNDING = "rounding"
+    RESOURCES = "resources"
+    UNKNOWN = "unknown"
+
+
+class Cause(TypedDict):
+    kind: CauseKind
+    summary: str
+    evidence: list[str]
+
+
 class RoundingVerdict(StrEnum):
     WRONG = "wrong result"
     ROUNDING = "amplified rounding"

@@ -5,10 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 
+import onnx.defs
 from onnx import GraphProto, ModelProto, TypeProto, helper
 
-from reducer.graph.case import Case
+from reducer.graph.case import STANDARD, Case
+from reducer.graph.scopes import all_nodes
 from reducer.graph.store import Store
+from reducer.graph.types import dims_of
 from reducer.graph.weights import subgraphs
 from reducer.oracle.tools_launch import tools_launch
 from reducer.sandbox.executor import Executor, Job
@@ -28,6 +31,16 @@ def checks_passed(executor: Executor, case: Case) -> int | None:
         return (
             None if reply.status in (Status.TIMEOUT, Status.MEMORY, Status.CANCELLED) else reply.result.get("passed", 0)
         )
+
+
+def objection(executor: Executor, case: Case) -> str:
+    """What onnx's checks hold against the model, on one line. Outputs of unknown rank and plugins are no fault."""
+    plugin = any(n.domain in STANDARD and not onnx.defs.has(n.op_type) for n in all_nodes(case.model()))
+    unranked = {name for name, value in case.outputs.items() if dims_of(value.type) is None}
+    case = case.replace(outputs={name: value for name, value in case.outputs.items() if name not in unranked})
+    with _turn, executor.run(Job(tools_launch(), {"action": "validate"}, case.wire, timeout=_SECONDS)) as (_, file):
+        text = " ".join(file.read_text(encoding="utf-8").split()) if file.exists() else ""
+    return "" if plugin and text.startswith("No Op registered") else text[:400]
 
 
 def infer_types(executor: Executor, case: Case) -> dict[str, TypeProto]:

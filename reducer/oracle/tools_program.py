@@ -5,8 +5,6 @@ They run in a worker because they are native code too: a model that crashes a ru
 
 from __future__ import annotations
 
-import contextlib
-
 from ..graph.weights import DATA_ROOT, inline_weights, model_tensors
 from ..sandbox.worker.protocol import Channel, Config, Request, Result
 
@@ -25,7 +23,7 @@ class Program:
             model = source.read()
         channel.stage("run")
         if request["action"] == "validate":
-            return self._validate(model)
+            return self._validate(model, request["output"])
         if request["action"] == "inline":
             result = self._inline(model, request["functions"])
         else:
@@ -35,18 +33,21 @@ class Program:
             file.write(result)
         return {}
 
-    def _validate(self, data: bytes) -> Result:
-        """Count the checks that the model passes: the checker, then strict shape inference."""
+    def _validate(self, data: bytes, output: str) -> Result:
+        """Count the checks that the model passes: the checker, then strict shape inference. Write down why not."""
         model = self._onnx.load_from_string(data)
         for tensor in model_tensors(model):
             if tensor.external_data:
                 tensor.external_data[0].value = "#"  # onnx's mark for weights that it need not look for.
         passed = 0
-        with contextlib.suppress(Exception):
+        try:
             self._onnx.checker.check_model(model)
             passed = 1
             self._onnx.shape_inference.infer_shapes(data, check_type=True, strict_mode=True)
             passed = 2
+        except Exception as error:
+            with open(output, "w", encoding="utf-8") as file:
+                file.write(str(error))
         return {"passed": passed}
 
     def _infer(self, data: bytes) -> bytes:

@@ -204,6 +204,10 @@ class Backend(Protocol):
     def release(self, found: Mapping[str, str]) -> str:
         return next((found[module] for module in self.modules if module in found), "")
 
+    def has_int64(self, found: Mapping[str, str]) -> bool:
+        """False for a release that computes int64 tensors in int32."""
+        return True
+
     def container(self) -> str:
         """The vendor's image that this process runs in, if it can tell."""
         return ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 from reducer.base.failure import Failure, Kind, Stage
 from reducer.sandbox.reply import Reply, Status
@@ -28,6 +29,15 @@ _REFUSAL = r"not (currently |yet )?supported|unsupported|does not support|only s
 _LOG_CHARACTERS = 20_000
 
 
+class Refusal(NamedTuple):
+    """A node that the runtime will not take. It is known by its first output, or else by its type and name."""
+
+    message: str
+    op: str = ""
+    node: str = ""
+    output: str = ""
+
+
 class MessageReader:
     """Reads any runtime's messages tolerably. A backend overrides what it knows better. Attributes are patterns."""
 
@@ -37,6 +47,7 @@ class MessageReader:
     logged_line = NEVER  # The start of a line of its logger, which holds no crash's last words.
     chatter = NEVER  # What only a verbose run logs, and what differs in every run.
     refusals = NEVER  # More ways to say that it does not support something.
+    refused_node = NEVER  # With the groups `op` and `node`, in verbose syntax.
     internal_errors = r"internal.error"
     vague = NEVER  # Messages that follow many causes.
     model_refusals = NEVER  # It cannot load any part of the model, as for a too new opset.
@@ -75,9 +86,17 @@ class MessageReader:
         """A parser rejects by design. So does any stage that says in words what it lacks."""
         if failure.kind is not Kind.ERROR:
             return False
-        in_words = re.search(f"{_REFUSAL}|{self.refusals}", f"{failure.code} {failure.message}", re.IGNORECASE)
         internal = re.search(self.internal_errors, failure.message, re.IGNORECASE)
-        return bool(in_words) or (failure.stage is Stage.PARSE and not internal)
+        return self.refuses_in_words(failure) or (failure.stage is Stage.PARSE and not internal)
+
+    def refuses_in_words(self, failure: Failure) -> bool:
+        said = re.search(f"{_REFUSAL}|{self.refusals}", f"{failure.code} {failure.message}", re.IGNORECASE)
+        return failure.kind is Kind.ERROR and bool(said)
+
+    def refused(self, failure: Failure, log: str) -> list[Refusal]:
+        """The nodes that it names as refused. `log` is less clipped than the failure's."""
+        found = self.is_refusal(failure) and re.search(self.refused_node, failure.message, re.VERBOSE)
+        return [Refusal(self.cause(failure.message), found["op"], found["node"])] if found else []
 
     def is_vague(self, message: str) -> bool:
         return bool(re.search(self.vague, message))

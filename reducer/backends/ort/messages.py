@@ -26,6 +26,7 @@ class OrtMessages(CudaMessages):
     invented_names = r"_inlfunc_|_if_"
     chatter = r"^.*\[[IV]:onnxruntime.*\n?"
     refusals = r"NOT_IMPLEMENTED|Could not find an implementation|ValidateOpsetForDomain"
+    refused_node = r"implementation\ for\ (?:the\ node\ )?(?P<op>\w+)\(\d+\)\ node\ with\ name\ '(?P<node>.*?)'"
     vague = r"is not a graph input"
     model_refusals = r"IR version|official support for domain|only \*guarantees\* support"
 

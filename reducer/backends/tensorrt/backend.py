@@ -42,6 +42,9 @@ class TensorRT(Backend):
     times_kernels = True
     default_ranks = (0, 30)
 
+    def has_int64(self, found: Mapping[str, str]) -> bool:
+        return not found.get("tensorrt", "").startswith("8.")
+
     def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
         options, inputs, outputs = runtime.options, workload.inputs, workload.outputs
         in_worker = workload.purpose is not Purpose.SCRIPT

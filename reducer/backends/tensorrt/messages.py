@@ -6,7 +6,7 @@ import re
 
 from reducer.backends.cuda_support.common import CudaMessages
 from reducer.base.failure import Failure, Kind, Stage
-from reducer.subjects.messages import clip
+from reducer.subjects.messages import Refusal, clip
 
 _NEXT_ENTRY = r"(?=^\[TRT\] |^\[[EWIV!]\] |^Internal Error: |^&&&& |^Traceback |\Z)"
 _LOGGED_ERROR = re.compile(rf"^\[TRT\] \[[EF]\] ([\s\S]*?){_NEXT_ENTRY}", re.MULTILINE)
@@ -18,6 +18,8 @@ _HARMLESS = re.compile(r"Skipping tactic|driver version is insufficient|cudaErro
 _FROM_PARSER = re.compile(
     r"(\S*/)?(ModelImporter|parsers/onnx\S*)\.cpp|While parsing node|--- (Begin|End) node|In node -?\d+"
 )
+_PARSED_NODE = re.compile(r'While parsing node number -?\d+ \[(\w+) -> "(.*)"\]')
+_PARSER_REASON = re.compile(r"ERROR: \S+ In function (\w+):\s+\[\d+\] ([\s\S]*)")
 _FUSED_NAME = re.compile(r"PWN\([^()]*\)|\(Unnamed Layer\* \d+\)(?: \[\w+\])?\w*")
 
 
@@ -63,6 +65,22 @@ class TensorRTMessages(CudaMessages):
 
     def parser_errors(self, log: str) -> list[str]:
         return [text for text in _LOGGED_ERROR.findall(log) if _FROM_PARSER.match(text)]
+
+    def refused(self, failure: Failure, log: str) -> list[Refusal]:
+        """The parser logs each node that it refuses, and then why. The builder names a layer after its node."""
+        if failure.stage is not Stage.PARSE:
+            layer = re.search(r"\bnode_of_(\S+?)(?:_OutputLayer)?:? ", failure.message)
+            refuses = layer and self.refuses_in_words(failure)
+            return [Refusal(self.cause(failure.message), output=layer[1])] if layer and refuses else []
+        found, node = [], None
+        for entry in self.parser_errors(re.sub(self.chatter, "", log, flags=re.MULTILINE)):
+            node = _PARSED_NODE.search(entry) or node
+            if node and (reason := _PARSER_REASON.search(entry)):
+                text = " ".join(reason[2].split())
+                text = f"UNSUPPORTED_NODE, from {reason[1]}" if text == "false" else self.cause(text)
+                found.append(Refusal(text, node[1], output=node[2]))
+                node = None
+        return found
 
     def hint(self, failure: Failure) -> str:
         """Myelin's own message names no node, and the entry that wraps it does."""

@@ -31,6 +31,7 @@ class Baseline:
 def find_baseline(bench: Bench, samples: Sequence[Case], cache: Cache) -> Baseline:
     """Raise `DoesNotFail` if the model passes, and `ReducerError` if that cannot be told."""
     settings, runs = bench.settings, OriginalRuns(bench, cache, samples[0])
+    guesses.announce_shapes(bench, samples[0])
     bench.progress.begin("run the original")
     records = read_recorded(settings.expected, samples[0], len(samples)) if settings.expected is not None else []
     failing = (at for at, sample in enumerate(samples) if runs.demands.select(runs.observe(sample)))

@@ -26,7 +26,6 @@ def announce_shapes(bench: Bench, case: Case) -> None:
 
 def revise_inputs(runs: OriginalRuns, case: Case, seen: Observation) -> tuple[Case, Observation]:
     bench, settings = runs.bench, runs.bench.settings
-    announce_shapes(bench, case)
     if not settings.generates_inputs or settings.val_range or not _inputs_suspect(runs, case, seen):
         return case, seen
     if _reference_accepts(runs, case) is not False:

@@ -24,6 +24,7 @@ from reducer.bundle.report import (
     write_json,
 )
 from reducer.bundle.workspace import Workspace
+from reducer.cause.wrong import within_one_step
 from reducer.graph.case import Case
 from reducer.graph.profile import shape_flags
 from reducer.graph.save import self_contained
@@ -224,9 +225,9 @@ class _Campaign:
                 self._judge.subject(), small, failure
             ):
                 return Tally.INVALID, None
-            if (
-                "rounding" in report and report["rounding"]["verdict"] != RoundingVerdict.WRONG
-            ) or trial.within_one_step(small, failure):
+            if ("rounding" in report and report["rounding"]["verdict"] != RoundingVerdict.WRONG) or within_one_step(
+                small, failure
+            ):
                 return Tally.ROUNDING, None
             report |= {"optimisers": culprits(reduction.oracle, small), "side_findings": []}
             bug = Bug.of(report)

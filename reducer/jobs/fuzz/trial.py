@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 from reducer.base.enums import StrEnum
 from reducer.base.failure import Failure, Kind
-from reducer.edits.draft import Draft
+from reducer.cause.wrong import within_one_step
 from reducer.graph.case import Case
 from reducer.graph.profile import guessed_profiles
-from reducer.graph.scopes import all_nodes
 from reducer.jobs.fuzz.identity import Bug
 from reducer.oracle import rounding, tools
 from reducer.oracle.evidence import RoundingVerdict
@@ -122,13 +121,3 @@ class Judge:
             executor, self._tracer.references[0], case.replace(feeds={**case.feeds, **larger}), self._options
         )
         return case.replace(profiles=profiles) if run.executed else case
-
-
-def within_one_step(case: Case, failure: Failure) -> bool:
-    """Fused quantised kernels may round to the neighbouring level, by design."""
-    found = failure.difference
-    if not (found and found.stepped and failure.wrong_values):
-        return False
-    scales = {node.input[1] for node in all_nodes(case.model()) if node.op_type == "QuantizeLinear"}
-    steps = [float(abs(s.tensor.array().astype(float)).max()) for s in Draft(case).slots() if s.name in scales]
-    return bool(steps) and found.error <= 1.01 * (max(steps) if found.atol else 1)

@@ -97,7 +97,7 @@ class Reduction:
         bench, settings, workspace = self._bench, self._settings, self._workspace
         self._scrubber = Scrubber([source, *settings.input_sources, workspace.folder])
         check_min_good(settings, workspace.folder)
-        samples = load_cases(source, settings, bench.subject.runtime, bench.store)
+        samples = load_cases(source, settings, bench.subject.runtime, bench.store, self._progress.note)
         case = samples[0]
         bench.executor.share_memory(case.weight + case.feed_bytes)
         if settings.from_log is None:

@@ -1,0 +1,1 @@
+"""Whose fault a failure is. Each module holds the experiments for one or two causes."""

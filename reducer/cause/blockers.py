@@ -1,0 +1,119 @@
+"""Everything that a runtime refuses in a model, found by cutting out what it has refused so far."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable
+from typing import NamedTuple, TypedDict
+
+from onnx import NodeProto, helper
+
+from reducer.base.failure import Stage
+from reducer.cause.inquiry import Inquiry
+from reducer.edits.base import apply
+from reducer.edits.cut import Cut, constant_tensors
+from reducer.edits.draft import Draft
+from reducer.graph.facts import Candidate
+from reducer.graph.scopes import Place, Site, key_of, places
+from reducer.graph.types import dims_of, element_type
+from reducer.inputs.generate import Recipe, concrete_shape, generate
+from reducer.oracle.trace import Trace
+from reducer.subjects.messages import Refusal
+from reducer.subjects.runs import RunOptions
+
+_MOST_ROUNDS = 40
+_QUICK_BUILD_BYTES = 32 << 20
+
+
+class Blocker(TypedDict):
+    op: str
+    count: int
+    message: str
+
+
+class Blockers(NamedTuple):
+    found: list[Blocker]
+    complete: bool  # With them cut out, the rest is built.
+
+
+def find_blockers(inquiry: Inquiry, last: Stage) -> Blockers:
+    backend, failure = inquiry.runtime.backend, inquiry.failure
+    if failure.stage is Stage.RUN or not backend.messages.is_refusal(failure):
+        return Blockers([], complete=False)
+    slow = backend.builds_slowly and inquiry.case.size.bytes > _QUICK_BUILD_BYTES
+    until = Stage.PARSE if failure.stage is Stage.PARSE and (slow or last is Stage.PARSE) else Stage.BUILD
+    base: Candidate | None = _without_functions(Candidate(inquiry.case, Trace(inquiry.tracer, inquiry.case)))
+    found: dict[str, Blocker] = {}
+    complete = False
+    for _ in range(_MOST_ROUNDS):
+        run = base and inquiry.subject.run(base.case, RunOptions(inquiry.timeout, until, compare=False))
+        if not (base and run and run.failure):
+            complete = until is Stage.BUILD
+            break
+        refused = _locate(base, backend.messages.refused(run.failure, run.reply.log))
+        for place, message in refused:
+            op = place.node.op_type
+            found.setdefault(op, Blocker(op=op, count=0, message=message))["count"] += 1
+        if not refused or (slow and run.failure.stage is Stage.BUILD):
+            break
+        base = _cut_out(base, {place.site for place, _ in refused})
+    return Blockers(sorted(found.values(), key=lambda blocker: -blocker["count"]), complete)
+
+
+def _without_functions(base: Candidate) -> Candidate:
+    functions = [(function.domain, function.name) for function in base.case.shell.functions]
+    inlined = functions and base.facts.inlined(base.case, functions)
+    return Candidate(inlined, base.facts.renewed(inlined, altered=False)) if inlined else base
+
+
+def _locate(base: Candidate, refusals: list[Refusal]) -> list[tuple[Place, str]]:
+    """A node that is refused only for what its body holds is left out."""
+    everywhere = list(places(base.case.model().graph))
+    by_output = {key_of(place.node): place for place in everywhere}
+    found: dict[Site, tuple[Place, str]] = {}
+    for refusal in refusals:
+        named = [by_output[refusal.output]] if refusal.output in by_output else _meant(base, everywhere, refusal)
+        found.update((place.site, (place, refusal.message)) for place in named)
+    enclosing = {site[:depth] for site in found for depth in range(1, len(site))}
+    return [each for site, each in found.items() if site not in enclosing]
+
+
+def _meant(base: Candidate, everywhere: list[Place], refusal: Refusal) -> list[Place]:
+    """A runtime that stops at the first refusal would refuse every node that is just like it."""
+    fitting = [place for place in everywhere if (place.node.op_type, place.node.name) == (refusal.op, refusal.node)]
+    kinds = {_likeness(base, place.node) for place in fitting}
+    if len(kinds) != 1:
+        return []
+    return [place for place in everywhere if place.node.op_type == refusal.op and _likeness(base, place.node) in kinds]
+
+
+def _likeness(base: Candidate, node: NodeProto) -> Hashable:
+    types, fixed = base.facts.types, constant_tensors(base)
+    inputs = tuple((element_type(types.get(name)), name in fixed) for name in node.input)
+    return node.domain, inputs, tuple(entry.SerializeToString() for entry in node.attribute)
+
+
+def _cut_out(base: Candidate, sites: Collection[Site]) -> Candidate | None:
+    if inner := [site for site in sites if len(site) > 1]:
+        draft = Draft(base.case)
+        for place in [draft.places[site] for site in inner]:
+            if not _feed_from_outside(base, draft, place):
+                return None
+        case = draft.case()
+        base = Candidate(case, base.facts.renewed(case))
+    top = frozenset(node.id for node in base.case.nodes if (key_of(node.proto),) in sites)
+    return apply([Cut(top)], base) if top else base
+
+
+def _feed_from_outside(base: Candidate, draft: Draft, place: Place) -> bool:
+    """Replace a node in a body by new inputs of the model."""
+    at = next(at for at, node in enumerate(place.graph.node) if key_of(node) == place.site[-1])
+    outputs = list(filter(None, place.node.output))
+    del place.graph.node[at]
+    for name in outputs:
+        declared = base.facts.types.get(name)
+        if not (dtype := element_type(declared)):
+            return False
+        value = generate(base.case, name, dtype, concrete_shape(dims_of(declared), {}, Recipe()), 0, Recipe())
+        draft.add_input(fed := draft.fresh_name(name), base.facts.store.put(value))
+        place.graph.node.insert(at, helper.make_node("Identity", [fed], [name]))
+    return True

@@ -1,0 +1,84 @@
+"""`bad-input`: the references reject these inputs too, and take others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from reducer.base.errors import ReducerError
+from reducer.base.failure import Stage
+from reducer.cause.inquiry import Answer, Inquiry, label
+from reducer.graph.case import Case
+from reducer.graph.tensor import Array
+from reducer.inputs.generate import Recipe, generate_inputs
+from reducer.oracle.evidence import CauseKind
+from reducer.oracle.trace import Trace
+from reducer.subjects.runs import run_case
+from reducer.subjects.runtime import Runtime
+
+_MOST_TRIED = 12  # Each costs a run of the whole model.
+_LOOKUPS = ("Gather", "GatherElements")
+
+
+def bad_input(inquiry: Inquiry) -> Answer | None:
+    if not inquiry.failure.stops_the_run or inquiry.runs_elsewhere or not (run := inquiry.rejected_at(Stage.RUN)):
+        return None
+    original, reference = inquiry.original, run.runtime
+    if run_case(inquiry.tracer.executor, reference, original, inquiry.options).executed:
+        return None
+    evidence = [f"{reference.portable} rejects it too: {run.problem}"]
+    shapes = {name: feed.shape for name, feed in original.tensor_feeds.items()}
+    for recipe in (Recipe(), Recipe(values="zeros"), Recipe(values="ones")):
+        if _takes(inquiry, reference, made := _generated(original, shapes, recipe)):
+            alone = (name for name in [*made][:_MOST_TRIED] if _takes(inquiry, reference, {name: made[name]}))
+            names = [name] if (name := next(alone, None)) else list(made)
+            private = _index_out_of_range(inquiry, names) or f"It runs with other values of {_quoted(names)}."
+            evidence.append("The whole model runs there with other values of the same shapes.")
+            return Answer(CauseKind.BAD_INPUT, "The model cannot take these input values.", evidence, [private])
+    if _takes(inquiry, reference, made := _generated(original, {}, Recipe())):
+        given, taken = ([f"{n} {list(of[n].shape)}" for n in made] for of in (original.feeds, made))
+        evidence.append("The whole model runs there with inputs of other shapes.")
+        private = f"It rejects {', '.join(given)}, and takes {', '.join(taken)}."
+        return Answer(CauseKind.BAD_INPUT, "The model cannot take inputs of these shapes.", evidence, [private])
+    return None
+
+
+def _generated(case: Case, shapes: Mapping[str, tuple[int, ...]], recipe: Recipe) -> dict[str, Array]:
+    try:
+        return {n: a for n, a in generate_inputs(case, 0, shapes, recipe).items() if n in case.tensor_feeds}
+    except ReducerError:  # Too large.
+        return {}
+
+
+def _takes(inquiry: Inquiry, reference: Runtime, arrays: Mapping[str, Array]) -> bool:
+    case, tracer = inquiry.original, inquiry.tracer
+    case = case.replace(feeds={**case.feeds, **{name: tracer.store.put(array) for name, array in arrays.items()}})
+    return bool(arrays) and run_case(tracer.executor, reference, case, inquiry.options).executed
+
+
+def _index_out_of_range(inquiry: Inquiry, names: list[str]) -> str | None:
+    case = inquiry.original
+    reached = case.index.downstream(node for name in names for node in case.index.consumers.get(name, ())).union(names)
+    lookups = [node for node in case.index.order if node.op in _LOOKUPS and reached.intersection(node.proto.input[1:])]
+    trace = Trace(inquiry.tracer, case)
+    for node in lookups[:_MOST_TRIED]:
+        table, indices = node.proto.input
+        if len(values := trace.values([table, indices])) < 2:
+            continue
+        axis = next((entry.i for entry in node.proto.attribute if entry.name == "axis"), 0)
+        size, array = values[table].shape[axis], values[indices].array()
+        if len(outside := np.argwhere((array < -size) | (array >= size))):
+            value = array[tuple(outside[0])]
+            # Where the index is only a reshaped or cast input, the input's own element says more.
+            holders = ((name, np.argwhere(case.feeds[name].array() == value)) for name in names)
+            name, places = next((each for each in holders if len(each[1])), (indices, outside))
+            return (
+                f"{name}[{','.join(map(str, places[0]))}] is {value}, and {label(node)} has {size:,} "
+                f"{'rows' if axis == 0 else f'entries on axis {axis}'}, so {-size} to {size - 1} is allowed."
+            )
+    return None
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names)

@@ -1,0 +1,75 @@
+"""What every experiment is given, and what it answers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from reducer.base.failure import Failure, Stage
+from reducer.graph.case import Case
+from reducer.graph.node import Node
+from reducer.oracle.evidence import Cause, CauseKind
+from reducer.oracle.rounding import Evidence
+from reducer.oracle.trace import Tracer
+from reducer.subjects import references
+from reducer.subjects.runs import Run, RunOptions
+from reducer.subjects.runtime import Runtime
+from reducer.subjects.subject import Subject
+
+_SECOND_OPINION_SECONDS = 20.0  # The last reference is plain Python.
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    subject: Subject
+    runtime: Runtime
+    tracer: Tracer
+    original: Case
+    case: Case  # The repro, or the original again if there is none.
+    failure: Failure  # As `case` shows it.
+    timeout: float
+    minimal: bool = False  # All that `case` holds is needed for the failure.
+    weighed: Evidence | None = None  # Against rounding, if that has been done already.
+
+    @property
+    def options(self) -> RunOptions:
+        return RunOptions(self.timeout)
+
+    @property
+    def brief(self) -> RunOptions:
+        return RunOptions(min(self.timeout, _SECOND_OPINION_SECONDS))
+
+    @cached_property
+    def elsewhere(self) -> list[Run]:
+        """The case on each reference, until one gives outputs."""
+        others = [each for each in self.tracer.references if each != self.runtime.for_case(self.case)]
+        return list(references.attempts(self.tracer.executor, others, self.case, self.brief))
+
+    @property
+    def runs_elsewhere(self) -> Run | None:
+        return next((run for run in self.elsewhere if run.executed), None)
+
+    def rejected_at(self, *stages: Stage) -> Run | None:
+        return next(
+            (
+                run
+                for run in self.elsewhere
+                if run.failure and run.failure.stops_the_run and run.failure.stage in stages
+            ),
+            None,
+        )
+
+
+@dataclass(frozen=True)
+class Answer:
+    kind: CauseKind
+    summary: str  # It goes into the zip, as the evidence does, so both speak of the repro alone.
+    evidence: list[str] = field(default_factory=list)
+    private: list[str] = field(default_factory=list)  # In the user's own names and numbers.
+
+    def record(self) -> Cause:
+        return {"kind": self.kind, "summary": self.summary, "evidence": self.evidence}
+
+
+def label(node: Node) -> str:
+    return f"the {node.op} '{node.proto.name}'" if node.proto.name else f"the {node.op} that makes '{node.outputs[0]}'"

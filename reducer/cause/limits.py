@@ -1,0 +1,39 @@
+"""`resources` and `unsupported`: the runtime reached a limit, or has one on purpose."""
+
+from __future__ import annotations
+
+from reducer.base.failure import Kind
+from reducer.cause.inquiry import Answer, Inquiry
+from reducer.oracle.evidence import CauseKind
+from reducer.sandbox.reply import mentions_memory
+
+
+def resources(inquiry: Inquiry) -> Answer | None:
+    failure, case, runtime = inquiry.failure, inquiry.case, inquiry.runtime
+    if failure.kind is Kind.HANG:
+        summary = "It is slow or it hangs. A run with a far longer --timeout would tell which."
+        return Answer(CauseKind.UNKNOWN, summary, [f"There was no answer in {inquiry.timeout:.0f} s."])
+    if not (failure.stops_the_run and mentions_memory(f"{failure.code} {failure.message}")):
+        return None
+    said = f"{runtime.name} says: {runtime.backend.messages.cause(failure.message) or failure.code}"
+    for key in case.options if inquiry.minimal else ():
+        freed = case.replace(options={k: v for k, v in case.options.items() if k != key})
+        seen = inquiry.subject.observe(freed, inquiry.options)
+        if not seen.failures and (seen.built_only or not seen.obstacle):
+            summary = f"It runs out of memory only with the setting '{key}'. Raise that, or drop it."
+            return Answer(CauseKind.RESOURCES, summary, [said, f"Without '{key}', it passes."])
+    summary = "It runs out of memory, which a wrongly computed size can cause too. A run with more would tell."
+    return Answer(CauseKind.UNKNOWN, summary, [said])
+
+
+def unsupported(inquiry: Inquiry) -> Answer | None:
+    failure, runtime = inquiry.failure, inquiry.runtime
+    messages = runtime.backend.messages
+    if not messages.refuses_in_words(failure):
+        return None
+    said = f"{runtime.name} says: {messages.cause(failure.message)}"
+    if "profile" in failure.message.lower():
+        return Answer(CauseKind.UNKNOWN, "The profile may not fit the model. A run with --shapes would tell.", [said])
+    if (run := inquiry.runs_elsewhere) and run.runtime.name == runtime.name:
+        return None  # It refuses only what its own optimiser made.
+    return Answer(CauseKind.UNSUPPORTED, f"{runtime.backend.product} refuses this on purpose.", [said])

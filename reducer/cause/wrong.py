@@ -1,0 +1,84 @@
+"""`bug` and `rounding`: what is left once the model, its inputs and the runtime's limits are cleared."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from reducer.base.failure import Failure, Kind, Stage
+from reducer.cause.inquiry import Answer, Inquiry
+from reducer.compare import outputs as compare
+from reducer.edits.draft import Draft
+from reducer.graph.case import Case
+from reducer.graph.scopes import all_nodes
+from reducer.oracle.evidence import CauseKind, RoundingVerdict
+from reducer.oracle.rounding import weigh
+from reducer.subjects import references
+from reducer.subjects.runs import Run
+
+
+def bug_or_rounding(inquiry: Inquiry) -> Answer:
+    return _of_outputs(inquiry) if inquiry.failure.in_outputs else _of_stop(inquiry)
+
+
+def _of_stop(inquiry: Inquiry) -> Answer:
+    failure, backend = inquiry.failure, inquiry.runtime.backend
+    if not (run := inquiry.runs_elsewhere):
+        summary = "No reference runs this either, so the model may be at fault. Name one that does with --against."
+        return Answer(CauseKind.UNKNOWN, summary, [f"On {r.runtime.portable}: {r.problem}" for r in inquiry.elsewhere])
+    evidence = [f"{run.runtime.portable} runs it."]
+    if backend.messages.is_refusal(failure) and failure.stage is Stage.PARSE:
+        return Answer(CauseKind.UNKNOWN, "The parser rejects a valid model, and does not say if by design.", evidence)
+    if stricter := inquiry.rejected_at(Stage.RUN):
+        evidence.append(f"{stricter.runtime.portable} rejects it too: {stricter.problem}")
+        return Answer(CauseKind.UNKNOWN, "The references disagree on whether this can run.", evidence)
+    verb = "crashes" if failure.kind is Kind.CRASH else "fails"
+    return Answer(CauseKind.BUG, f"{backend.product} {verb} on a valid model.", evidence)
+
+
+def _of_outputs(inquiry: Inquiry) -> Answer:
+    case, failure = inquiry.case, inquiry.failure
+    if not inquiry.minimal:
+        return Answer(CauseKind.UNKNOWN, "Only a finished reduction can tell a bug from overflow or rounding.")
+    expected = inquiry.subject.expected(case, inquiry.options)
+    if not (expected and expected.executed):
+        return Answer(CauseKind.UNKNOWN, "With no reference, the model's own NaN cannot be told from the runtime's.")
+    if within_one_step(case, failure):
+        return Answer(CauseKind.ROUNDING, "The results are one step of quantisation apart, which kernels may be.")
+    evidence = []
+    if failure.wrong_values and failure.difference:
+        weighed = inquiry.weighed or weigh(
+            inquiry.subject, inquiry.tracer, case, failure.difference, inquiry.options, thorough=True
+        )
+        evidence.append(f"{str(weighed)[0].upper()}{str(weighed)[1:]}.")
+        if replace(weighed, float64=None).verdict is RoundingVerdict.ROUNDING:
+            return Answer(CauseKind.ROUNDING, "The model amplifies ordinary rounding.", evidence)
+        if weighed.verdict is not RoundingVerdict.WRONG:
+            summary = "The reference itself may be imprecise or wrong here. Name another with --against."
+            return Answer(CauseKind.UNKNOWN, summary, evidence)
+    evidence.insert(0, f"Against {expected.runtime.portable}: {failure.message}.")
+    if second := _second_opinion(inquiry, expected):
+        if compare.differences(case, second.outputs, expected.outputs, inquiry.subject.tolerance):
+            evidence.append(f"{second.runtime.portable} disagrees with {expected.runtime.portable} too.")
+            return Answer(CauseKind.UNKNOWN, "The references disagree with each other.", evidence)
+        evidence.append(
+            f"{second.runtime.portable}, which shares no code with it, agrees with {expected.runtime.portable}."
+        )
+    return Answer(
+        CauseKind.BUG, f"{inquiry.runtime.backend.product} computes a wrong result from a valid model.", evidence
+    )
+
+
+def _second_opinion(inquiry: Inquiry, first: Run) -> Run | None:
+    others = (each for each in inquiry.tracer.references if not each.is_related(first.runtime))
+    independent = [each for each in others if each != inquiry.runtime]
+    return references.first_outputs(inquiry.tracer.executor, independent, inquiry.case, inquiry.brief)
+
+
+def within_one_step(case: Case, failure: Failure) -> bool:
+    """Fused quantised kernels may round to the neighbouring level, by design."""
+    found = failure.difference
+    if not (found and found.stepped and failure.wrong_values):
+        return False
+    scales = {node.input[1] for node in all_nodes(case.model()) if node.op_type == "QuantizeLinear"}
+    steps = [float(abs(s.tensor.array().astype(float)).max()) for s in Draft(case).slots() if s.name in scales]
+    return bool(steps) and found.error <= 1.01 * (max(steps) if found.atol else 1)

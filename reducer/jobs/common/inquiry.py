@@ -1,0 +1,14 @@
+"""Set up the search for a failure's cause."""
+
+from __future__ import annotations
+
+from reducer.cause.inquiry import Inquiry
+from reducer.jobs.common.baseline import Baseline
+from reducer.oracle.trace import Tracer
+from reducer.subjects.subject import Subject
+
+
+def inquiry_into(subject: Subject, tracer: Tracer, baseline: Baseline) -> Inquiry | None:
+    """Into the whole model. None where the user's own check decides, and nothing can be measured."""
+    runtime, case, failure = subject.runtime, baseline.case, baseline.signature.failure
+    return Inquiry(subject, runtime, tracer, case, case, failure, baseline.timeout) if runtime else None
