@@ -201,11 +201,12 @@ def run_with_rare_types(session: Any, inputs: dict[str, Any], task: Task) -> dic
             outputs[output.name] = value.numpy()
         else:
             task.declare(output.name, value.element_type(), dict(task.bits).get(value.element_type(), 8))
-            data = np.frombuffer(ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()), np.uint8)
+            width = 16 if value.element_type() == 16 else dict(task.bits).get(value.element_type(), 8)
+            size = (int(np.prod(value.shape())) * width + 7) // 8  # Old releases cannot tell it.
+            data = np.frombuffer(ctypes.string_at(value.data_ptr(), size), np.uint8)
             if value.element_type() == 16:
                 data = (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
             if task.bits and value.element_type() in dict(task.bits):
-                width = dict(task.bits)[value.element_type()]
                 data = np.unpackbits(data, count=int(np.prod(value.shape())) * width, bitorder="little")
                 data = np.packbits(data.reshape(-1, width), axis=1, bitorder="little")
             outputs[output.name] = data.reshape(value.shape())
