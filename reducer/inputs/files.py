@@ -20,11 +20,12 @@ from onnx import TensorProto, ValueInfoProto, numpy_helper
 
 from reducer.base.errors import ReducerError
 from reducer.graph.tensor import Array, byte_length
-from reducer.graph.types import dims_of, element_type
+from reducer.graph.types import dims_of, element_type, is_container
 from reducer.inputs.flat import Dims, read_raw, read_text
 from reducer.inputs.formats import Format, format_by_suffix, format_of
+from reducer.inputs.parts import from_proto, parse_proto
 
-Sample = dict[str, Array]
+Sample = dict[str, Any]  # Arrays. A sequence may be a list, a map a dict, and an optional None.
 
 
 class Reader:
@@ -43,6 +44,7 @@ class Reader:
         self._shapes = shapes
         self._side = side
         self._names = dict.fromkeys([*declared, *defaulted])
+        self._containers = {name for name, value in declared.items() if is_container(value.type)}
         self.notes: list[str] = []  # What the user should know of how the files were read.
 
     def samples(self, source: str | os.PathLike[str]) -> list[Sample]:
@@ -72,7 +74,7 @@ class Reader:
             if kind is Format.NPZ:
                 return [read_npz(path)]
             if kind is Format.JSON:
-                return _polygraphy_samples(_read_json(path))
+                return _polygraphy_samples(_read_json(path), self._containers)
         if kind is Format.UNKNOWN:
             raise ReducerError(
                 f"{path} is not an .npz file; write one with numpy.savez(path, name=array). "
@@ -101,19 +103,22 @@ class Reader:
     def _test_data(self, files: Sequence[Path]) -> Sample:
         """A tensor's name decides. Its position does only if it has no name, or if no tensor's name is the model's."""
         tensors = {}
-        for file in files:
+        order = list(self._declared)
+        places = {f: at if len(files) == len(order) else int(f.stem.rpartition("_")[2]) for at, f in enumerate(files)}
+        for file, place in places.items():
             with self._reading(file):
                 format_of(file)
-                tensors[file] = TensorProto.FromString(file.read_bytes())
+                declared = self._declared[order[place]].type if place < len(order) else None
+                tensors[file] = parse_proto(file.read_bytes(), declared)
         bound: dict[str, Path] = {}
         for file, tensor in tensors.items():
             if (name := match_name(tensor.name, self._names)) and bound.setdefault(name, file) != file:
                 raise ReducerError(f"{bound[name]} and {file} both hold the {self._side} '{name}'")
-        by_name, order = bool(bound), list(self._declared)
-        for at, (file, tensor) in enumerate(tensors.items()):
+        by_name = bool(bound)
+        for file, tensor in tensors.items():
             if file in bound.values():
                 continue
-            place = at if len(files) == len(order) else int(file.stem.rpartition("_")[2])
+            place = places[file]
             named = f" (named {tensor.name!r})" if tensor.name else ""
             if place >= len(order) or order[place] in bound or (by_name and tensor.name):
                 self.notes.append(f"{file}{named} is no {self._side} of the model, and was not used")
@@ -124,7 +129,7 @@ class Reader:
         sample = {}
         for name, file in bound.items():
             with self._reading(file):
-                sample[name] = _from_proto(tensors[file])
+                sample[name] = from_proto(tensors[file], _from_proto)
         return sample
 
     def _named_by_stem(self, entries: Sequence[Path]) -> Sample:
@@ -141,7 +146,7 @@ class Reader:
                     )
         return {name: self._array(file, name) for name, file in files.items()}
 
-    def _array(self, path: Path, name: str) -> Array:
+    def _array(self, path: Path, name: str) -> Any:
         """The one value in a file that is meant for `name`. A file of no known format is raw."""
         declared = self._declared[name].type
         dtype, dims = element_type(declared) or TensorProto.FLOAT, self._shapes.get(name, dims_of(declared))
@@ -150,14 +155,16 @@ class Reader:
             if kind is Format.NPY:
                 return _read_npy(path)
             if kind is Format.PROTO:
-                return _from_proto(TensorProto.FromString(path.read_bytes()))
+                return from_proto(parse_proto(path.read_bytes(), declared), _from_proto)
             if kind is Format.NPZ:
                 return _pick([read_npz(path)], name, path)
             if kind is Format.JSON:
                 content = _read_json(path)
                 if isinstance(content, list) and not any(isinstance(item, dict) for item in content):
-                    return np.asarray(content)
-                return _pick(_polygraphy_samples(content), name, path)
+                    return content if is_container(declared) else np.asarray(content)
+                return _pick(_polygraphy_samples(content, self._containers), name, path)
+            if is_container(declared):
+                raise ReducerError(f"'{name}' is no plain tensor, so {path} must be .npz, .npy, .pb or .json")
             if kind is Format.TEXT and not _is_raw_bytes(path, dtype, dims):
                 return read_text(path, name, dtype, dims)
             return read_raw(path, name, dtype, dims)
@@ -206,7 +213,7 @@ def _read_json(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8-sig"))
 
 
-def _pick(samples: Sequence[Sample], name: str, path: Path) -> Array:
+def _pick(samples: Sequence[Sample], name: str, path: Path) -> Any:
     if len(samples) != 1:
         raise ReducerError(f"{path} holds {len(samples)} samples; give it as --inputs, with no name before it")
     [arrays] = samples
@@ -231,7 +238,7 @@ def _from_proto(tensor: TensorProto) -> Array:
     return numpy_helper.to_array(tensor)
 
 
-def _polygraphy_samples(content: Any) -> list[Sample]:
+def _polygraphy_samples(content: Any, containers: Collection[str]) -> list[Sample]:
     """What `--save-inputs` writes, or the first runner's part of what `--save-outputs` does."""
     if isinstance(content, dict) and content.get("polygraphy_class") == "RunResults":
         content = content["lst"][0][1]
@@ -241,7 +248,16 @@ def _polygraphy_samples(content: Any) -> list[Sample]:
     ]
     if not all(isinstance(sample, dict) for sample in samples):
         raise ValueError("it is not a list of samples, each with an array for each name")
-    return [{name: _polygraphy_array(value) for name, value in sample.items()} for sample in samples]
+    return [
+        {name: (_container if name in containers else _polygraphy_array)(value) for name, value in sample.items()}
+        for sample in samples
+    ]
+
+
+def _container(value: Any) -> Any:
+    if isinstance(value, dict):
+        return _polygraphy_array(value) if "polygraphy_class" in value else value
+    return [_container(item) for item in value] if isinstance(value, list) else value
 
 
 def _polygraphy_array(value: Any) -> Array:

@@ -13,17 +13,19 @@ from reducer.base.errors import ReducerError
 from reducer.graph.case import Case
 from reducer.graph.dtypes import NUMPY_TYPES
 from reducer.graph.tensor import FLOATS, Array, numpy_type, type_name
-from reducer.graph.types import dims_of, element_type, format_shape, is_container, static_shape
+from reducer.graph.types import dims_of, element_type, format_shape, static_shape
 from reducer.inputs.files import Reader, match_name
+from reducer.inputs.parts import given_apart
 
 
 def fit_inputs(given: Mapping[str, Any], case: Case, where: str) -> dict[str, Array]:
-    """Return arrays of the declared types and shapes, or say what does not fit."""
+    """Return arrays of the declared types and shapes, or say what does not fit. A container becomes its parts."""
+    given, case = given_apart(given, case, where)
     arrays = {match_name(name, case.inputs): value for name, value in given.items() if name not in case.inputs}
     arrays.update(given.items())
     if list(given) == ["arr_0"] and len(case.free_inputs) == 1:  # From numpy.savez(path, array).
         arrays.update(dict.fromkeys(case.free_inputs, given["arr_0"]))
-    missing = [name for name, value in case.free_inputs.items() if name not in arrays and not is_container(value.type)]
+    missing = [name for name in case.free_inputs if name not in arrays]
     if missing:
         raise ReducerError(f"{where}: no array for the input {_quoted(missing)}; found {_quoted(given) or 'none'}")
     return {name: _fit(arrays[name], value) for name, value in case.inputs.items() if name in arrays}

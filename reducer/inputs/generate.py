@@ -16,8 +16,10 @@ from onnx import TensorProto
 from reducer.base.errors import ReducerError
 from reducer.graph import limits
 from reducer.graph.case import Case
-from reducer.graph.tensor import FLOATS, Array, Shape, Tensor, byte_length, numpy_type
+from reducer.graph.containers import owner
+from reducer.graph.tensor import FLOATS, Array, Shape, byte_length, numpy_type
 from reducer.graph.types import Dim, dims_of, element_type, format_shape, static_shape
+from reducer.inputs.parts import generated_apart, with_distinct_keys
 from reducer.inputs.solve import solve_shapes
 
 _MOVES_DATA = {
@@ -72,7 +74,9 @@ def generate_inputs(
     ranges: Mapping[str, tuple[float, float]] | None = None,
     sizes: Mapping[str, int] | None = None,
 ) -> dict[str, Array]:
-    """Make a value for each free tensor input. `shapes` fixes some shapes, and `sizes` some dimensions by name."""
+    """Make a value for each free input. `shapes` fixes some shapes, and `sizes` some dimensions by name."""
+    whole, case = case, generated_apart(case)
+    ranges = ranges and {name: found for name in case.inputs if (found := ranges.get(owner(name, whole.inputs)))}
     past = (recipe.length or _PAST) if recipe.cache else None
     chosen = solve_shapes(case, shapes, sizes or {}, functools.partial(_guess_size, recipe=recipe), past)
     types = {name: element_type(case.inputs[name].type) or TensorProto.FLOAT for name in chosen}
@@ -92,14 +96,14 @@ def generate_inputs(
             raise ReducerError(
                 f"there is not enough memory to generate the input '{name}' {format_shape(chosen[name])}"
             ) from None
-    return arrays
+    return with_distinct_keys(arrays, whole)
 
 
 def describe_shapes(case: Case) -> str:
     """The shapes of the values of the dynamic inputs, as `--shapes` writes them. Equal ones are counted."""
     groups: dict[Shape, list[str]] = {}
-    for name, feed in case.feeds.items():
-        if static_shape(case.inputs[name].type) is None and isinstance(feed, Tensor):
+    for name, feed in case.tensor_feeds.items():
+        if static_shape(case.inputs[name].type) is None:
             groups.setdefault(feed.shape, []).append(name)
     parts = []
     for shape, names in groups.items():

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
+from google.protobuf.unknown_fields import UnknownFieldSet
+from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from reducer.base.errors import ReducerError
 from reducer.graph.case import Case
@@ -16,6 +17,11 @@ from reducer.graph.tensor import Array, numpy_type
 from reducer.graph.types import element_type, is_container
 
 _ITEMS = 4  # In a generated sequence or map. Generated positions go up to 3.
+_MESSAGES: dict[str | None, Any] = {
+    "sequence_type": SequenceProto,
+    "map_type": MapProto,
+    "optional_type": OptionalProto,
+}
 _EMPTY = helper.make_tensor_type_proto(TensorProto.FLOAT, [0])
 
 
@@ -27,8 +33,11 @@ def parts_of(name: str, value: Any, declared: TypeProto) -> dict[str, Any]:
     if kind == "map_type":
         if not isinstance(value, Mapping):
             raise ReducerError(f"'{name}' is a map; give a dict, or the arrays '{name}[keys]' and '{name}[values]'")
+        if len({isinstance(key, str) for key in value}) > 1:
+            raise ReducerError(f"the keys of '{name}' must be all strings or all integers")
         keys = sorted(value)
-        return {f"{name}[keys]": np.array(keys), f"{name}[values]": np.array([value[key] for key in keys])}
+        named = np.array(keys, None if keys else numpy_type(declared.map_type.key_type))
+        return {f"{name}[keys]": named, f"{name}[values]": np.array([value[key] for key in keys])}
     if kind != "sequence_type":
         return {name: value}
     if not (isinstance(value, (list, tuple)) or np.ndim(value)):
@@ -38,13 +47,28 @@ def parts_of(name: str, value: Any, declared: TypeProto) -> dict[str, Any]:
     return parts or {f"{name}[]": np.zeros(0, np.float32)}
 
 
-def from_proto(data: bytes, declared: TypeProto) -> Any:
-    """The list, dict, array or None in a .pb file of ONNX's test data."""
-    if declared.HasField("sequence_type"):
-        return numpy_helper.to_list(SequenceProto.FromString(data))
-    if declared.HasField("map_type"):
-        return numpy_helper.to_dict(MapProto.FromString(data))
-    return numpy_helper.to_optional(OptionalProto.FromString(data))
+def parse_proto(data: bytes, declared: TypeProto | None) -> Any:
+    """The message in a .pb file of ONNX's test data. Only the declared type tells which kind it is."""
+    kind = _MESSAGES.get(declared.WhichOneof("value") if declared else None, TensorProto)
+    message = kind.FromString(data)
+    if kind is not TensorProto and len(UnknownFieldSet(message)):
+        raise ValueError(f"it is damaged, or is not a {kind.__name__}")
+    return message
+
+
+def from_proto(message: Any, array: Callable[[TensorProto], Array]) -> Any:
+    """The list, dict, array or None that such a message holds."""
+    if isinstance(message, TensorProto):
+        return array(message)
+    if isinstance(message, MapProto):
+        keys = [*message.keys, *(key.decode() for key in message.string_keys)]
+        return dict(zip(keys, from_proto(message.values, array), strict=True))
+    held = [value for field, value in message.ListFields() if field.message_type]
+    if isinstance(message, OptionalProto):
+        return from_proto(held[0], array) if held else None
+    if not isinstance(message, SequenceProto):
+        raise ValueError("it holds a sparse tensor")
+    return [from_proto(item, array) for items in held for item in items]
 
 
 def unfeedable(case: Case) -> list[str]:

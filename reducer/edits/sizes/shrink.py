@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from onnx import TypeProto
 
 from reducer.edits.draft import Draft, Slot
 from reducer.edits.sizes.survey import ties_of
@@ -60,8 +61,7 @@ def _resize(base: Candidate, ties: Ties, changed: Mapping[Number, int], from_end
             rows = (ties.sizes[table], changed[table]) if table in changed and table else None
             _crop(slot, base, changed, from_end, rows)
     for value in declarations(draft.model):
-        if value.type.sequence_type.elem_type.HasField("tensor_type"):  # The sizes of its items are not followed.
-            value.type.sequence_type.elem_type.tensor_type.ClearField("shape")
+        _forget_item_shape(value.type)
         for at, dim in enumerate(value.type.tensor_type.shape.dim):
             if dim.dim_value > 0:
                 dim.dim_value = changed.get(Number(AXIS, value.name, at), dim.dim_value)
@@ -69,6 +69,15 @@ def _resize(base: Candidate, ties: Ties, changed: Mapping[Number, int], from_end
     moved = [name for name in case.profiles if extent(case, name) != extent(base.case, name)]
     case = case.replace(profiles={**case.profiles, **{n: narrowed(case.profiles[n], extent(case, n)) for n in moved}})
     return Candidate(case, base.facts.renewed(case))
+
+
+def _forget_item_shape(declared: TypeProto) -> None:
+    """The sizes inside a sequence or an optional are not followed."""
+    if (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        item = getattr(declared, kind).elem_type
+        if item.HasField("tensor_type"):
+            item.tensor_type.ClearField("shape")
+        _forget_item_shape(item)
 
 
 def _crop(

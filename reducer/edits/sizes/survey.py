@@ -11,6 +11,7 @@ from onnx import TensorProto
 from reducer.edits.draft import Draft
 from reducer.edits.sizes.rules import View, apply_rule
 from reducer.edits.sizes.ties import AXIS, ELEMENT, HIDDEN, Number, Ties
+from reducer.graph.containers import owner
 from reducer.graph.facts import Candidate
 from reducer.graph.roles import descriptions
 from reducer.graph.types import dims_of
@@ -57,10 +58,14 @@ class _Survey:
     def _measure(self) -> None:
         case, facts = self._base
         symbols: dict[object, Number] = {}
-        for name in case.feeds:
+        for name in case.tensor_feeds:
             for dim, number in zip(dims_of(case.inputs[name].type) or (), self._axes(name), strict=False):
                 if isinstance(dim, str):
                     self._ties.same(symbols.setdefault(dim, number), number)
+        for part in (part for part in case.feeds if part not in case.tensor_feeds):  # A container's shrink together.
+            for number in self._axes(part):
+                alike = owner(part, case.inputs), number.position, self._ties.sizes[number]
+                self._ties.same(symbols.setdefault(alike, number), number)
         inner = (value.name for node in self._nodes for body in subgraphs(node) for value in body.input)
         for name in (*self._producer, *inner):  # The facts also know the tensors that were cut away long ago.
             if name not in self._held and (dims := dims_of(facts.types.get(name))) is not None:

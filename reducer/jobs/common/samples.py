@@ -15,15 +15,17 @@ from reducer.base.failure import Stage
 from reducer.edits.sizes.shrink import made_static
 from reducer.edits.values import GENERATED
 from reducer.graph.case import Case, Origin
+from reducer.graph.containers import owner
 from reducer.graph.load import load_model
 from reducer.graph.store import Store
 from reducer.graph.tensor import span_of
-from reducer.graph.types import dims_of, is_container
+from reducer.graph.types import dims_of
 from reducer.graph.weights import model_tensors
 from reducer.inputs.files import Reader, Sample
 from reducer.inputs.fit import fit_inputs
 from reducer.inputs.generate import Recipe, generate_inputs, parse_ranges
 from reducer.inputs.loader import run_loader
+from reducer.inputs.parts import unfeedable
 from reducer.inputs.shapes import check_sizes, given_profiles, holds_shape, parse_shapes, split_sizes, with_sizes
 from reducer.jobs.common.settings import Settings
 from reducer.subjects import registry
@@ -43,9 +45,8 @@ def load_cases(
     case = Case.of(load_model(source, store, formats))
     if runtime:
         case = case.replace(options=runtime.backend.bound_options(runtime.options, case))
-    containers = [name for name, value in case.free_inputs.items() if is_container(value.type)]
-    if containers and runtime and runtime.backend.first_stage is not Stage.PARSE:
-        raise ReducerError(f"the input '{containers[0]}' is a sequence, map or optional; only tensors can be fed")
+    if (refused := unfeedable(case)) and runtime and runtime.backend.first_stage is not Stage.PARSE:
+        raise ReducerError(f"the input '{refused[0]}' cannot be fed: it is sparse, or holds a type that numpy lacks")
     if settings.generates_inputs:
         return [with_generated_inputs(case, settings, store, Recipe())]
     fixed, _, best, _ = _shapes(case, settings)
@@ -62,7 +63,11 @@ def load_cases(
         note(text)
     if script := settings.data_loader_script:
         samples += [(f"the data loader {script}", sample) for sample in run_loader(os.fspath(script))]
-    return [_with_inputs(case, settings, store, fit_inputs(sample, case, where)) for where, sample in samples]
+    cases = [_with_inputs(case, settings, store, fit_inputs(sample, case, where)) for where, sample in samples]
+    fed = {owner(part, case.inputs) for each in cases for part in each.feeds}
+    for name in (name for name in case.container_inputs if name not in fed and name not in refused):
+        note(f"the optional input '{name}' has no value, so it is absent")
+    return cases
 
 
 def with_generated_inputs(case: Case, settings: Settings, store: Store, recipe: Recipe) -> Case:
@@ -88,14 +93,18 @@ def _sizes(case: Case, settings: Settings) -> dict[str, int]:
 
 def _with_inputs(case: Case, settings: Settings, store: Store, arrays: Sample) -> Case:
     fixed, low, best, high = _shapes(case, settings)
+    if named := [
+        name for name in case.container_inputs if name in {**fixed, **low, **best, **high} and name not in arrays
+    ]:
+        raise ReducerError(f"'{named[0]}' is no plain tensor, so it has no shape to set; give its value with --inputs")
     for name, shape in fixed.items():
         if arrays[name].shape != shape and not holds_shape(case, name, shape):
             raise ReducerError(
                 f"--shapes gives '{name}' the shape {list(shape)}, but its value has {list(arrays[name].shape)}"
             )
     if sizes := _sizes(case, settings):
-        for name, array in arrays.items():
-            check_sizes(case, name, array.shape, sizes)
+        for name in arrays.keys() & case.inputs.keys():
+            check_sizes(case, name, arrays[name].shape, sizes)
     case = case.replace(feeds={name: store.put(array) for name, array in arrays.items()})
     if settings.fix_shapes:
         case = made_static(case, [(n, at) for n in fixed for at in range(len(dims_of(case.inputs[n].type) or ()))])
