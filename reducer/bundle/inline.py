@@ -7,15 +7,11 @@ import textwrap
 from collections.abc import Mapping
 
 import numpy as np
-import onnx.parser
-import onnx.printer
 from onnx import ModelProto
 
 from reducer.graph.case import Case
 from reducer.graph.save import plain, self_contained
-from reducer.graph.scopes import all_nodes
 from reducer.graph.tensor import Array, Tensor
-from reducer.graph.weights import model_tensors
 
 _MOST_MODEL_BYTES = 6000
 _MOST_ARRAY_BYTES = 1 << 20
@@ -32,28 +28,15 @@ def rebuilding(case: Case, expected: Mapping[str, Tensor]) -> str | None:
     lines = [_model(self_contained(case))]
     for file, tensors in (("inputs.npz", case.feeds), *([("expected.npz", expected)] if expected else [])):
         items = "".join(f"    {name!r}: {_array(plain(t.array(), t.dtype))},\n" for name, t in tensors.items())
-        lines.append(f'np.savez(HERE / "{file}", **{{\n{items}}})')
+        lines.append(f'save(HERE / "{file}", {{\n{items}}})')
     text = "\n".join(lines)
     return text if len(text) <= _MOST_CHARACTERS else None
 
 
 def _model(model: ModelProto) -> str:
-    """As text, if that loses nothing."""
-    try:
-        text = onnx.printer.to_text(model).strip()
-        again = onnx.parser.parse_model(text)
-        pairs = zip(model_tensors(model), model_tensors(again), strict=True)
-        same = all(Tensor(a).raw() == Tensor(b).raw() for a, b in pairs) and _floats(model) == _floats(again)
-    except (ValueError, RuntimeError, onnx.parser.ParseError):
-        same = False
-    if same and "\\" not in text and '"""' not in text and text.replace("\n", "").isprintable():
-        return f'onnx.save(onnx.parser.parse_model("""\n{text}\n"""), str(HERE / "model.onnx"))'
+    """As bytes: an older onnx cannot parse the text that a newer one prints."""
     encoded = "\n".join(textwrap.wrap(base64.b64encode(model.SerializeToString()).decode(), 100))
     return f'(HERE / "model.onnx").write_bytes(base64.b64decode("""\n{encoded}\n"""))'
-
-
-def _floats(model: ModelProto) -> list[float]:
-    return [value for node in all_nodes(model) for entry in node.attribute for value in (entry.f, *entry.floats)]
 
 
 def _array(array: Array) -> str:

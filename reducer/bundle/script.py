@@ -22,7 +22,9 @@ from reducer.sandbox.launch import source_of
 from reducer.subjects.messages import MessageReader
 from reducer.subjects.subject import ScriptPlan
 
-_FRAME_IMPORTS = [f"import {name}" for name in ("base64", "json", "os", "subprocess", "sys", "tempfile", "traceback")]
+_FRAME_IMPORTS = [
+    f"import {name}" for name in ("base64", "json", "os", "subprocess", "sys", "tempfile", "traceback", "zipfile")
+]
 _NUMPY = "import numpy as np"
 
 

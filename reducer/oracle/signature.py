@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from reducer.base.failure import Difference, Failure, Kind, Wrong
 from reducer.graph.case import Case
+from reducer.oracle.complaint import exception_in, last_line
 from reducer.subjects.messages import MessageReader, names_in
 from reducer.subjects.observation import Observation
 
@@ -27,6 +28,7 @@ class Filter:
     patterns: Sequence[re.Pattern[str]] = ()
     codes: Sequence[int] = ()
     ignored_codes: Sequence[int] = ()
+    same_last_line: bool = False  # For a check whose exit status alone does not tell the failure from others.
 
     def admits(self, failure: Failure) -> bool:
         kinds = {None, failure.kind}
@@ -63,7 +65,7 @@ class Signature:
     def of(
         cls, failure: Failure, case: Case, messages: MessageReader, demands: Filter | None = None, plain: bool = True
     ) -> Signature:
-        names = case.names if failure.stops_the_run else frozenset()
+        names = case.names if failure.stops_the_run or failure.kind is Kind.CHECK else frozenset()
         return cls(failure, names, case.ops, messages, demands or Filter(), plain)
 
     def find(self, observation: Observation, case: Case) -> Failure | None:
@@ -79,7 +81,8 @@ class Signature:
                 return first.code in (Wrong.VALUES, other.code)
             return first.wrong_values and self._is_plain(other.difference)
         if first.kind is Kind.CHECK:
-            return bool(self.demands.codes or other.code == first.code) and other.message == first.message
+            alike = bool(self.demands.codes or other.code == first.code) and other.message == first.message
+            return alike and self._complains_alike(other, case)
         if (
             self.plain
             and first.difference
@@ -133,6 +136,16 @@ class Signature:
         code = "" if failure.kind is Kind.ERROR and failure.code in failure.message else failure.code
         where = f"in {failure.frames[0]}" if failure.frames else ""
         return f"{failure.kind} at {failure.stage}: {' '.join(filter(None, [code, where, text]))}"
+
+    def _complains_alike(self, other: Failure, case: Case) -> bool:
+        """The user's own pattern takes the place of the message. A report keeps no log to compare with."""
+        read = exception_in if self.failure.message else last_line if self.demands.same_last_line else None
+        if read is None or self.demands.patterns or (self.failure.message and not self.failure.log):
+            return True
+        first, second = read(self.failure.log), read(other.log)
+        names = {*names_in(first.text + "\n" + second.text, self.names | case.names)}
+        a, b = (self.messages.words(each.text, names, self.ops) for each in (first, second))
+        return a == b and bool(a or first.place == second.place)
 
     def _is_plain(self, found: Difference | None) -> bool:
         first = self.failure.difference

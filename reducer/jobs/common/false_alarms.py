@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 
 from reducer.base.errors import DoesNotFail, ReducerError
 from reducer.graph.case import Case
@@ -27,15 +28,19 @@ def rule_out_tf32(runs: OriginalRuns, case: Case, signature: Signature) -> None:
             )
 
 
-def rule_out_broken_check(runs: OriginalRuns, case: Case, signature: Signature) -> None:
+def rule_out_broken_check(runs: OriginalRuns, case: Case, signature: Signature) -> Signature:
+    """Return a signature that a trivial model does not match. If need be, it holds the check to its last line too."""
     if not runs.bench.subject.may_ignore_the_model:
-        return
+        return signature
     trivial = trivial_case(case)
-    found = (signature.find(runs.observe(trivial, attempt), trivial) for attempt in range(_TRIVIAL_RUNS))
-    if len(failures := list(itertools.takewhile(bool, found))) == _TRIVIAL_RUNS and failures[0]:
-        said = "".join(f"\n  {line}" for line in failures[0].log.strip().splitlines()[-5:])
-        raise ReducerError(
-            f"the check command fails in the same way ({failures[0].code}) on a trivial one-node model, so it "
-            "does not test the model. It must exit 0 when the failure is absent; {} stands for the candidate, "
-            f"and --fail-regex can tell the failure from other errors.{said}"
-        )
+    for held in (signature, replace(signature, demands=replace(signature.demands, same_last_line=True))):
+        found = (held.find(runs.observe(trivial, attempt), trivial) for attempt in range(_TRIVIAL_RUNS))
+        if len(failures := list(itertools.takewhile(bool, found))) < _TRIVIAL_RUNS:
+            return held
+    assert failures[0]
+    said = "".join(f"\n  {line}" for line in failures[0].log.strip().splitlines()[-5:])
+    raise ReducerError(
+        f"the check command fails in the same way ({failures[0].code}) on a trivial one-node model, so it "
+        "does not test the model. It must exit 0 when the failure is absent; {} stands for the candidate, "
+        f"and --fail-regex can tell the failure from other errors.{said}"
+    )
