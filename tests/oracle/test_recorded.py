@@ -30,3 +30,12 @@ def test_recorded_outputs(cli, tmp_path, graph, record, passes, said):
     model = write(tmp_path, graph, domains=', "ai.onnx.ml": 3')
     ran = cli("check", model, "--inputs", "in.npz", "--expected", "want.npz")
     assert (ran.status == 0) == passes and said in " ".join((ran.out + ran.err).split()), ran
+
+
+def test_every_sample_is_compared(cli, tmp_path):
+    for folder, name, arrays in (("in", "x", [X, X]), ("want", "y", [Y, Y + 1])):
+        (tmp_path / folder).mkdir()
+        for at, array in enumerate(arrays):
+            np.savez(tmp_path / folder / f"{at}.npz", **{name: array})
+    ran = cli("check", write(tmp_path, SEQUENCE), "--inputs", "in", "--expected", "want")
+    assert ran.status != 0 and "'y' is wrong" in ran.err, ran

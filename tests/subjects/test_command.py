@@ -3,6 +3,7 @@
 import sys
 
 import onnx
+import pytest
 
 from corpus import hosts
 from tests.helpers import chain, needing, ops, run_script, write
@@ -67,3 +68,19 @@ def test_large_candidates_share_one_copy_of_the_weights(cli, tmp_path):
     sizes = [int(line.split()[0]) for line in (tmp_path / "sizes").read_text().splitlines()]
     assert model.ByteSize() * 0.9 < sizes[0] and max(sizes) < model.ByteSize() + (17 << 20)
     assert ops(tmp_path / "out/model.onnx") == ["Max"]
+
+
+@pytest.mark.parametrize("fail", ["raise ValueError", "sys.exit"])
+def test_a_check_is_held_to_its_message(cli, tmp_path, fail):
+    """It fails for another reason on any model without a Sin, and so on the trivial one."""
+    (tmp_path / "check.py").write_text(
+        "import sys\n"
+        "model = open(sys.argv[1], 'rb').read()\n"
+        f"if b'Sin' not in model: {fail}('the secret layer is missing')\n"
+        f"if b'Erf' in model: {fail}(f'the secret result of {{sys.argv[1]}} is off by {{len(model)}}')\n"
+    )
+    model = write(tmp_path, chain(6, {1: "Erf", 4: "Sin"}))
+    ran = cli(model, "-o", "out", "--check", sys.executable, "-S", "check.py", "{}")
+    assert ran.status == 0, ran
+    assert ops(tmp_path / "out/model.onnx") == ["Erf", "Sin"]
+    assert "secret" not in (tmp_path / "out/report.json").read_text()

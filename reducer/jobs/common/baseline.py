@@ -12,7 +12,7 @@ from reducer.jobs.common import false_alarms, guesses
 from reducer.jobs.common.bench import Bench
 from reducer.jobs.common.original import OriginalRuns
 from reducer.oracle.guard import Cache
-from reducer.oracle.recorded import confirm, read_recorded
+from reducer.oracle.recorded import Record, confirm, read_recorded
 from reducer.oracle.signature import Signature
 from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
@@ -37,12 +37,25 @@ def find_baseline(bench: Bench, samples: Sequence[Case], cache: Cache) -> Baseli
     failing = (at for at, sample in enumerate(samples) if runs.demands.select(runs.observe(sample)))
     chosen = next(failing, 0) if len(samples) > 1 else 0
     if records:
-        confirm(records[chosen], samples[chosen], bench.subject, bench.store, runs.timeout)
+        chosen = _departing_sample(runs, records, samples, chosen)
     baseline = _examine(runs, samples[chosen])
     if len(samples) > 1:
         bench.progress.note(f"sample {chosen + 1} of {len(samples)} fails, and is the one used")
     set_control(runs, baseline)
     return baseline
+
+
+def _departing_sample(runs: OriginalRuns, records: Sequence[Record], samples: Sequence[Case], first: int) -> int:
+    """One whose outputs are not the recorded ones. The model passes only if there is none."""
+    passes = []
+    for at in dict.fromkeys([first, *range(len(samples))]):
+        try:
+            confirm(records[at], samples[at], runs.bench.subject, runs.bench.store, runs.timeout)
+        except DoesNotFail as passed:
+            passes.append(str(passed))
+        else:
+            return at
+    raise DoesNotFail("\n".join(dict.fromkeys(passes)))
 
 
 def _examine(runs: OriginalRuns, case: Case) -> Baseline:
@@ -61,7 +74,7 @@ def _examine(runs: OriginalRuns, case: Case) -> Baseline:
         raise _no_failure(runs, case, seen, attempts)
     signature = Signature.of(failure, case, subject.messages, runs.demands, plain=subject.tolerance.automatic)
     false_alarms.rule_out_tf32(runs, case, signature)
-    false_alarms.rule_out_broken_check(runs, case, signature)
+    signature = false_alarms.rule_out_broken_check(runs, case, signature)
     return Baseline(case, signature, seen.seconds, runs.timeout, attempts)
 
 
