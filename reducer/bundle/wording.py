@@ -9,7 +9,7 @@ from typing import NamedTuple
 from reducer.base.failure import Kind, Wrong
 from reducer.base.units import format_bytes, plural
 from reducer.bundle.report import Report, Size
-from reducer.oracle.evidence import RoundingVerdict
+from reducer.oracle.evidence import CauseKind
 from reducer.subjects import registry
 from reducer.subjects.backend import Backend, system_fields
 from reducer.subjects.messages import MessageReader
@@ -49,7 +49,17 @@ def title(report: Report) -> str:
         Kind.CHECK: f"A check fails on {ops}",
     }[failure["kind"]]
     product = backend and f"{backend.title(report['environment'])} {release(report)}".strip()
+    if "cause" in report and report["cause"]["kind"] is CauseKind.UNSUPPORTED:
+        what = f"feature request: support this use of {ops}"
     return f"{product}: {what}" if product else what
+
+
+def not_for_upstream(report: Report) -> bool:
+    return "cause" in report and report["cause"]["kind"] not in (
+        CauseKind.BUG,
+        CauseKind.UNKNOWN,
+        CauseKind.UNSUPPORTED,
+    )
 
 
 def expected(report: Report) -> str:
@@ -73,9 +83,8 @@ def actual(report: Report) -> str:
 def facts(report: Report) -> list[tuple[str, str]]:
     """What else was measured on the result."""
     found = []
-    if rounding := report.get("rounding"):
-        advice = " This is probably no bug of the runtime." if rounding["verdict"] is RoundingVerdict.ROUNDING else ""
-        found.append(("Verdict", f"{rounding['verdict']}: {rounding['evidence']}.{advice}"))
+    if (rounding := report.get("rounding")) and "cause" not in report:
+        found.append(("Verdict", f"{rounding['verdict']}: {rounding['evidence']}."))
     found += [(f"On {runtime}", outcome) for runtime, outcome in report.get("elsewhere", {}).items()]
     if report.get("on_cpu"):
         found.append(("Fell back to the CPU", ", ".join(report["on_cpu"])))

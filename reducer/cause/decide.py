@@ -10,7 +10,7 @@ BY_OWN_CHECK = Answer(CauseKind.UNKNOWN, "Your own check decides what fails, so 
 
 
 def decide(inquiry: Inquiry) -> Answer:
-    objection = validity.objection(inquiry)
+    objection = validity.objection(inquiry.tracer.executor, inquiry.case)
     answer = (
         validity.invalid_model(inquiry, objection)
         or limits.resources(inquiry)

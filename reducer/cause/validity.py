@@ -7,12 +7,36 @@ from onnx import ValueInfoProto
 from reducer.base.failure import Stage
 from reducer.cause.inquiry import Answer, Inquiry
 from reducer.graph.case import Case
+from reducer.graph.types import dims_of, element_type, value_info
 from reducer.oracle import tools
 from reducer.oracle.evidence import CauseKind
+from reducer.sandbox.executor import Executor
 
 
-def objection(inquiry: Inquiry) -> str:
-    return tools.objection(inquiry.tracer.executor, inquiry.case)
+def objection(executor: Executor, case: Case) -> str:
+    """One of onnx's own, or else a value_info that is false for the inputs' sizes."""
+    if found := tools.objection(executor, case):
+        return found
+    if not (case.annotations and case.dynamic):
+        return ""
+    sized = _with_sizes(case)
+    found = tools.objection(executor, sized)
+    by_annotations = found and not tools.objection(executor, sized.replace(annotations={}))
+    return f"with the sizes of these inputs, {found}" if by_annotations else ""
+
+
+def repaired(executor: Executor, case: Case) -> tuple[str, Case] | None:
+    """The least change that leaves no objection, and what it is. No node and no weight changes."""
+    repair = case.replace(nodes=tuple(case.index.order))
+    if not objection(executor, repair):
+        return "sort the nodes", repair
+    if not objection(executor, repair := repair.replace(annotations={})):
+        return "drop the value_info", repair
+    types = tools.infer_types(executor, repair.replace(outputs={}))
+    inferred = {name: ValueInfoProto(name=name, type=types[name]) for name in case.outputs if name in types}
+    if not objection(executor, repair := repair.replace(outputs={**case.outputs, **inferred})):
+        return "drop the value_info, and declare the outputs as what they are", repair
+    return None
 
 
 def invalid_model(inquiry: Inquiry, found: str) -> Answer | None:
@@ -21,43 +45,44 @@ def invalid_model(inquiry: Inquiry, found: str) -> Answer | None:
         return None
     case, executor = inquiry.case, inquiry.tracer.executor
     evidence = [f"onnx says: {found}"]
-    if repair := _repair_that_cures(inquiry):
-        evidence.append(f"With {repair}, this failure is gone.")
+    if (repair := repaired(executor, case)) and _is_gone(inquiry, repair[1]):
+        evidence.append(f"This failure ends once you {repair[0]}.")
     elif inquiry.failure.stops_the_run and (run := inquiry.rejected_at(Stage.PARSE, Stage.BUILD)):
         evidence.append(f"{run.runtime.portable} cannot load it either: {run.problem}")
     else:
         return None
     shell, private = inquiry.original.shell, []
-    if inquiry.original is not case and (there := tools.objection(executor, inquiry.original)):
+    if inquiry.original is not case:
+        if not (there := objection(executor, inquiry.original)):
+            return Answer(
+                CauseKind.UNKNOWN, "The repro is invalid, though onnx does not object to your model.", evidence
+            )
         private.append(f"onnx says: {there}")
     if shell.producer_name:
-        private.append(f"The model names {shell.producer_name} {shell.producer_version}".rstrip() + " as its producer.")
+        private.append(f"Its producer is {shell.producer_name} {shell.producer_version}".rstrip() + ".")
     return Answer(CauseKind.INVALID_MODEL, "The model breaks the ONNX standard.", evidence, private)
 
 
-def _repair_that_cures(inquiry: Inquiry) -> str | None:
-    case = inquiry.case
-    in_order = case.replace(nodes=tuple(case.index.order))
-    bare = in_order.replace(annotations={})
-    repairs = {
-        "its nodes sorted": in_order,
-        "no value_info": bare,
-        "no value_info, and its outputs' types inferred": _with_inferred_outputs(inquiry, bare),
+def _is_gone(inquiry: Inquiry, case: Case) -> bool:
+    seen, failure = inquiry.subject.observe(case, inquiry.options), inquiry.failure
+    gone = all((other.kind, other.stage) != (failure.kind, failure.stage) for other in seen.failures)
+    return gone and (seen.built_only or not seen.obstacle)
+
+
+def _with_sizes(case: Case) -> Case:
+    feeds = case.tensor_feeds
+    sizes = {
+        dim: size
+        for name, feed in feeds.items()
+        for dim, size in zip(dims_of(case.inputs[name].type) or (), feed.shape, strict=False)
+        if isinstance(dim, str)
     }
-    for name, repaired in repairs.items():
-        if not tools.objection(inquiry.tracer.executor, repaired):
-            seen = inquiry.subject.observe(repaired, inquiry.options)
-            gone = all((f.kind, f.stage) != (inquiry.failure.kind, inquiry.failure.stage) for f in seen.failures)
-            return name if gone and (seen.built_only or not seen.obstacle) else None
-    return None
-
-
-def _with_inferred_outputs(inquiry: Inquiry, case: Case) -> Case:
-    untyped = case.replace(outputs={})
-    types = tools.infer_types(inquiry.tracer.executor, untyped)
     return case.replace(
-        outputs={
-            name: ValueInfoProto(name=name, type=types[name]) if name in types else value
-            for name, value in case.outputs.items()
-        }
+        inputs={**case.inputs, **{name: value_info(name, feed.dtype, feed.shape) for name, feed in feeds.items()}},
+        outputs={},
+        annotations={
+            name: value_info(name, dtype, [sizes.get(dim) if isinstance(dim, str) else dim for dim in dims])
+            for name, value in case.annotations.items()
+            if (dtype := element_type(value.type)) and (dims := dims_of(value.type)) is not None
+        },
     )

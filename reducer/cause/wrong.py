@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
-from reducer.base.failure import Failure, Kind, Stage
+from reducer.base.failure import Difference, Failure, Kind, Stage
 from reducer.cause.inquiry import Answer, Inquiry
 from reducer.compare import outputs as compare
 from reducer.edits.draft import Draft
+from reducer.edits.precision import ULP
 from reducer.graph.case import Case
+from reducer.graph.containers import owner
 from reducer.graph.scopes import all_nodes
+from reducer.graph.types import element_type
 from reducer.oracle.evidence import CauseKind, RoundingVerdict
 from reducer.oracle.rounding import weigh
+from reducer.oracle.trace import Trace
 from reducer.subjects import references
 from reducer.subjects.runs import Run
+
+_SUMS = ("ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL1", "ReduceL2", "GlobalAveragePool")
+_MANY_TERMS = 1000
+_MOST_DRIFT = 0.05
 
 
 def bug_or_rounding(inquiry: Inquiry) -> Answer:
@@ -52,6 +61,8 @@ def _of_outputs(inquiry: Inquiry) -> Answer:
         evidence.append(f"{str(weighed)[0].upper()}{str(weighed)[1:]}.")
         if replace(weighed, float64=None).verdict is RoundingVerdict.ROUNDING:
             return Answer(CauseKind.ROUNDING, "The model amplifies ordinary rounding.", evidence)
+        if terms := _long_sum(inquiry, failure.difference):
+            return Answer(CauseKind.ROUNDING, f"A sum of {terms:,} terms may drift this far by rounding.", evidence)
         if weighed.verdict is not RoundingVerdict.WRONG:
             summary = "The reference itself may be imprecise or wrong here. Name another with --against."
             return Answer(CauseKind.UNKNOWN, summary, evidence)
@@ -66,6 +77,20 @@ def _of_outputs(inquiry: Inquiry) -> Answer:
     return Answer(
         CauseKind.BUG, f"{inquiry.runtime.backend.product} computes a wrong result from a valid model.", evidence
     )
+
+
+def _long_sum(inquiry: Inquiry, found: Difference) -> int:
+    """The terms of a sum that the repro could not do without, if a rounding for each would explain the error."""
+    case = inquiry.case
+    sums = [node for node in case.nodes if node.op in _SUMS]
+    values = Trace(inquiry.tracer, case).values(name for node in sums for name in (node.reads[0], node.outputs[0]))
+    counts = {name: max(math.prod(value.shape), 1) for name, value in values.items()}
+    terms = max((counts.get(node.reads[0], 1) // counts.get(node.outputs[0], 1) for node in sums), default=0)
+    dtype = inquiry.subject.tolerance.precision(
+        case, found.output, element_type(case.outputs[owner(found.output, case.outputs)].type)
+    )
+    relative = found.severity * found.rtol
+    return terms if terms >= _MANY_TERMS and 0 < relative <= min(terms * ULP[dtype] / 2, _MOST_DRIFT) else 0
 
 
 def _second_opinion(inquiry: Inquiry, first: Run) -> Run | None:

@@ -17,6 +17,7 @@ from reducer.base.units import plural
 from reducer.bundle.report import REPORT, Report, parse_report, read_private
 from reducer.cli import arguments as grammar
 from reducer.cli import polygraphy
+from reducer.cli.cause import show_blockers, show_cause
 from reducer.cli.diagnosis import show_table, show_workaround
 from reducer.cli.display import Display, make_console, say
 from reducer.cli.summary import show_diagnosis, show_privacy, show_reduction
@@ -74,8 +75,16 @@ def check(arguments: argparse.Namespace, console: Console) -> Ending:
     say(console, "Fails" if fails else "Passes", outcome.summary, "bold red" if fails else "bold green")
     if outcome.failure and outcome.failure["difference"]:
         say(console, "", f"  {outcome.failure['message']}")
-    status = "fails" if fails else "passes"
-    return int(fails), {"status": status, "message": outcome.summary, "failure": outcome.failure}
+    if outcome.cause:
+        show_cause(console, outcome.cause)
+    show_blockers(console, outcome.blockers, outcome.all_blockers)
+    return int(fails), {
+        "status": "fails" if fails else "passes",
+        "message": outcome.summary,
+        "failure": outcome.failure,
+        "cause": outcome.cause,
+        "blockers": outcome.blockers,
+    }
 
 
 def demo(arguments: argparse.Namespace, console: Console) -> Ending:
@@ -132,13 +141,14 @@ def workaround(arguments: argparse.Namespace, console: Console) -> Ending:
     folder = arguments.output or Path(f"{arguments.model.stem}-repro")
     with _reducing(console, notes, folder) as display:
         found = work_around(folder, arguments.model, settings, display)
-    show_workaround(console, found, folder)
     report = parse_report((folder / REPORT).read_bytes(), str(folder / REPORT))
+    show_cause(console, report["cause"], read_private(folder)["cause"], advise=False)
+    show_workaround(console, found, folder)
     show_privacy(console, report)
     if found["model"]:
         say(console, "", "  That is about the repro. workaround.onnx is your whole model, and is never in the zip.")
     status = _unless_withheld(0 if found["model"] or found["setting"] else 1, report)
-    return status, {**found, "privacy": report["privacy"], "withheld": report["withheld"]}
+    return status, {**found, "cause": report["cause"], "privacy": report["privacy"], "withheld": report["withheld"]}
 
 
 def fuzz(arguments: argparse.Namespace, console: Console) -> Ending:

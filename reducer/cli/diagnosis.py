@@ -35,7 +35,11 @@ def show_workaround(console: Console, found: WorkaroundReport, folder: Path) -> 
     model, setting = found["model"], found["setting"]
     if model:
         say(console, "Change the model", f"{folder / 'workaround.onnx'}{_speed(model, found)}", "bold green")
-        say(console, "", f"  For each of these nodes, {model['change']}:")
+        say(
+            console,
+            "",
+            f"  For each of these nodes, {model['change']}:" if model["nodes"] else f"  The repair: {model['change']}.",
+        )
         for node in model["nodes"][:_MOST_NODES]:
             say(console, "", f"    {node}")
         if len(model["nodes"]) > _MOST_NODES:
@@ -56,6 +60,9 @@ def show_workaround(console: Console, found: WorkaroundReport, folder: Path) -> 
             else "but no reference could check its outputs"
         )
         say(console, "Verified", f"on the whole model: the failure is gone, {compared}.")
+        return
+    if not found["tried"]:
+        say(console, "No workaround", "no change of the model or of a setting fits this failure", "bold red")
         return
     say(console, "No workaround", "none of these made the whole model work:", "bold red")
     for entry in found["tried"]:

@@ -11,15 +11,24 @@ from rich.console import Console
 from reducer.base.units import format_bytes, plural
 from reducer.bundle import wording
 from reducer.bundle.report import PRIVATE, Report, read_private
+from reducer.cli.cause import show_cause
 from reducer.cli.display import say
 from reducer.jobs.doctor import Diagnosis
+from reducer.oracle.evidence import CauseKind
 
 _MOST_MAPPED = 20
+_SENDING = {
+    CauseKind.BUG: "To file it",
+    CauseKind.UNKNOWN: "To file it",
+    CauseKind.UNSUPPORTED: "To request the feature",
+}
 _GITHUB_LIMIT = 25_000_000
 
 
 def show_reduction(console: Console, report: Report, folder: Path) -> None:
     say(console, "", "\n" + textwrap.indent(report["graph"], "  ") + "\n")
+    private, kind = read_private(folder), report["cause"]["kind"]
+    show_cause(console, report["cause"], private["cause"])
     before, after = wording.size(report["original"]), wording.size(report["reduced"])
     say(
         console,
@@ -39,7 +48,6 @@ def show_reduction(console: Console, report: Report, folder: Path) -> None:
     say(console, "Verified", f"in a new process.{often} {claim}")
     for label, text in wording.facts(report):
         say(console, label, text[:600])
-    private = read_private(folder)
     nodes = [node for node in private["nodes"] if node["outputs"] != node["original_outputs"]]
     if nodes:
         say(console, "In your model", f"(all of it is in {folder / PRIVATE}, which is not in the zip)")
@@ -52,11 +60,13 @@ def show_reduction(console: Console, report: Report, folder: Path) -> None:
         say(console, "Nearest passing model", private["min_good"] or "none was found")
     show_privacy(console, report)
     say(console, "Wrote", f"{folder}; run it with: python {shlex.quote(str(folder / 'repro.py'))}")
-    if not report["withheld"]:
+    if kind not in _SENDING:
+        say(console, "Nothing to file", "this is not the runtime's fault")
+    elif not report["withheld"]:
         size = (folder / "repro.zip").stat().st_size
         say(
             console,
-            "To file it",
+            _SENDING[kind],
             f"paste {folder / 'ISSUE.md'} and attach {folder / 'repro.zip'} ({format_bytes(size)})",
         )
         if size > _GITHUB_LIMIT:

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from reducer.edits.base import retyped, tidy
 from reducer.graph.case import Case
@@ -40,8 +40,10 @@ class Draft:
         self.profiles = dict(case.profiles)
         self._case = case
         # Bodies must be sorted; the top level need not be, and pruning relies on the order.
-        if not _is_sorted(case):
+        self._places_before: list[int] = []
+        if not is_sorted(case):
             self.model = case.replace(nodes=tuple(case.index.order)).model()
+            self._places_before = [case.index.position[node.id] for node in case.nodes]
 
     @cached_property
     def places(self) -> dict[Site, Place]:
@@ -71,7 +73,12 @@ class Draft:
         return name
 
     def case(self, **changes: Any) -> Case:
-        case = self._case.with_model(self.model).replace(feeds=self.feeds, profiles=self.profiles).replace(**changes)
+        model = self.model
+        if len(self._places_before) == len(model.graph.node) > 0:  # The wrong order may be what fails.
+            model = ModelProto.FromString(model.SerializeToString())
+            model.graph.ClearField("node")
+            model.graph.node.extend(self.model.graph.node[at] for at in self._places_before)
+        case = self._case.with_model(model).replace(feeds=self.feeds, profiles=self.profiles).replace(**changes)
         return _with_parts_renamed(self._case, case) if "aliases" in changes and case.container_inputs else case
 
     def pruned(self, base: Candidate, stale: Iterable[str] = ()) -> Candidate | None:
@@ -101,7 +108,7 @@ def _with_parts_renamed(before: Case, after: Case) -> Case:
     )
 
 
-def _is_sorted(case: Case) -> bool:
+def is_sorted(case: Case) -> bool:
     position = {node.id: at for at, node in enumerate(case.nodes)}
     return all(position[parent.id] < position[node.id] for node in case.nodes for parent in case.index.parents(node))
 

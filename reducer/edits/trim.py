@@ -85,3 +85,12 @@ class DropSetting:
                 del graph.value_info[:]
         options = {key: value for key, value in base.case.options.items() if DropSetting(option=key) not in edits}
         return Candidate(draft.case(options=options), base.facts)
+
+
+@dataclass(frozen=True)
+class Sort:
+    """Put the nodes in the order that the standard demands."""
+
+    @classmethod
+    def apply(cls, edits: Sequence[Sort], base: Candidate) -> Candidate | None:
+        return Candidate(base.case.replace(nodes=tuple(base.case.index.order)), base.facts)

@@ -10,6 +10,7 @@ from reducer.passes.base import Mode, Pass, Tier
 
 # Run once, while the graph is large.
 OPENING = (
+    Pass("sort the nodes", optional.disorder, Mode.EACH),
     Pass("follow the error", windows.around_hints, Mode.FIRST),
     Pass("keep a window", windows.sliding, Mode.FIRST),
 )

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import onnx.defs
 from onnx import AttributeProto, NodeProto, helper
 
-from reducer.edits.trim import DropAttribute, DropPort, DropSetting
+from reducer.edits.draft import is_sorted
+from reducer.edits.trim import DropAttribute, DropPort, DropSetting, Sort
 from reducer.graph.case import STANDARD
 from reducer.graph.scopes import all_graphs, all_nodes, names_read, places
 from reducer.passes.base import Context
@@ -57,3 +58,8 @@ def _schema(context: Context, node: NodeProto) -> onnx.defs.OpSchema | None:
         return onnx.defs.get_schema(node.op_type, context.case.opset) if node.domain in STANDARD else None
     except onnx.defs.SchemaError:
         return None
+
+
+def disorder(context: Context) -> Iterator[Sort]:
+    if not is_sorted(context.case):
+        yield Sort()

@@ -90,7 +90,7 @@ def test_each_command_builds_on_the_one_before(cli, tmp_path):
     files = {path: path.stat().st_mtime_ns for path in (tmp_path / "out").iterdir() if path.is_file()}
     assert "explanation" in json.loads((tmp_path / "out/report.json").read_text())
 
-    assert cli(*arguments).status == 0
+    assert cli(*arguments).status == cli("workaround", *arguments).status == 0
     assert tmp_path / "out/workaround.onnx" in files
     assert files == {path: path.stat().st_mtime_ns for path in files}
     assert not list(tmp_path.glob("out/previous-*"))

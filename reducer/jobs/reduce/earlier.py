@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reducer import __version__
 from reducer.base.errors import ReducerError
-from reducer.bundle.report import PRIVATE, REPORT, Report, Status, parse_report
+from reducer.bundle.report import PRIVATE, REPORT, Report, parse_report
 from reducer.graph.case import Case
 from reducer.jobs.common.settings import Settings
 from reducer.search.journal import Journal
@@ -37,7 +37,7 @@ class Earlier:
             report = parse_report((folder / REPORT).read_bytes(), REPORT)
         except ReducerError:
             return None
-        return cls(report, entry["size"], entry["complete"]) if report["status"] is Status.VERIFIED else None
+        return cls(report, entry["size"], entry["complete"]) if "cause" in report else None
 
     def is_as_good_as(self, case: Case, complete: bool) -> bool:
         return self.size <= list(case.size) and self.complete >= complete

@@ -24,15 +24,19 @@ from reducer.bundle.report import (
 from reducer.bundle.script import Repro
 from reducer.bundle.text import graph_text
 from reducer.bundle.writer import BundleWriter
+from reducer.cause.decide import BY_OWN_CHECK, decide
+from reducer.cause.inquiry import Answer
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.load import load_model
 from reducer.inputs.fit import read_inputs
 from reducer.jobs.common.baseline import Baseline
+from reducer.jobs.common.inquiry import inquiry_into
 from reducer.jobs.common.settings import Settings
 from reducer.oracle import findings
-from reducer.oracle.evidence import Findings
+from reducer.oracle.evidence import Cause, Findings, RoundingVerdict
 from reducer.oracle.oracle import Oracle, SideFinding
+from reducer.oracle.rounding import Evidence
 from reducer.oracle.signature import Signature
 from reducer.oracle.verdict import log_check
 from reducer.search.nearest import nearest_passing
@@ -97,12 +101,14 @@ class Finisher:
                 return None
         return failure
 
-    def finish(self, report: Report, history: Sequence[Candidate], failure: Failure) -> None:
+    def finish(self, report: Report, history: Sequence[Candidate], failure: Failure, complete: bool) -> None:
         """Complete the report in place, and write what is made from it."""
         settings, oracle, folder, case = self._settings, self._oracle, self._bundle.folder, history[-1].case
         if self._subject.gives_outputs:
             found = findings.gather(self._subject, self._tracer, self._written or case, failure, self._baseline.timeout)
             report.update(msgspec.convert(self._scrubber.fields(found), Findings))  # type: ignore[typeddict-item]
+        answer = self._cause(report, case, failure, complete)
+        report["cause"] = msgspec.convert(self._scrubber.fields(answer.record()), Cause)
         left = leftovers(case, self._subject.runtime)
         report |= {
             "graph": graph_text(case),
@@ -121,6 +127,7 @@ class Finisher:
             ],
         }
         mine: Private = {
+            "cause": answer.private,
             "nodes": private.original_nodes(case),
             "names": dict(case.aliases),
             "check": list(settings.check) if settings.check else None,
@@ -138,6 +145,14 @@ class Finisher:
             folder, Marks.of(self._baseline.case, case, settings.keep_names) if settings.scrub else None
         )
         write_documents(folder, report, case.replace(options=self._options(case)))
+
+    def _cause(self, report: Report, case: Case, failure: Failure, complete: bool) -> Answer:
+        if not (inquiry := inquiry_into(self._subject, self._tracer, self._baseline)):
+            return BY_OWN_CHECK
+        written, noted = (self._written or case).replace(aliases=case.aliases), report.get("rounding")
+        exact = bool(noted and noted["response"] is None and noted["verdict"] is RoundingVerdict.WRONG)
+        weighed = Evidence(noted["response"], noted["float64"], exact) if noted else None
+        return decide(replace(inquiry, case=written, failure=failure, minimal=complete, weighed=weighed))
 
     def _public(self, finding: SideFinding) -> Signature:
         return replace(finding.signature, failure=self._scrubber.failure(finding.signature.failure))

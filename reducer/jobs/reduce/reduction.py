@@ -22,6 +22,7 @@ from reducer.bundle.report import (
 )
 from reducer.bundle.workspace import Workspace
 from reducer.bundle.writer import BackgroundWriter, BundleWriter
+from reducer.edits.draft import is_sorted
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.jobs.common import logged
@@ -81,7 +82,8 @@ class Reduction:
             raise
         report = self._report(self.result, Status.VERIFIED, failure)
         report["minimal"] = complete and not self._driver.inconclusive
-        self._finisher.finish(report, self._driver.history, failure)
+        self._progress.begin("find the cause, and write the bundle")
+        self._finisher.finish(report, self._driver.history, failure, complete)
         earlier.record(folder, self._journal, self._settings, self.result, complete)
         return report
 
@@ -109,6 +111,8 @@ class Reduction:
         if self._journal.resumed:
             self._progress.note(f"resuming, with the answers of {self._journal.resumed} finished checks")
         self._progress.best(case.size.nodes, case.size.bytes)
+        if not is_sorted(case):
+            self._progress.note("the nodes are not sorted, which breaks the standard")
         found = logged.find_window(bench, case, self._journal) if settings.from_log is not None else None
         self._baseline, window = found or (find_baseline(bench, samples, self._journal), None)
         baseline = self._baseline

@@ -11,8 +11,9 @@ from dataclasses import replace
 from functools import cached_property
 
 from reducer.base.errors import ReducerError
-from reducer.base.failure import Kind
+from reducer.base.failure import Kind, Stage
 from reducer.base.progress import Progress
+from reducer.cause.validity import repaired
 from reducer.compare import outputs as compare
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
@@ -20,6 +21,7 @@ from reducer.graph.scopes import Place, places
 from reducer.jobs.workaround.moves import DECOMPOSE, FP32, KINDS, ON_INPUTS, Move, is_narrow
 from reducer.jobs.workaround.report import Attempt, ModelChange, SettingChange, WorkaroundReport
 from reducer.jobs.workaround.sites import Sites
+from reducer.oracle.evidence import CauseKind
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.outcomes import Outcome, Result, outcome_of
 from reducer.oracle.trace import Trace
@@ -46,10 +48,13 @@ class WorkaroundFinder:
         self._tried: list[Attempt] = []
         self._outcomes: dict[str, Outcome] = {}
 
-    def find(self) -> tuple[Case | None, WorkaroundReport]:
+    def find(self, cause: CauseKind) -> tuple[Case | None, WorkaroundReport]:
         """Also returns the changed model, if a change of the model works."""
-        setting = self._find_setting()
-        changed, change = self._find_change()
+        setting, (changed, change) = None, self._repair() if cause is CauseKind.INVALID_MODEL else (None, None)
+        if not change and cause is not CauseKind.BAD_INPUT:
+            # No option of a builder changes what its parser takes.
+            setting = None if self._oracle.signature.failure.stage is Stage.PARSE else self._find_setting()
+            changed, change = self._find_change()
         hangs = self._oracle.signature.failure.kind is Kind.HANG
         return changed, {
             "model": change,
@@ -58,6 +63,17 @@ class WorkaroundFinder:
             "compared": self._expected is not None,
             "original_seconds": self._time(self._original.case) if (change or setting) and not hangs else None,
         }
+
+    def _repair(self) -> tuple[Case | None, ModelChange | None]:
+        """If the valid model then fails in another way, the other moves start from it."""
+        self._progress.begin("repair the model")
+        if not (repair := repaired(self._oracle.tracer.executor, self._original.case)):
+            return None, None
+        words, case = repair
+        if self._try(words, case) and self._judge(case, fresh=True).passes:
+            return case, {"change": words, "nodes": [], "extra_outputs": [], "seconds": self._time(case)}
+        self._original = Candidate(case, Trace(self._oracle.tracer, case))
+        return None, None
 
     def _find_setting(self) -> SettingChange | None:
         runtime, original = self._subject.runtime, self._original.case

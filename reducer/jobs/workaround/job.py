@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from pathlib import Path
+
+import msgspec
 
 from reducer.base.files import replacing
 from reducer.base.progress import Progress
@@ -21,13 +24,22 @@ def work_around(folder: Path, model: Path, settings: Settings, progress: Progres
         from reducer.graph.save import WeightsFile, write_model
         from reducer.jobs.workaround.finder import WorkaroundFinder
 
-        timeout = reduction.run(model, started)["timeout"]
-        timeout = timeout if settings.from_log else 0.0
-        changed, report = WorkaroundFinder(
-            reduction.oracle, reduction.original, reduction.result, timeout, progress
-        ).find()
+        reduced = reduction.run(model, started)
+        if reduction.reused and (found := _found_before(folder)):
+            return found
+        timeout = reduced["timeout"] if settings.from_log else 0.0
+        finder = WorkaroundFinder(reduction.oracle, reduction.original, reduction.result, timeout, progress)
+        changed, report = finder.find(reduced["cause"]["kind"])
         if changed:
             with replacing(folder / "workaround.onnx") as partial:
                 write_model(changed, partial, WeightsFile(folder / "workaround.onnx.data"), _INLINE_BYTES)
         write_json(folder / "workaround.json", report)
     return report
+
+
+def _found_before(folder: Path) -> WorkaroundReport | None:
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        found = msgspec.json.decode((folder / "workaround.json").read_bytes(), type=WorkaroundReport)
+        if (folder / "workaround.onnx").exists() if found["model"] else found["setting"]:
+            return found
+    return None

@@ -1,0 +1,46 @@
+"""Whose fault it is, and what to do next."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from reducer.base.units import plural
+from reducer.cli.display import say
+from reducer.oracle.evidence import Cause, CauseKind
+
+if TYPE_CHECKING:
+    from reducer.cause.blockers import Blocker
+
+_WORKAROUND = "the same command, with `workaround` before the model,"
+_NEXT = {
+    CauseKind.BUG: f"{_WORKAROUND} looks for a way to ship today",
+    CauseKind.UNSUPPORTED: f"{_WORKAROUND} looks for a way round",
+    CauseKind.INVALID_MODEL: f"{_WORKAROUND} tries to repair it; the fault is that of the tool that wrote the model",
+    CauseKind.BAD_INPUT: "correct the input, and run this again",
+    CauseKind.OVERFLOW: f"{_WORKAROUND} finds the nodes to keep wide",
+    CauseKind.ROUNDING: "if the difference is acceptable, allow it with --atol and --rtol",
+    CauseKind.RESOURCES: f"{_WORKAROUND} looks for a setting that works",
+}
+
+
+def show_cause(console: Console, cause: Cause, in_original: Sequence[str] = (), advise: bool = True) -> None:
+    """What was found in the user's own model comes before what was found in the repro."""
+    say(console, "Cause", f"{cause['kind']}. {cause['summary']}", "bold magenta")
+    for line in in_original:
+        say(console, "", f"  {line[:500]}")
+    if evidence := [line[:500] for line in cause["evidence"] if line not in in_original]:
+        say(console, "Evidence", "\n  ".join(evidence))
+    if advise and cause["kind"] in _NEXT:
+        say(console, "Next", _NEXT[cause["kind"]])
+
+
+def show_blockers(console: Console, blockers: Sequence[Blocker], complete: bool) -> None:
+    if not blockers:
+        return
+    say(console, "Refused", plural(sum(blocker["count"] for blocker in blockers), "node"), "bold red")
+    for blocker in blockers:
+        say(console, "", f"  {blocker['count']:>5,} {blocker['op']}: {blocker['message'][:200]}")
+    say(console, "", "  Without them the rest builds." if complete else "  More may lie behind these.")
