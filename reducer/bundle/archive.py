@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shutil
 import zipfile
@@ -49,15 +50,13 @@ def _note_marks(folder: Path, members: Sequence[str], report: Report) -> bool:
     marks = private.read_marks(folder)
     if marks is None:
         return False
-    texts: dict[str, str] = {}
-    numbers: dict[str, str] = {}
+    found: dict[str, str] = {}
     for name in members:
-        for found, places in zip(marks.found_in(folder / name), (texts, numbers), strict=True):
-            places.update({mark: f"{mark} (found in {name})" for mark in found if mark not in places})
-    left = report["privacy"]
-    left["names"] += texts.values()
-    left["values"] += ({"name": name, "type": "found", "elements": 1, "of": 1} for name in numbers.values())
-    return bool(texts or numbers)
+        for mark in itertools.chain(*marks.found_in(folder / name)):
+            found.setdefault(mark, f"{mark} (in {name})")
+    if found:
+        report["privacy"]["found"] = list(found.values())
+    return bool(found)
 
 
 def _write_zip(folder: Path, members: Sequence[str]) -> None:

@@ -27,22 +27,18 @@ _INLINE_BYTES = 16 << 20
 def write_marks(folder: Path, marks: Marks | None) -> None:
     """They stay with a scrubbed result, for the commands that write its zip again without seeing the original."""
     if marks is None:
-        _marks_file(folder).unlink(missing_ok=True)
+        Workspace(folder).marks.unlink(missing_ok=True)
         return
-    with replacing(_marks_file(folder)) as partial:
+    with replacing(Workspace(folder).marks) as partial:
         partial.write_bytes(msgspec.json.encode(marks))
 
 
 def read_marks(folder: Path) -> Marks | None:
-    path = _marks_file(folder)
+    path = Workspace(folder).marks
     try:
         return msgspec.json.decode(path.read_bytes(), type=Marks) if path.exists() else None
     except msgspec.DecodeError as error:
         raise ReducerError(f"{path} is damaged ({error}); run the reduction with --scrub again") from None
-
-
-def _marks_file(folder: Path) -> Path:
-    return Workspace(folder).journal.with_name("marks.json")
 
 
 def original_nodes(case: Case) -> list[OriginalNode]:

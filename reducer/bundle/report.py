@@ -84,11 +84,15 @@ class RemainingValue(TypedDict):
     of: int
 
 
-class Privacy(TypedDict):
+class _Listed(TypedDict):
     values: list[RemainingValue]
     names: list[str]
     metadata: list[str]
     operators: list[str]
+
+
+class Privacy(_Listed, total=False):
+    found: list[str]  # By the search of --scrub.
 
 
 class ExplanationRow(TypedDict):

@@ -96,16 +96,18 @@ def facts(report: Report) -> list[tuple[str, str]]:
 def remaining(report: Report) -> str:
     """What of the user's is in the zip."""
     left, parts = report["privacy"], []
+    if found := left.get("found"):
+        parts.append(f"The search found these of the original: {', '.join(found)}.")
     if left["values"]:
         listed = (f"{v['name']} ({v['elements']:,} of {plural(v['of'], 'element')})" for v in left["values"])
         parts.append(f"Original values remain in {', '.join(listed)}.")
-    else:
+    elif not found:
         parts.append("No original weights or input values remain.")
     if report["keep_names"]:
         parts.append("Names and metadata were kept, as asked.")
     elif left["names"] or left["metadata"]:
         parts.append(f"The failure needs these names and metadata: {', '.join(left['names'] + left['metadata'])}.")
-    else:
+    elif not found:
         parts.append("No original names or metadata remain.")
     if left["operators"]:
         parts.append(f"Custom operators keep their names: {', '.join(left['operators'])}.")

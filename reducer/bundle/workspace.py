@@ -34,6 +34,7 @@ class Workspace:
         self._shared = shared
         self.folder = folder
         self.journal = folder / _WORK / "journal.jsonl"
+        self.marks = folder / _WORK / "marks.json"
         self.scratch = folder.resolve() / _WORK / "scratch"
         self._lock = filelock.FileLock(folder.absolute() / _WORK / "lock")
         self._made = [path for path in (folder, *folder.parents) if not path.exists()]
@@ -85,7 +86,7 @@ class Workspace:
         """Move a run's results out of the way, and say where to."""
         # Those that mark a result as finished go last, so that what a crash leaves behind is set aside in its turn.
         files = [self.folder / name for name in sorted(_RESULTS, key=_ONLY_WHEN_FINISHED.__contains__)]
-        files = [path for path in ([self.journal, *files] if journal else files) if path.exists()]
+        files = [path for path in [*([self.journal] if journal else []), self.marks, *files] if path.exists()]
         if not files:
             return None
         archive = next(path for n in itertools.count(1) if not (path := self.folder / f"previous-{n}").exists())

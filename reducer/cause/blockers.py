@@ -72,9 +72,16 @@ def _locate(base: Candidate, refusals: list[Refusal]) -> list[tuple[Place, str]]
     found: dict[Site, tuple[Place, str]] = {}
     for refusal in refusals:
         named = [by_output[refusal.output]] if refusal.output in by_output else _meant(base, everywhere, refusal)
+        if refusal.output in by_output:
+            named += _inside(named[0], refusal.op)
         found.update((place.site, (place, refusal.message)) for place in named)
     enclosing = {site[:depth] for site in found for depth in range(1, len(site))}
     return [each for site, each in found.items() if site not in enclosing]
+
+
+def _inside(outer: Place, op: str) -> list[Place]:
+    bodies = (entry for entry in outer.node.attribute if entry.HasField("g") and outer.node.op_type != op)
+    return [p for entry in bodies for p in places(entry.g, (*outer.site, entry.name)) if p.node.op_type == op]
 
 
 def _meant(base: Candidate, everywhere: list[Place], refusal: Refusal) -> list[Place]:

@@ -37,6 +37,14 @@ def _of_stop(inquiry: Inquiry) -> Answer:
     evidence = [f"{run.runtime.portable} runs it."]
     if backend.messages.is_refusal(failure) and failure.stage is Stage.PARSE:
         return Answer(CauseKind.UNKNOWN, "The parser rejects a valid model, and does not say if by design.", evidence)
+    if (
+        failure.kind is Kind.ERROR
+        and backend.messages.states_a_rule(failure)
+        and run.runtime.name != inquiry.runtime.name
+    ):
+        return Answer(
+            CauseKind.UNKNOWN, "The model is valid, but the error reads like a limit of the runtime.", evidence
+        )
     if stricter := inquiry.rejected_at(Stage.RUN):
         evidence.append(f"{stricter.runtime.portable} rejects it too: {stricter.problem}")
         return Answer(CauseKind.UNKNOWN, "The references disagree on whether this can run.", evidence)

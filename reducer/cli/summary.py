@@ -75,7 +75,7 @@ def show_reduction(console: Console, report: Report, folder: Path) -> None:
 
 def show_privacy(console: Console, report: Report) -> None:
     left = report["privacy"]
-    clean = not (left["values"] or left["names"] or left["metadata"])
+    clean = not (left["values"] or left["names"] or left["metadata"] or left.get("found"))
     say(console, "Privacy", wording.remaining(report), "bold" if clean else "bold yellow")
 
 

@@ -139,7 +139,7 @@ def _everyday(tensor: Tensor) -> bool:
         return False
     try:
         first = next(tensor.pieces())[:1]
-    except ValueError:  # A malformed tensor, which may be the bug.
+    except (ValueError, TypeError, KeyError):  # A malformed tensor, which may be the bug.
         return False
     known = _EVERYDAY if tensor.dtype in FLOATS else _EVERYDAY[np.isin(_EVERYDAY, range(256))]
     with np.errstate(all="ignore"):

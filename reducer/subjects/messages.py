@@ -30,7 +30,10 @@ _LOG_CHARACTERS = 20_000
 
 
 class Refusal(NamedTuple):
-    """A node that the runtime will not take. It is known by its first output, or else by its type and name."""
+    """A node that the runtime will not take, known by its type and name, or by a first output.
+
+    The output may be that of a node whose body holds it.
+    """
 
     message: str
     op: str = ""
@@ -93,6 +96,9 @@ class MessageReader:
         said = re.search(f"{_REFUSAL}|{self.refusals}", f"{failure.code} {failure.message}", re.IGNORECASE)
         return failure.kind is Kind.ERROR and bool(said)
 
+    def states_a_rule(self, failure: Failure) -> bool:
+        return bool(re.search(r"\bmust (be|have)\b|\b(only|not) allowed\b", failure.message))
+
     def refused(self, failure: Failure, log: str) -> list[Refusal]:
         """The nodes that it names as refused. `log` is less clipped than the failure's."""
         found = self.is_refusal(failure) and re.search(self.refused_node, failure.message, re.VERBOSE)
@@ -122,7 +128,8 @@ class MessageReader:
 
     def cause(self, message: str) -> str:
         """The message's own words on one line, without what would crowd them out of a title."""
-        return " ".join(re.sub(f"{self.boilerplate}\n|{_PLACES}", " ", message, flags=re.VERBOSE).split()) or message
+        text = " ".join(re.sub(f"{self.boilerplate}\n|{_PLACES}", " ", message, flags=re.VERBOSE).split())
+        return (text.removesuffix(")").rstrip() if text.count(")") > text.count("(") else text) or message
 
     def fragments(self, message: str, names: Collection[str], ops: Collection[str]) -> list[str]:
         """The longest pieces of a message that hold nothing masked, for a script to look for."""

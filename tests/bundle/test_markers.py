@@ -197,4 +197,4 @@ def test_a_later_command_searches_its_zip_too(cli, tmp_path):
     with (tmp_path / "out/repro.py").open("a") as script:
         script.write("# From zqSecretRemark\n")
     ran = cli("explain", "out")
-    assert "zqSecretRemark (found in repro.py)" in ran.out and not (tmp_path / "out/repro.zip").exists()
+    assert "zqSecretRemark (in repro.py)" in ran.out and not (tmp_path / "out/repro.zip").exists()

@@ -22,6 +22,8 @@ CASES = [
     for known in all_known()
     if known.fails_when_pinned and not known.on_gpu
 ]
+# Their messages could as well state a limit.
+AMBIGUOUS = {"trt-if-then-loop", "trt-instancenorm-one-element", "trt-loop-no-condition"}
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +48,9 @@ def test_reduces_to_its_known_size(known, bare, cli, tmp_path):
     onnx.checker.check_model(result, full_check=True)
     assert count_nodes(result.graph) <= known.facts["nodes"]
     assert judge.shows(known.name, out / "model.onnx", out / "inputs.npz")
-    assert json.loads((out / "report.json").read_text())["minimal"]
+    report = json.loads((out / "report.json").read_text())
+    assert report["minimal"]
+    assert report["cause"]["kind"] == ("unknown" if known.name in AMBIGUOUS else known.facts["cause"])
     assert run_script(out, bare(known.facts["runtime"])).returncode == 1
     needs_size = "workspace_bytes" in known.options
     assert ((out / "model.onnx").stat().st_size + (out / "inputs.npz").stat().st_size < 4000) or needs_size

@@ -35,7 +35,7 @@ class TensorRTMessages(CudaMessages):
     invented_names = r"ONNXTRT_|node_of_|__my"
     logged_line = r"\[TRT\] "
     chatter = r"^\[[\d/]+-[\d:]+\] (?:\[TRT\] \[[IV]\] .*\n?)?"
-    refusals = r"API Usage Error|OutOfMemory"
+    refusals = r"API Usage Error|OutOfMemory|must be a build.time constant"
     internal_errors = r"internal.error|MyelinCheck|CHECK\("
     vague = r"Could not find any implementation|myelin_graph\.h|logged no error|No results returned"
     profile_errors = r"profile|API Usage Error|kMAX|kMIN"
@@ -78,7 +78,8 @@ class TensorRTMessages(CudaMessages):
             if node and (reason := _PARSER_REASON.search(entry)):
                 text = " ".join(reason[2].split())
                 text = f"UNSUPPORTED_NODE, from {reason[1]}" if text == "false" else self.cause(text)
-                found.append(Refusal(text, node[1], output=node[2]))
+                # For a node in a body it names the outermost node, but the function is that of the inner one.
+                found.append(Refusal(text, re.sub(r"^(check|import)", "", reason[1]), output=node[2]))
                 node = None
         return found
 
