@@ -2,9 +2,19 @@
 
 import os
 
+from reducer.base.failure import Failure
+
 
 class ReducerError(Exception):
     """Bad input or a broken environment. The message names the cause."""
+
+
+class ReferenceMissesRecord(ReducerError):
+    """The runtime departs from --expected, and so does the reference. That is a verdict, but no start for a search."""
+
+    def __init__(self, message: str, failure: Failure) -> None:
+        super().__init__(message)
+        self.failure = failure
 
 
 class DoesNotFail(ReducerError):

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reducer.base.errors import DoesNotFail
+from reducer.base.errors import DoesNotFail, ReferenceMissesRecord
 from reducer.base.failure import Stage
 from reducer.base.progress import Progress
 from reducer.bundle.report import FailureRecord
 from reducer.jobs.common.resources import os_errors, scratch_executor
 from reducer.jobs.common.runtimes import start_runtimes
 from reducer.jobs.common.settings import Settings
-from reducer.oracle.evidence import Cause
+from reducer.oracle.evidence import Cause, CauseKind
 from reducer.sandbox.executor import Executor
 
 if TYPE_CHECKING:
@@ -38,6 +38,20 @@ def check(target: Path, settings: Settings, progress: Progress) -> Checked:
             return examine(target, settings, executor, progress)
         except DoesNotFail as passed:
             return Checked(str(passed))
+        except ReferenceMissesRecord as missed:
+            return _against_record(missed)
+
+
+def _against_record(missed: ReferenceMissesRecord) -> Checked:
+    from reducer.bundle import describe
+    from reducer.oracle.signature import Signature
+    from reducer.subjects.messages import MessageReader
+
+    signature = Signature(missed.failure, frozenset(), frozenset(), MessageReader())
+    summary = "The reference misses the expected outputs too, so look at the export, the inputs and the record."
+    return Checked(
+        signature.shown, describe.failure(signature), Cause(kind=CauseKind.UNKNOWN, summary=summary, evidence=[])
+    )
 
 
 def _model(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Checked:

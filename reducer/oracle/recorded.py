@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from reducer.base.errors import DoesNotFail, ReducerError
+from reducer.base.errors import DoesNotFail, ReducerError, ReferenceMissesRecord
+from reducer.base.failure import Failure
 from reducer.compare import outputs as compare
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
@@ -47,14 +48,16 @@ def confirm(record: Record, case: Case, subject: Subject, store: Store, timeout:
     run = subject.run(case, RunOptions(timeout))
     if not (run and run.executed):
         return
-    if not _departure(record, case, run, subject, store):
+    if not (departure := _departure(record, case, run, subject, store)):
         gaps = list(_gaps(record, case))
         verdict = f"{'the outputs that were compared' if gaps else 'its outputs'} match the expected ones"
         raise DoesNotFail("; ".join([f"the model does not fail on {subject.runtime}: {verdict}", *gaps]))
     if problem := _departure(record, case, subject.expected(case, RunOptions(timeout)), subject, store):
-        raise ReducerError(
-            f"the reference ({subject.reference}) misses the expected outputs too: {problem}. So the fault lies in the "
-            "export, the inputs or the record. Smaller models need a reference that is right; name one with --against"
+        raise ReferenceMissesRecord(
+            f"the reference ({subject.reference}) misses the expected outputs too: {problem.message}. So the fault "
+            "lies in the export, the inputs or the record. Smaller models need a reference that is right; name one "
+            "with --against",
+            departure,
         )
 
 
@@ -70,9 +73,9 @@ def _gaps(record: Record, case: Case) -> Iterator[str]:
             yield f"{reason}: {', '.join(map(repr, names))}"
 
 
-def _departure(record: Record, case: Case, run: Run | None, subject: Subject, store: Store) -> str:
+def _departure(record: Record, case: Case, run: Run | None, subject: Subject, store: Store) -> Failure | None:
     if not (run and run.executed):
-        return ""
+        return None
     named = {owner(name, case.outputs) for name in record} & case.outputs.keys()
     actual = {name: tensor for name, tensor in run.outputs.items() if owner(name, case.outputs) in named}
     wanted = {
@@ -80,7 +83,7 @@ def _departure(record: Record, case: Case, run: Run | None, subject: Subject, st
         for name, value in record.items()
         if value is not None and owner(name, case.outputs) in named
     }
-    return "".join(failure.message for failure in compare.differences(case, actual, wanted, subject.tolerance)[:1])
+    return next(iter(compare.differences(case, actual, wanted, subject.tolerance)), None)
 
 
 def _like(name: str, value: Any, actual: Tensor | None) -> Array:

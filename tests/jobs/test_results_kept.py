@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from reducer.base.progress import Progress
+from reducer.jobs.common.samples import identity
 from reducer.jobs.common.settings import Settings
 from reducer.jobs.explain.job import explain_bundle
 from reducer.jobs.reduce.job import reduce_into
 from reducer.jobs.workaround.job import work_around
-from tests.helpers import buried, chain, needing, needs_ort, ops, write
+from tests.helpers import buried, case_of, chain, needing, needs_ort, ops, write
 
 
 class Interrupter(Progress):
@@ -121,3 +122,12 @@ def test_a_result_that_no_longer_fails_is_not_reused(cli, tmp_path, now, status,
     (tmp_path / "word").write_text(now)
     assert cli(model, "-o", "out", "--check", *check).status == status
     assert ops(tmp_path / "out/model.onnx") == left
+
+
+def test_a_rebuilt_library_makes_another_run(tmp_path):
+    library, cases = tmp_path / "ops.so", [case_of(chain(1))]
+    chosen, seen = Settings(runtime=f"trt-rtx:plugins={library}"), []
+    for content in (b"first", b"first", b"other"):
+        library.write_bytes(content)
+        seen.append(identity(cases, chosen, {}))
+    assert seen[0] == seen[1] != seen[2]

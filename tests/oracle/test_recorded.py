@@ -38,4 +38,4 @@ def test_every_sample_is_compared(cli, tmp_path):
         for at, array in enumerate(arrays):
             np.savez(tmp_path / folder / f"{at}.npz", **{name: array})
     ran = cli("check", write(tmp_path, SEQUENCE), "--inputs", "in", "--expected", "want")
-    assert ran.status != 0 and "'y' is wrong" in ran.err, ran
+    assert ran.status == 1 and "'y' is wrong" in ran.out, ran

@@ -28,7 +28,8 @@ def make_executor(scratch: Path, settings: Settings) -> Executor:
 
 @contextlib.contextmanager
 def scratch_executor(memory: int | None = None) -> Iterator[Executor]:
-    with tempfile.TemporaryDirectory(prefix="onnx-reduce-") as name, Executor(Path(name).resolve(), memory) as executor:
+    scratch = tempfile.TemporaryDirectory(prefix="onnx-reduce-", ignore_cleanup_errors=True)
+    with scratch as name, Executor(Path(name).resolve(), memory) as executor:
         yield executor
 
 

@@ -27,7 +27,7 @@ from reducer.inputs.generate import Recipe, generate_inputs, parse_ranges
 from reducer.inputs.loader import run_loader
 from reducer.inputs.parts import unfeedable
 from reducer.inputs.shapes import check_sizes, given_profiles, holds_shape, parse_shapes, split_sizes, with_sizes
-from reducer.jobs.common.settings import Settings
+from reducer.jobs.common.settings import NO_REFERENCE, Settings
 from reducer.subjects import registry
 from reducer.subjects.runtime import Runtime
 
@@ -112,9 +112,12 @@ def _with_inputs(case: Case, settings: Settings, store: Store, arrays: Sample) -
 
 
 def identity(cases: Sequence[Case], settings: Settings, versions: dict[str, str]) -> str:
-    """Changes when the model, its weights, the inputs, the options, the check's files or the runtime change."""
+    """Changes when the model, the inputs, the options, the check's files, the runtime or its libraries do."""
     files = {span.path for tensor in model_tensors(cases[0].model()) if (span := span_of(tensor))}
     files.update(filter(os.path.isfile, settings.check or ()))
+    specs = [spec for spec in (settings.runtime, settings.against, settings.control) if spec and spec != NO_REFERENCE]
+    for launch in (Runtime.parse(spec).launch for spec in specs):
+        files.update(path for variable in launch.libraries for path in launch.library_paths(variable))
     chosen = {f.name: getattr(settings, f.name) for f in fields(settings) if f.name not in _PACE_SETTINGS}
     chosen["inputs"] = settings.inputs is None
     # Only what was set counts, so that a release with a new option still resumes an older one's run.

@@ -74,6 +74,9 @@ class _Supervisor:
             warnings.simplefilter("ignore")  # The one other thread only waits for a pipe.
             doorbell, self._doorbell = os.pipe()
             self._child = child = os.fork()
+            if child:
+                with contextlib.suppress(OSError):
+                    os.setpgid(child, child)  # Here too, or a child that has only just begun could not be killed.
         if child == 0:
             os.close(self._doorbell)
             _serve(program, self._config, self._channel, doorbell, time.monotonic())
