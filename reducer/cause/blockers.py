@@ -86,11 +86,11 @@ def _inside(outer: Place, op: str) -> list[Place]:
 
 def _meant(base: Candidate, everywhere: list[Place], refusal: Refusal) -> list[Place]:
     """A runtime that stops at the first refusal would refuse every node that is just like it."""
-    fitting = [place for place in everywhere if (place.node.op_type, place.node.name) == (refusal.op, refusal.node)]
-    kinds = {_likeness(base, place.node) for place in fitting}
-    if len(kinds) != 1:
-        return []
-    return [place for place in everywhere if place.node.op_type == refusal.op and _likeness(base, place.node) in kinds]
+    typed = [place for place in everywhere if place.node.op_type == refusal.op]
+    if refusal.node is None and not refusal.output:
+        return typed
+    kinds = {_likeness(base, place.node) for place in typed if place.node.name == refusal.node}
+    return [place for place in typed if _likeness(base, place.node) in kinds] if len(kinds) == 1 else []
 
 
 def _likeness(base: Candidate, node: NodeProto) -> Hashable:

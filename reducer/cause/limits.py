@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import onnx.defs
+
 from reducer.base.failure import Kind
 from reducer.cause.inquiry import Answer, Inquiry
+from reducer.graph.scopes import all_nodes
 from reducer.oracle.evidence import CauseKind
 from reducer.sandbox.reply import mentions_memory
 
@@ -36,4 +39,9 @@ def unsupported(inquiry: Inquiry) -> Answer | None:
         return Answer(CauseKind.UNKNOWN, "The profile may not fit the model. A run with --shapes would tell.", [said])
     if (run := inquiry.runs_elsewhere) and run.runtime.name == runtime.name:
         return None  # It refuses only what its own optimiser made.
-    return Answer(CauseKind.UNSUPPORTED, f"{runtime.backend.product} refuses this on purpose.", [said])
+    summary = f"{runtime.backend.product} refuses this on purpose."
+    custom = any(not onnx.defs.has(node.op_type, node.domain) for node in all_nodes(inquiry.case.model()))
+    keys = [key for key, setting in runtime.backend.settings.items() if setting.variable and not setting.per_case]
+    if custom and keys:
+        summary += f" If a library of yours has the operator, name it with {runtime.name}:{keys[0]}=PATH."
+    return Answer(CauseKind.UNSUPPORTED, summary, [said])

@@ -19,6 +19,9 @@ def objection(executor: Executor, case: Case) -> str:
         return found
     if not (case.annotations and case.dynamic):
         return ""
+    named = {dim for name in case.tensor_feeds for dim in dims_of(case.inputs[name].type) or () if isinstance(dim, str)}
+    if named != case.symbols.keys():
+        return ""  # The inputs break the model's declarations first.
     sized = _with_sizes(case)
     found = tools.objection(executor, sized)
     by_annotations = found and not tools.objection(executor, sized.replace(annotations={}))
@@ -70,13 +73,7 @@ def _is_gone(inquiry: Inquiry, case: Case) -> bool:
 
 
 def _with_sizes(case: Case) -> Case:
-    feeds = case.tensor_feeds
-    sizes = {
-        dim: size
-        for name, feed in feeds.items()
-        for dim, size in zip(dims_of(case.inputs[name].type) or (), feed.shape, strict=False)
-        if isinstance(dim, str)
-    }
+    feeds, sizes = case.tensor_feeds, case.symbols
     return case.replace(
         inputs={**case.inputs, **{name: value_info(name, feed.dtype, feed.shape) for name, feed in feeds.items()}},
         outputs={},

@@ -17,7 +17,7 @@ from reducer.graph.index import Index
 from reducer.graph.names import names_in_model
 from reducer.graph.node import Node, walk
 from reducer.graph.tensor import Shape, Tensor, span_of
-from reducer.graph.types import is_container, static_shape, value_info
+from reducer.graph.types import dims_of, is_container, static_shape, value_info
 from reducer.graph.weights import model_tensors
 from reducer.graph.wire import frame
 
@@ -198,6 +198,16 @@ class Case:
         return {
             name: feed for name, feed in self.feeds.items() if name in inputs and not is_container(inputs[name].type)
         }
+
+    @cached_property
+    def symbols(self) -> dict[str, int]:
+        """The size that the inputs give each named dimension. One on which they disagree is left out."""
+        sizes: dict[str, set[int]] = {}
+        for name, feed in self.tensor_feeds.items():
+            for dim, size in zip(dims_of(self.inputs[name].type) or (), feed.shape, strict=False):
+                if isinstance(dim, str):
+                    sizes.setdefault(dim, set()).add(size)
+        return {dim: min(found) for dim, found in sizes.items() if len(found) == 1}
 
     @cached_property
     def dynamic(self) -> bool:

@@ -48,6 +48,12 @@ def read_text(path: Path, name: str, dtype: int, dims: Dims) -> Array:
         ) from None
     if not table.size:
         raise ReducerError(f"{path} holds no numbers")
+    numbered = delimiter and min(table.shape) > 1 and np.array_equal(table[0], np.arange(table.shape[1]))
+    if numbered and not (dims and all(isinstance(dim, int) for dim in dims)):
+        raise ReducerError(
+            f"the first row of {path} is 0,1,..., which may be the header that pandas writes; "
+            "save it with header=False, or give the shape with --shapes"
+        )
     if dims is not None and len(dims) == 2 and not any(isinstance(dim, int) for dim in dims):
         return table
     shape = _shape(f"{path} is text", name, dims)

@@ -10,13 +10,14 @@ import numpy as np
 from onnx import TensorProto
 
 from reducer.base.errors import DoesNotFail, ReducerError, ReferenceMissesRecord
-from reducer.base.failure import Failure
+from reducer.base.failure import Difference, Failure, Kind, Stage, Wrong
 from reducer.compare import outputs as compare
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
 from reducer.graph.dtypes import NUMPY_TYPES
 from reducer.graph.store import Store
 from reducer.graph.tensor import FLOATS, Array, Tensor, numpy_type
+from reducer.graph.types import dims_of
 from reducer.inputs.files import Reader, match_name
 from reducer.inputs.parts import parts_of
 from reducer.subjects.runs import Run, RunOptions
@@ -26,7 +27,11 @@ Record = Mapping[str, Any]  # Arrays by name, a container's as its parts. None f
 
 
 def read_recorded(source: str | os.PathLike[str] | Mapping[str, Any], case: Case, samples: int) -> list[Record]:
-    found = [source] if isinstance(source, Mapping) else Reader(case.outputs, {}, "output").samples(source)
+    found = (
+        [source]
+        if isinstance(source, Mapping)
+        else Reader(case.outputs, _output_shapes(case), "output").samples(source)
+    )
     if len(found) != samples:
         raise ReducerError(f"--expected holds {len(found)} samples, and the inputs {samples}")
     records = [_parts(sample, case) for sample in found]
@@ -83,7 +88,31 @@ def _departure(record: Record, case: Case, run: Run | None, subject: Subject, st
         for name, value in record.items()
         if value is not None and owner(name, case.outputs) in named
     }
-    return next(iter(compare.differences(case, actual, wanted, subject.tolerance)), None)
+    return next(iter(compare.differences(case, actual, wanted, subject.tolerance) or _lost_nan(actual, wanted)), None)
+
+
+def _lost_nan(actual: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> list[Failure]:
+    """A reference's NaN allows any value, but a record's is what the user expects."""
+    found = []
+    for name, tensor in wanted.items():
+        if name in actual and not tensor.finite and tensor.shape == actual[name].shape:
+            pairs = zip(actual[name].pieces(), tensor.pieces(), strict=True)
+            if count := sum(int((np.isfinite(a) & np.isnan(b)).sum()) for a, b in pairs):
+                message = f"'{name}' is finite in {count:,} elements where --expected holds NaN"
+                found.append(
+                    Failure(Kind.MISMATCH, Stage.RUN, Wrong.VALUES, message=message, difference=Difference(name))
+                )
+    return found
+
+
+def _output_shapes(case: Case) -> dict[str, tuple[int, ...]]:
+    """Those that follow from the inputs' sizes."""
+    shapes = {}
+    for name, value in case.outputs.items():
+        sizes = [case.symbols.get(dim) if isinstance(dim, str) else dim for dim in dims_of(value.type) or [None]]
+        if None not in sizes:
+            shapes[name] = tuple(size or 0 for size in sizes)
+    return shapes
 
 
 def _like(name: str, value: Any, actual: Tensor | None) -> Array:

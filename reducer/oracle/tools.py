@@ -34,13 +34,14 @@ def checks_passed(executor: Executor, case: Case) -> int | None:
 
 
 def objection(executor: Executor, case: Case) -> str:
-    """What onnx's checks hold against the model, on one line. Outputs of unknown rank and plugins are no fault."""
+    """What onnx's checks hold against the model, on one line. Unknown ranks, plugins and newness are no fault."""
     plugin = any(n.domain in STANDARD and not onnx.defs.has(n.op_type) for n in all_nodes(case.model()))
     unranked = {name for name, value in case.outputs.items() if dims_of(value.type) is None}
     case = case.replace(outputs={name: value for name, value in case.outputs.items() if name not in unranked})
     with _turn, executor.run(Job(tools_launch(), {"action": "validate"}, case.wire, timeout=_SECONDS)) as (_, file):
         text = " ".join(file.read_text(encoding="utf-8").split()) if file.exists() else ""
-    return "" if plugin and text.startswith("No Op registered") else text[:400]
+    beyond_onnx = (plugin and text.startswith("No Op registered")) or "is higher than the checker's" in text
+    return "" if beyond_onnx else text[:400]
 
 
 def infer_types(executor: Executor, case: Case) -> dict[str, TypeProto]:

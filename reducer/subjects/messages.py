@@ -37,7 +37,7 @@ class Refusal(NamedTuple):
 
     message: str
     op: str = ""
-    node: str = ""
+    node: str | None = None  # None for every node of the type.
     output: str = ""
 
 

@@ -27,7 +27,7 @@ def reduce_case(cli, tmp_path, name, *options):
     [
         pytest.param(
             "ort-rmsnorm-keepdims0",
-            ["| ONNX Runtime version | 1.32.0", "Verdict: wrong result"],
+            ["| ONNX Runtime version | 1.32.0", "**Cause:** bug"],
             "FAILS",
             marks=needs_ort,
         ),
@@ -53,8 +53,8 @@ def test_amplified_rounding_is_called_that(cli, tmp_path):
         s = Mul(a, k)  m = MatMul(s, b)  t = Sin(m)  y = Abs(t) }"""
     np.savez(tmp_path / "in.npz", a=noise(8, 64) * 30, b=noise(64, 8) * 30)
     ran = cli(write(tmp_path, graph), "--inputs", "in.npz", "--runtime", "ort-cpu", "-o", "out")
-    assert ran.status == 0 and "Verdict: amplified rounding" in ran.out, ran
-    assert "probably no bug" in (tmp_path / "out/ISSUE.md").read_text()
+    assert ran.status == 0 and "Cause: rounding" in ran.out, ran
+    assert "Do not file" in (tmp_path / "out/ISSUE.md").read_text()
 
 
 @needs_rtx

@@ -232,3 +232,10 @@ def test_the_extra_file_is_named_to_the_user(cli, tmp_path, caplog):
         (tmp_path / name).write_bytes(data)
     ran = cli("check", write(tmp_path, SUB), "--inputs", "set")
     assert ran.status == 0 and "input_2.pb" in ran.out + caplog.text
+
+
+def test_a_header_of_column_numbers_is_not_read_as_data(read):
+    files = {"x.csv": b"0,1,2\n7,8,9\n"}
+    with pytest.raises(ReducerError, match="header"):
+        read(identity("int64[N,M]"), "x.csv", files)
+    assert read(identity("int64[N,M]"), "x.csv", files, shapes="x:2x3")["x"] == [[0, 1, 2], [7, 8, 9]]

@@ -98,3 +98,26 @@ def test_missing_kernels_are_counted_by_their_types(run):
         [a] a = Relu(i)  [b] b = Relu(a)  [c] c = Relu(b)  [r] r = Relu(x)  u = Cast<to=11>(x)  [m] m = Atanh(u) }"""
     result, _ = run(["check"], graph, {"i": np.ones(2, np.int16), "x": noise(2)})
     assert {each["op"]: each["count"] for each in result["blockers"]} == {"Relu": 3, "Atanh": 1}
+
+
+def test_unregistered_operators_are_all_listed(run):
+    graph = "g (float[2] x) => (float[2] y) { a = acme.One(x)  b = acme.Two(a)  c = acme.One(b)  y = Neg(c) }"
+    result, printed = run(["check"], graph, {"x": noise(2)}, domains=', "acme": 1')
+    assert {each["op"]: each["count"] for each in result["blockers"]} == {"One": 2, "Two": 1}
+    assert result["cause"]["kind"] == "unsupported" and "custom-ops=PATH" in printed
+
+
+def test_inputs_that_disagree_on_a_size_do_not_make_the_model_invalid(run):
+    graph = "g (float[n] a, float[n] b) => (float[n] y) <float[n] t> { t = Neg(a)  y = Add(t, b) }"
+    assert run(["check"], graph, {"a": noise(2), "b": noise(3)})[0]["cause"]["kind"] == "bad-input"
+
+
+def test_explain_credits_no_edit_with_curing_an_invalid_model(run, cli):
+    run([], STALE_CAST, {"x": np.array([1, 2])})
+    assert {row["factor"] for row in json.loads(cli("explain", "out", "--json").out)["rows"]} == {"option"}
+
+
+def test_a_repair_is_not_said_to_match_a_reference_that_gives_nan(run):
+    graph = "g (float[2] x) => (float[2] y) <float16[2] t> { t = Sqrt(x)  y = Neg(t) }"
+    found, printed = run(["workaround"], graph, {"x": np.array([-1, -4], np.float32)})
+    assert found["model"] and not found["compared"] and "NaN or Inf on the reference too" in printed

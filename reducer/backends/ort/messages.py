@@ -25,8 +25,8 @@ class OrtMessages(CudaMessages):
     """
     invented_names = r"_inlfunc_|_if_"
     chatter = r"^.*\[[IV]:onnxruntime.*\n?"
-    refusals = r"NOT_IMPLEMENTED|Could not find an implementation|ValidateOpsetForDomain"
-    refused_node = r"implementation\ for\ (?:the\ node\ )?(?P<op>\w+)\(\d+\)\ node\ with\ name\ '(?P<node>.*?)'"
+    refusals = r"NOT_IMPLEMENTED|Could not find an implementation|ValidateOpsetForDomain|not a registered function"
+    refused_node = r"""(?P<op>\w+)\(-?\d+\)\ (?:node\ with\ name\ '(?P<node>.*?)'|is\ not\ a\ registered)"""
     vague = r"is not a graph input"
     model_refusals = r"IR version|official support for domain|only \*guarantees\* support"
 

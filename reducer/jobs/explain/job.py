@@ -20,6 +20,7 @@ from reducer.jobs.common.finished import finished_bundle, rewrite
 from reducer.jobs.common.oracle import make_oracle
 from reducer.jobs.common.settings import Settings
 from reducer.jobs.explain.factors import model_variations
+from reducer.oracle.evidence import CauseKind
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.outcomes import Outcome, Result, outcome_of
 from reducer.oracle.trace import Trace
@@ -41,18 +42,22 @@ def explain_bundle(folder: Path, settings: Settings, progress: Progress) -> Expl
     with finished_bundle(folder, settings) as (replay, scratch), Executor(scratch, settings.memory) as executor:
         bench, baseline = replay.run(executor, progress, reducing=True)
         progress.failing(baseline.signature.shown)
-        found = Scrubber([folder]).fields(explain(make_oracle(bench, baseline, Journal()), baseline.case, progress))
+        invalid = "cause" in replay.report and replay.report["cause"]["kind"] is CauseKind.INVALID_MODEL
+        if invalid:
+            progress.note("only options are varied: the model is invalid, and an edit would repair it on the way")
+        oracle = make_oracle(bench, baseline, Journal())
+        found = Scrubber([folder]).fields(explain(oracle, baseline.case, progress, options_only=invalid))
         rewrite(replay, {**replay.report, "explanation": found}, baseline.case)
     return found
 
 
-def explain(oracle: Oracle, case: Case, progress: Progress) -> Explanation:
+def explain(oracle: Oracle, case: Case, progress: Progress, options_only: bool = False) -> Explanation:
     if case.size.nodes > _MOST_NODES:
         raise ReducerError(
             f"this repro has {case.size.nodes:,} nodes, and explain takes up to {_MOST_NODES}; finish reducing it"
         )
     rows = []
-    for factor, change, variant in _variants(oracle, case):
+    for factor, change, variant in _variants(oracle, case, options_only):
         progress.begin(change)
         try:
             outcome = outcome_of(oracle, variant, change)
@@ -68,9 +73,9 @@ def explain(oracle: Oracle, case: Case, progress: Progress) -> Explanation:
     return {"summary": _summary(rows, found), "optimisers": found, "rows": table}
 
 
-def _variants(oracle: Oracle, case: Case) -> Iterator[tuple[str, str, Case]]:
+def _variants(oracle: Oracle, case: Case, options_only: bool) -> Iterator[tuple[str, str, Case]]:
     base, seen = Candidate(case, Trace(oracle.tracer, case)), {case.key}
-    for factor, change, ways in model_variations(base):
+    for factor, change, ways in () if options_only else model_variations(base):
         for variant in (found.case for way in ways if (found := apply([way], base))):
             # Only the checker may turn a variant away: the reference lacks kernels for some types.
             sound = factor == "type" or oracle.guard.runs_as_well(variant, case, oracle.options.timeout)

@@ -55,12 +55,16 @@ class WorkaroundFinder:
             # No option of a builder changes what its parser takes.
             setting = None if self._oracle.signature.failure.stage is Stage.PARSE else self._find_setting()
             changed, change = self._find_change()
+        if (change or setting) and self._expected and not self._expected.finite:
+            self._progress.note(
+                "the model gives NaN or Inf on the reference too, and the workaround does not mend that"
+            )
         hangs = self._oracle.signature.failure.kind is Kind.HANG
         return changed, {
             "model": change,
             "setting": setting,
             "tried": self._tried,
-            "compared": self._expected is not None,
+            "compared": self._expected is not None and self._expected.finite,
             "original_seconds": self._time(self._original.case) if (change or setting) and not hangs else None,
         }
 
