@@ -7,8 +7,9 @@ from typing import NamedTuple, TypedDict
 
 from onnx import NodeProto, helper
 
+from reducer.base.errors import debugging
 from reducer.base.failure import Stage
-from reducer.cause.inquiry import Inquiry
+from reducer.cause.inquiry import EXPERIMENT_ERRORS, Inquiry
 from reducer.edits.base import apply
 from reducer.edits.cut import Cut, constant_tensors
 from reducer.edits.draft import Draft
@@ -17,6 +18,7 @@ from reducer.graph.scopes import Place, Site, key_of, places
 from reducer.graph.types import dims_of, element_type
 from reducer.inputs.generate import Recipe, concrete_shape, generate
 from reducer.oracle.trace import Trace
+from reducer.sandbox.reply import Status
 from reducer.subjects.messages import Refusal
 from reducer.subjects.runs import RunOptions
 
@@ -36,19 +38,27 @@ class Blockers(NamedTuple):
 
 
 def find_blockers(inquiry: Inquiry, last: Stage) -> Blockers:
+    found: dict[str, Blocker] = {}
+    complete = False
+    if inquiry.failure.stage is not Stage.RUN and inquiry.runtime.backend.messages.is_refusal(inquiry.failure):
+        try:
+            complete = _collect(inquiry, last, found)
+        except EXPERIMENT_ERRORS:
+            if debugging():
+                raise
+    return Blockers(sorted(found.values(), key=lambda blocker: -blocker["count"]), complete)
+
+
+def _collect(inquiry: Inquiry, last: Stage, found: dict[str, Blocker]) -> bool:
+    """Add to `found`, and say whether the rest is built."""
     backend, failure = inquiry.runtime.backend, inquiry.failure
-    if failure.stage is Stage.RUN or not backend.messages.is_refusal(failure):
-        return Blockers([], complete=False)
     slow = backend.builds_slowly and inquiry.case.size.bytes > _QUICK_BUILD_BYTES
     until = Stage.PARSE if failure.stage is Stage.PARSE and (slow or last is Stage.PARSE) else Stage.BUILD
     base: Candidate | None = _without_functions(Candidate(inquiry.case, Trace(inquiry.tracer, inquiry.case)))
-    found: dict[str, Blocker] = {}
-    complete = False
     for _ in range(_MOST_ROUNDS):
         run = base and inquiry.subject.run(base.case, RunOptions(inquiry.timeout, until, compare=False))
         if not (base and run and run.failure):
-            complete = until is Stage.BUILD
-            break
+            return bool(run and run.reply.status is Status.OK and until is Stage.BUILD)
         refused = _locate(base, backend.messages.refused(run.failure, run.reply.log))
         for place, message in refused:
             op = place.node.op_type
@@ -56,7 +66,7 @@ def find_blockers(inquiry: Inquiry, last: Stage) -> Blockers:
         if not refused or (slow and run.failure.stage is Stage.BUILD):
             break
         base = _cut_out(base, {place.site for place, _ in refused})
-    return Blockers(sorted(found.values(), key=lambda blocker: -blocker["count"]), complete)
+    return False
 
 
 def _without_functions(base: Candidate) -> Candidate:

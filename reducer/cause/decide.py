@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+from reducer.base.errors import debugging
 from reducer.cause import inputs, limits, overflow, validity, wrong
-from reducer.cause.inquiry import Answer, Inquiry
+from reducer.cause.inquiry import EXPERIMENT_ERRORS, Answer, Inquiry
 from reducer.oracle.evidence import CauseKind
 
 BY_OWN_CHECK = Answer(CauseKind.UNKNOWN, "Your own check decides what fails, so no cause was measured.")
 
 
 def decide(inquiry: Inquiry) -> Answer:
+    try:
+        return _decide(inquiry)
+    except EXPERIMENT_ERRORS as error:
+        if debugging():
+            raise
+        return Answer(CauseKind.UNKNOWN, f"An experiment could not be made on this model ({type(error).__name__}).")
+
+
+def _decide(inquiry: Inquiry) -> Answer:
     objection = validity.objection(inquiry.tracer.executor, inquiry.case)
     answer = (
         validity.invalid_model(inquiry, objection)

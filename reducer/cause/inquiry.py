@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Stage
 from reducer.graph.case import Case
 from reducer.graph.node import Node
@@ -16,6 +17,8 @@ from reducer.subjects.runs import Run, RunOptions
 from reducer.subjects.runtime import Runtime
 from reducer.subjects.subject import Subject
 
+# A model that is odd enough to trip an experiment must not cost the user the verdict or the repro.
+EXPERIMENT_ERRORS = (ReducerError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, MemoryError)
 _SECOND_OPINION_SECONDS = 20.0  # The last reference is plain Python.
 
 

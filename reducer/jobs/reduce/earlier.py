@@ -29,9 +29,8 @@ class Earlier:
         entry = journal.get(_KEY)
         if not entry or entry["choices"] != _choices(settings) or not isinstance(settings.min_good, bool):
             return None
-        if not all((folder / name).is_file() for name in (REPORT, *entry["files"])) or entry["digest"] != _digest(
-            folder
-        ):
+        whole = all((folder / name).is_file() for name in (REPORT, *entry["files"]))
+        if not whole or entry["digest"] != _digest(folder):
             return None
         try:
             report = parse_report((folder / REPORT).read_bytes(), REPORT)
