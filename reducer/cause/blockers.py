@@ -81,9 +81,8 @@ def _locate(base: Candidate, refusals: list[Refusal]) -> list[tuple[Place, str]]
     by_output = {key_of(place.node): place for place in everywhere}
     found: dict[Site, tuple[Place, str]] = {}
     for refusal in refusals:
-        named = [by_output[refusal.output]] if refusal.output in by_output else _meant(base, everywhere, refusal)
-        if refusal.output in by_output:
-            named += _inside(named[0], refusal.op)
+        outer = by_output.get(refusal.output)
+        named = [outer, *_inside(outer, refusal.op)] if outer else _meant(base, everywhere, refusal)
         found.update((place.site, (place, refusal.message)) for place in named)
     enclosing = {site[:depth] for site in found for depth in range(1, len(site))}
     return [each for site, each in found.items() if site not in enclosing]

@@ -81,12 +81,10 @@ def _diagnosed(bench: Bench, baseline: Baseline, minimal: bool = False) -> Check
     from reducer.cause.blockers import find_blockers
     from reducer.cause.decide import BY_OWN_CHECK, decide
     from reducer.jobs.common.inquiry import inquiry_into
-    from reducer.oracle.trace import Tracer
 
     signature, settings = baseline.signature, bench.settings
     checked = Checked(signature.shown, describe.failure(signature), BY_OWN_CHECK.record())
-    matter = signature.failure.stage is Stage.RUN
-    tracer = Tracer(bench.executor, bench.store, list(bench.runtimes.tracers), baseline.timeout, settings.seed, matter)
+    tracer = bench.tracer(baseline.timeout, signature.failure.stage)
     if not (inquiry := inquiry_into(bench.subject, tracer, baseline)):
         return checked
     bench.progress.begin("find the cause")

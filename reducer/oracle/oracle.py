@@ -56,6 +56,10 @@ class Oracle:
     def slowest_lately(self) -> float:
         return max(self._recent.copy())
 
+    def verification(self, timeout: float) -> tuple[RunOptions, int]:
+        """How a final verdict is reached: in new processes with no shortcut, and in up to so many attempts."""
+        return replace(self.options, fresh=True, timeout=timeout, reuse=False, cheaper={}), 2 * self.repeats - 1
+
     def seconds(self, case: Case) -> float:
         """How long the case's last run took."""
         return self._latest[case.key].seconds if case.key in self._latest else math.inf

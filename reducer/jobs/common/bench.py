@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from reducer.base.failure import Stage
 from reducer.base.progress import Progress
 from reducer.compare.tolerance import Tolerance
 from reducer.graph.case import Case
 from reducer.graph.store import Store
 from reducer.jobs.common.runtimes import Runtimes
 from reducer.jobs.common.settings import Settings
+from reducer.oracle.trace import Tracer
 from reducer.sandbox.executor import Executor
 from reducer.subjects.command import CommandSubject
 from reducer.subjects.function import FunctionSubject
@@ -36,6 +38,11 @@ class Bench:
         settings = replace(settings, jobs=settings.jobs or executor.capacity)
         subject = make_subject(settings, runtimes, executor, scratch)
         return cls(settings, runtimes, subject, executor, Store(scratch / "store"), progress)
+
+    def tracer(self, timeout: float, stage: Stage) -> Tracer:
+        """For a failure at this stage."""
+        references = list(self.runtimes.tracers)
+        return Tracer(self.executor, self.store, references, timeout, self.settings.seed, stage is Stage.RUN)
 
     def announce(self) -> None:
         """Wait until the subject and a reference that the user named have started."""

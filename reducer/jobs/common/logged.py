@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from dataclasses import replace
 
-from reducer.base.failure import Stage
 from reducer.edits.base import apply
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
@@ -15,7 +14,7 @@ from reducer.jobs.common.logs import read_log
 from reducer.jobs.common.original import OriginalRuns
 from reducer.oracle.guard import Cache, Guard
 from reducer.oracle.signature import Signature
-from reducer.oracle.trace import Trace, Tracer
+from reducer.oracle.trace import Trace
 from reducer.passes import windows
 from reducer.passes.base import Context
 
@@ -31,14 +30,7 @@ def find_window(bench: Bench, case: Case, cache: Cache) -> tuple[Baseline, Candi
     runs, wanted = OriginalRuns(bench, cache, case), Signature.of(logged, case, bench.subject.messages)
     bench.progress.note(f"the log says: {wanted.shown[:300]}")
     bench.progress.begin("look for the log's failure in small parts")
-    tracer = Tracer(
-        bench.executor,
-        bench.store,
-        list(bench.runtimes.tracers),
-        runs.timeout,
-        settings.seed,
-        logged.stage is Stage.RUN,
-    )
+    tracer = bench.tracer(runs.timeout, logged.stage)
     whole, guard = Candidate(case, Trace(tracer, case)), Guard(bench.subject, tracer, cache)
     context, tried = Context(whole, logged, settings.seed, runtime), set[str]()
     for cut in itertools.chain(windows.around_hints(context), windows.sliding(context)):

@@ -7,7 +7,6 @@ from reducer.jobs.common.baseline import Baseline
 from reducer.jobs.common.bench import Bench
 from reducer.oracle.guard import Cache
 from reducer.oracle.oracle import Oracle
-from reducer.oracle.trace import Tracer
 from reducer.search.rate import STEADY_RUNS
 from reducer.subjects.runs import RunOptions
 
@@ -31,14 +30,7 @@ def make_oracle(bench: Bench, baseline: Baseline, cache: Cache) -> Oracle:
         trace_timeout = max(timeout, 2.0)
     reuse = runtime is not None and runtime.backend.times_kernels and failure.stage is not Stage.PARSE
     options = RunOptions(timeout, failure.stage, compare=failure.in_outputs, reuse=reuse)
-    tracer = Tracer(
-        bench.executor,
-        bench.store,
-        list(bench.runtimes.tracers),
-        trace_timeout,
-        settings.seed,
-        failure.stage is Stage.RUN,
-    )
+    tracer = bench.tracer(trace_timeout, failure.stage)
     oracle = Oracle(bench.subject, baseline.signature, options, tracer, cache)
     if runtime and quick and failure.kind is not Kind.HANG:
         oracle.least_timeout = _LEAST_HANG * (3 if runtime.backend.on_gpu else 1)

@@ -82,8 +82,7 @@ class Finisher:
         feeds = {name: store.put(array) for name, array in read_inputs(folder / "inputs.npz", written).items()}
         written = written.replace(feeds=feeds, profiles=case.profiles, options=self._options(case))
         self._written = written
-        options = replace(oracle.options, fresh=True, timeout=self._baseline.timeout, reuse=False, cheaper={})
-        attempts = 2 * oracle.repeats - 1
+        options, attempts = oracle.verification(self._baseline.timeout)
         for _ in range(attempts):
             seen = self._subject.observe(written, options)
             log_check("verify the files", written, oracle.verdict(seen, written), seen)

@@ -163,8 +163,8 @@ class Reduction:
         """A runtime or a check can be mended in ways that the run's identity does not show."""
         self._progress.begin("check the earlier result again")
         oracle, case = self.oracle, self.result
-        options = replace(oracle.options, fresh=True, timeout=self._baseline.timeout, reuse=False, cheaper={})
-        runs = (oracle.subject.observe(case, options) for _ in range(2 * oracle.repeats - 1))
+        options, attempts = oracle.verification(self._baseline.timeout)
+        runs = (oracle.subject.observe(case, options) for _ in range(attempts))
         return any(oracle.signature.find(seen, case) for seen in runs)
 
     def _make_room(self) -> None:
