@@ -62,6 +62,21 @@ def branchy(nodes: int, opset: int, seed: int = 0, width: int = 32, rows: int = 
     return Host(model, inputs, [Site(name, width, rows * width) for name in stream[1:-1]])
 
 
+def convolutional(nodes: int, opset: int, seed: int = 0, channels: int = 16, side: int = 8) -> Host:
+    """A residual network of equal convolutions. TensorRT 8 builds it in seconds, and takes minutes over `branchy`."""
+    model = _empty(opset)
+    b = Builder(model.graph, "host", seed)
+    stream = ["input"]
+
+    def layer(x: str) -> str:
+        return b.op("Tanh", b.op("Conv", x, b.weight(channels, channels, 3, 3, fan_in=81 * channels), pads=[1] * 4))
+
+    while len(b.nodes) < nodes:
+        stream.append(b.op("Add", stream[-1], layer(layer(stream[-1]))))
+    inputs = _finish(model, b, stream[-1], (1, channels, side, side))
+    return Host(model, inputs, [Site(name, side, channels * side * side) for name in stream[1:-1]])
+
+
 def unet(opset: int, channels: int = 64, side: int = 32, blocks: int = 2, seed: int = 0) -> Host:
     """Convolutions on three levels with skips between them, and attention on the lower two."""
     model = _empty(opset)

@@ -30,11 +30,16 @@ if task.webgpu:
     import onnxruntime_ep_webgpu
 
 devices: list[Any]
+idle_builder: Any
 
 
 def start(task: Task) -> None:
     if task.in_worker:
         ort.disable_telemetry_events()
+    if task.in_worker and task.tensorrt and "tensorrt" in globals():
+        # TensorRT unloads its kernels with its last builder, and the provider makes several for each session.
+        global idle_builder
+        idle_builder = tensorrt.Builder(tensorrt.Logger(tensorrt.Logger.WARNING))
     if not task.provider:
         global devices
         if task.in_worker and not hasattr(ort, "register_execution_provider_library"):

@@ -56,6 +56,7 @@ class OrtTensorRTMessages(OrtMessages):
     refusals = f"{OrtMessages.refusals}|{TensorRTMessages.refusals}"
     vague = f"{OrtMessages.vague}|{TensorRTMessages.vague}"
     logged_line = TensorRTMessages.logged_line
+    chatter = f"{TensorRTMessages.chatter}|{OrtMessages.chatter}"  # It may log through the driver's own builder.
     # After an internal error the provider may search without end for parts that TensorRT takes.
     final_log = r"(?:ERROR\]|\[TRT\] \[E\]) (?!.*Skipping tactic)"
     final_log += r"(?:\d+: )?\[\w+\.cpp::\w+::\d+\] Error Code \d+: Internal Error"
