@@ -248,7 +248,8 @@ def reads(node: onnx.NodeProto) -> list[str]:
 
 
 def sort_nodes(graph: onnx.GraphProto) -> None:
-    nodes = list(graph.node)
+    """Put the nodes in order, and keep one of any that are exact copies."""
+    nodes = list({node.SerializeToString(): node for node in graph.node}.values())
     for node in nodes:
         for body in bodies(node):
             sort_nodes(body)
@@ -261,7 +262,7 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
 def halve(folder: Path) -> None:
     converter = import_module("onnxruntime.transformers.float16")
     model = converter.convert_float_to_float16(onnx.load(folder / "fp32.onnx"), keep_io_types=True)
-    sort_nodes(model.graph)  # The converter appends its casts at the end.
+    sort_nodes(model.graph)  # The converter appends its casts at the end, and some releases repeat one.
     onnx.save(model, folder / "fp16.onnx")
 
 
