@@ -103,7 +103,7 @@ def reduce(
     settings = with_log(settings)[0]
     with tempfile.TemporaryDirectory(prefix="onnx-reduce-") as temporary:
         folder = Path(temporary if output is None else output)
-        report = reduce_into(folder, model, settings, Progress())
+        report = reduce_into(folder, model, settings, Progress(), look_again=output is not None)
         import onnx
 
         from reducer.graph.case import Case

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -15,12 +15,15 @@ from reducer.bundle.marks import Marks
 from reducer.bundle.report import OriginalNode, SideCommand
 from reducer.bundle.workspace import Workspace
 from reducer.graph.case import Case
+from reducer.graph.lookalikes import originals
 from reducer.graph.profile import shape_flags
 from reducer.graph.save import WeightsFile, write_arrays, write_model
 from reducer.graph.scopes import all_nodes
+from reducer.graph.source import source_of
 from reducer.oracle.oracle import SideFinding
 from reducer.subjects.runtime import Runtime
 
+SIDE_FINDINGS = "side-findings"
 _INLINE_BYTES = 16 << 20
 
 
@@ -41,9 +44,9 @@ def read_marks(folder: Path) -> Marks | None:
         raise ReducerError(f"{path} is damaged ({error}); run the reduction with --scrub again") from None
 
 
-def original_nodes(case: Case) -> list[OriginalNode]:
-    """For each node of the result, what it and its outputs were called."""
-    return [
+def original_nodes(case: Case, original: Case) -> list[OriginalNode]:
+    """For each node of the result, what it and its outputs were called, and the code that it came from."""
+    nodes: list[OriginalNode] = [
         {
             "op": node.op_type,
             "outputs": list(node.output),
@@ -52,21 +55,25 @@ def original_nodes(case: Case) -> list[OriginalNode]:
         }
         for node in all_nodes(case.model())
     ]
+    for node, was in zip(nodes, originals(original, case), strict=True):
+        if was is not None and (source := source_of(was)):
+            node["source"] = source
+    return nodes
 
 
 def write_side_findings(
-    folder: Path, findings: Sequence[SideFinding], runtime: Runtime | None, flags: Sequence[str]
+    folder: Path, findings: Mapping[str, SideFinding], runtime: Runtime | None, flags: Sequence[str]
 ) -> list[SideCommand]:
-    """Save the smallest model that showed each, and return the commands that reduce them. `flags` end each."""
-    home, written = folder / "side-findings", list[SideCommand]()
+    """Save the model that showed each under its key, and return the commands that reduce them. `flags` end each."""
+    home, written = folder / SIDE_FINDINGS, list[SideCommand]()
     weights = WeightsFile(home / "weights")
-    for number, finding in enumerate(findings, 1):
+    for key, finding in findings.items():
         home.mkdir(exist_ok=True)
         case, failure = finding.case, finding.signature.failure
-        model, inputs = home / f"{number}.onnx", home / f"{number}.npz"
+        model, inputs = home / f"{key}.onnx", home / f"{key}.npz"
         write_model(case, model, weights, _INLINE_BYTES)
         write_arrays(case.feeds, inputs)
-        words = ["onnx-reduce", str(model), "--inputs", str(inputs), "-o", f"{folder.absolute()}-side-{number}"]
+        words = ["onnx-reduce", str(model), "--inputs", str(inputs), "-o", f"{folder.absolute()}-side-{key}"]
         words += ["--runtime", str(runtime.for_case(case))] if runtime else []
         words += [] if failure.kind is Kind.CHECK else ["--fail", failure.kind]
         words += shape_flags(case) if case.profiles else []

@@ -166,15 +166,39 @@ class Report(_Always, total=False):
     optimisers: list[list[str]]
 
 
-class OriginalNode(TypedDict):
+class _OriginalNames(TypedDict):
     op: str
     outputs: list[str]
     original_name: str
     original_outputs: list[str]
 
 
+class OriginalNode(_OriginalNames, total=False):
+    source: str  # The line and the module that it was exported from.
+
+
 class SideCommand(TypedDict):
     signature: str
+    command: str
+
+
+class RestOutcome(StrEnum):
+    PASSES = "passes"
+    FAILS = "fails"
+    UNJUDGED = "unjudged"
+    NOT_RUN = "not run"
+
+
+class _Looked(TypedDict):
+    outcome: RestOutcome
+
+
+class Rest(_Looked, total=False):
+    """The original without the repro's nodes and their like."""
+
+    nodes: int  # How many were cut out.
+    signature: str
+    reason: str  # Why it could not be judged.
     command: str
 
 
@@ -185,6 +209,7 @@ class Private(TypedDict, total=False):
     check: list[str] | None
     log: str
     side_findings: list[SideCommand]
+    rest: Rest
     min_good: str | None
 
 

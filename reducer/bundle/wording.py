@@ -62,6 +62,17 @@ def not_for_upstream(report: Report) -> bool:
     )
 
 
+def tracker(report: Report) -> str:
+    """Where to send it. Empty if it is not to be sent, or if no address is known."""
+    backend = backend_of(report)
+    return backend.tracker if backend and not not_for_upstream(report) else ""
+
+
+def sending(report: Report) -> str:
+    feature = "cause" in report and report["cause"]["kind"] is CauseKind.UNSUPPORTED
+    return "To request the feature" if feature else "To file it"
+
+
 def expected(report: Report) -> str:
     kind = report["failure"]["kind"]
     if kind in (Kind.MISMATCH, Kind.NAN) and report["against"]:

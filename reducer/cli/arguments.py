@@ -78,6 +78,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         add("model", type=Path, nargs="?", metavar="MODEL", help=what)
         _add_failure_options(parser)
         add("--from-log", type=Path, metavar="FILE", help="take the failure and the command line from a runtime's log")
+        if command == "reduce":
+            add(
+                "--without", type=Path, metavar="FILE", help="first cut out an earlier repro, whose run wrote this file"
+            )
         if not reducing:
             add("--until", choices=["parse", "build"], help="stop there, and exit 0 if the model gets that far")
         _add_input_options(parser)

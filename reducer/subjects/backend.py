@@ -107,6 +107,7 @@ class Backend(Protocol):
     modules: Sequence[str] = ()  # What must be installed. The first is also the key of its release in `versions`.
     extra: str = ""  # Our extra that installs it.
     package: str = ""  # What `versions` installs, with any extras.
+    tracker: str = ""  # The address at which its bugs are filed. It is shown, and never fetched.
     settings: Mapping[str, Setting] = _NOTHING  # Every runtime has `python` too.
     messages: MessageReader = MessageReader()
     environment: Mapping[str, str] = _NOTHING  # For every worker that may import it.

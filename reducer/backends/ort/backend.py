@@ -67,6 +67,7 @@ _VERBOSE, _INFO, _ERRORS = 0, 1, 3
 class OnnxRuntime(Backend):
     provider = ""  # A plugin's is known only once it is loaded.
     product = "ONNX Runtime"
+    tracker = "https://github.com/microsoft/onnxruntime/issues"
     driver = "reducer.backends.ort.driver"
     modules: Sequence[str] = ("onnxruntime",)
     settings: Mapping[str, Setting] = _PROVIDER_SETTINGS
@@ -288,6 +289,7 @@ class WebGpu(OnnxRuntime):
 
 
 class Plugin(OnnxRuntime):
+    tracker = ""  # Only the user knows whose it is.
     settings = MappingProxyType({**_PROVIDER_SETTINGS, "library": libraries("PROVIDER_LIBRARY", required=True)})
 
 

@@ -12,6 +12,7 @@ from reducer.subjects.runtime import Runtime
 
 class Evaluator(Backend):
     product = "onnx.reference"
+    tracker = "https://github.com/onnx/onnx/issues"
     driver = "reducer.backends.reference.driver"
     modules = ("onnx",)
     package = "onnx"

@@ -29,6 +29,7 @@ _FLAGS = {**builder.PRECISIONS, "sparsity": "SPARSE_WEIGHTS"}
 class TensorRT(Backend):
     program = "trtexec"
     product = "TensorRT"
+    tracker = "https://github.com/NVIDIA/TensorRT/issues"
     driver = "reducer.backends.tensorrt.driver"
     modules = ("tensorrt",)
     extra, package = "trt", "tensorrt"
@@ -173,6 +174,7 @@ class TensorRT(Backend):
 class TensorRTRTX(TensorRT):
     program = "tensorrt_rtx"
     product = "TensorRT-RTX"
+    tracker = "https://github.com/NVIDIA/TensorRT-RTX/issues"
     modules = ("tensorrt_rtx",)
     extra, package = "rtx", "tensorrt-rtx"
     times_kernels = False  # It builds ahead of time, on the CPU.

@@ -49,6 +49,7 @@ class Settings:
     ray: str | None = None
     until: str | None = None
     from_log: str | os.PathLike[str] | None = None
+    without: str | os.PathLike[str] | None = None  # A file that lists the nodes of earlier repros.
     keep_names: bool = False
     scrub: bool = False
     min_good: bool | str | os.PathLike[str] = False  # True puts it into the output folder.
@@ -78,6 +79,8 @@ class Settings:
             Runtime.parse(str(self.against))
         if self.until and (self.expected is not None or self.kind in (Kind.NAN, Kind.MISMATCH)):
             raise ReducerError(f"--until {self.until} stops before there are outputs to judge; drop one")
+        if self.without is not None and self.expected is not None:
+            raise ReducerError("--without changes the model's outputs, so --expected cannot judge them; drop one")
         if self.check is not None and not self.check:
             raise ReducerError("--check needs a command")
         if self.check and self.predicate:

@@ -33,6 +33,7 @@ from reducer.inputs.fit import read_inputs
 from reducer.jobs.common.baseline import Baseline
 from reducer.jobs.common.inquiry import inquiry_into
 from reducer.jobs.common.settings import Settings
+from reducer.jobs.reduce.rest import inherited_flags
 from reducer.oracle import findings
 from reducer.oracle.evidence import Cause, Findings, RoundingVerdict
 from reducer.oracle.oracle import Oracle, SideFinding
@@ -125,15 +126,14 @@ class Finisher:
                 for f in oracle.side_findings
             ],
         }
+        met = {str(number): finding for number, finding in enumerate(oracle.side_findings, 1)}
         mine: Private = {
             "cause": answer.private,
-            "nodes": private.original_nodes(case),
+            "nodes": private.original_nodes(case, self._baseline.case),
             "names": dict(case.aliases),
             "check": list(settings.check) if settings.check else None,
             "log": failure.log,
-            "side_findings": private.write_side_findings(
-                folder, oracle.side_findings, self._subject.runtime, self._flags()
-            ),
+            "side_findings": private.write_side_findings(folder, met, self._subject.runtime, inherited_flags(settings)),
         }
         if settings.min_good:
             good = nearest_passing(history, oracle)
@@ -155,13 +155,6 @@ class Finisher:
 
     def _public(self, finding: SideFinding) -> Signature:
         return replace(finding.signature, failure=self._scrubber.failure(finding.signature.failure))
-
-    def _flags(self) -> list[str]:
-        """Those that a side finding's command inherits."""
-        settings = self._settings
-        given = {name: getattr(settings, name) for name in ("against", "atol", "rtol")}
-        flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
-        return [*flags, "--check", *settings.check] if settings.check else flags
 
     def _options(self, case: Case) -> Options:
         runtime = self._subject.runtime

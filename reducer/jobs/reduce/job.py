@@ -19,18 +19,21 @@ if TYPE_CHECKING:
     from reducer.jobs.reduce.reduction import Reduction
 
 
-def reduce_into(folder: Path, model: Any, settings: Settings, progress: Progress) -> Report:
+def reduce_into(folder: Path, model: Any, settings: Settings, progress: Progress, look_again: bool = True) -> Report:
     """Write a verified bundle, and return its report."""
     started = time.monotonic()
     with reduction_in(folder, model, settings, progress) as reduction:
-        return reduction.run(model, started)
+        report = reduction.run(model, started)
+        if look_again:
+            reduction.look_again(model, report)
+    return report
 
 
 @contextlib.contextmanager
 def reduction_in(folder: Path, model: Any, settings: Settings, progress: Progress) -> Iterator[Reduction]:
     with (
         os_errors(),
-        Workspace(folder, [model, *settings.input_sources]) as workspace,
+        Workspace(folder, [model, *settings.input_sources, settings.without]) as workspace,
         make_executor(workspace.scratch, settings) as executor,
     ):
         runtimes = start_runtimes(settings, executor)  # Before the slow imports, so that the two overlap.

@@ -10,7 +10,7 @@ from typing import Any
 
 from reducer import __version__
 from reducer.base.errors import ReducerError
-from reducer.base.failure import Failure
+from reducer.base.failure import Failure, Stage
 from reducer.bundle import describe
 from reducer.bundle.privacy import Scrubber
 from reducer.bundle.report import (
@@ -32,6 +32,8 @@ from reducer.jobs.common.oracle import make_oracle
 from reducer.jobs.common.samples import identity, load_cases
 from reducer.jobs.reduce import earlier
 from reducer.jobs.reduce.finish import Finisher, check_min_good
+from reducer.jobs.reduce.rest import SecondLook, load_without
+from reducer.oracle.evidence import CauseKind
 from reducer.oracle.signature import Signature
 from reducer.oracle.trace import Trace
 from reducer.search.driver import Search
@@ -71,7 +73,7 @@ class Reduction:
                 return None
             if self._earlier and self._earlier.is_as_good_as(self.result, complete):
                 self._progress.note(f"{folder} already holds this result, which stays as it is")
-                self.reused = True
+                self.reused, self._complete = True, complete
                 return self._earlier.report
             complete, failure = self._verify(complete)
         except BaseException:
@@ -80,12 +82,25 @@ class Reduction:
                 if not self._on_disk:
                     self._save(self.result)
             raise
+        self._complete = complete
         report = self._report(self.result, Status.VERIFIED, failure)
         report["minimal"] = complete and not self._driver.inconclusive
         self._progress.begin("find the cause, and write the bundle")
         self._finisher.finish(report, self._driver.history, failure, complete)
         earlier.record(folder, self._journal, self._settings, self.result, complete)
         return report
+
+    def look_again(self, source: Any, report: Report) -> None:
+        """At the rest of the original. A fault of the model or of its inputs must be mended first."""
+        if not self._complete or report["cause"]["kind"] in (CauseKind.INVALID_MODEL, CauseKind.BAD_INPUT):
+            return
+        bench, baseline, whole = self._bench, self._baseline, self._whole
+        if not self.oracle.tracer.values_matter:
+            whole = Candidate(baseline.case, Trace(bench.tracer(baseline.timeout, Stage.RUN), baseline.case))
+        loaded = self._loaded if self._settings.without else baseline.case
+        SecondLook(bench, self._workspace.folder, source, loaded, baseline, whole, self.oracle.repeats).take(
+            self.result
+        )
 
     @property
     def original(self) -> Case:
@@ -100,11 +115,14 @@ class Reduction:
         self._scrubber = Scrubber([source, *settings.input_sources, workspace.folder])
         check_min_good(settings, workspace.folder)
         samples = load_cases(source, settings, bench.subject.runtime, bench.store, self._progress.note)
-        case = samples[0]
+        case = self._loaded = samples[0]
         bench.executor.share_memory(case.weight + case.feed_bytes)
-        if settings.from_log is None:
+        if settings.from_log is None and settings.without is None:
             bench.subject.prefetch(case)
         bench.announce()
+        if settings.without is not None:
+            samples = load_without(bench, samples)
+            case = samples[0]
         self._versions = bench.subject.versions()
         self._identity = identity(samples, settings, self._versions)
         self._journal = Journal(workspace.journal if bench.subject.sandboxed else None, self._identity, resume)
@@ -135,8 +153,9 @@ class Reduction:
         bench, settings = self._bench, self._settings
         self.oracle = make_oracle(bench, baseline, self._journal)
         bench.subject.prepare(settings.workers, baseline.signature.failure, baseline.seconds)
+        self._whole = Candidate(baseline.case, Trace(self.oracle.tracer, baseline.case))
         self._driver = Search(
-            window or Candidate(baseline.case, Trace(self.oracle.tracer, baseline.case)),
+            window or self._whole,
             self.oracle,
             self._progress,
             self._on_best,
