@@ -11,7 +11,7 @@ import msgspec
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Kind
 from reducer.base.files import replacing
-from reducer.bundle.marks import Marks
+from reducer.bundle.privacy.marks import Marks
 from reducer.bundle.report import OriginalNode, SideCommand
 from reducer.bundle.workspace import Workspace
 from reducer.graph.case import Case

@@ -12,7 +12,7 @@ from reducer.base.failure import Failure, Kind
 from reducer.bundle.excerpt.cutting import Excerpt, excerpt, without_unused_imports
 from reducer.bundle.excerpt.source import literal
 from reducer.bundle.inline import rebuilding
-from reducer.bundle.privacy import HIDDEN
+from reducer.bundle.privacy.scrub import HIDDEN
 from reducer.bundle.templating import render
 from reducer.graph.case import Case
 from reducer.graph.containers import flatten, nest, owner

@@ -11,7 +11,7 @@ from onnx import ModelProto
 
 import reducer
 from reducer.bundle.archive import write_documents
-from reducer.bundle.marks import Marks
+from reducer.bundle.privacy.marks import Marks
 from reducer.bundle.private import read_marks, write_marks
 from reducer.bundle.report import parse_report
 from reducer.graph.case import Case

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from reducer.base.errors import ReducerError
 from reducer.base.progress import Progress
-from reducer.bundle.privacy import Scrubber
+from reducer.bundle.privacy.scrub import Scrubber
 from reducer.bundle.report import (
     Explanation,
     ExplanationRow,

@@ -12,9 +12,9 @@ from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure
 from reducer.bundle import private
 from reducer.bundle.archive import write_documents
-from reducer.bundle.leftovers import leftovers
-from reducer.bundle.marks import Marks
-from reducer.bundle.privacy import Scrubber, anonymous
+from reducer.bundle.privacy.leftovers import leftovers
+from reducer.bundle.privacy.marks import Marks
+from reducer.bundle.privacy.scrub import Scrubber, anonymous
 from reducer.bundle.report import (
     PRIVATE,
     Private,

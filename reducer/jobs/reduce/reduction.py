@@ -12,7 +12,7 @@ from reducer import __version__
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Stage
 from reducer.bundle import describe
-from reducer.bundle.privacy import Scrubber
+from reducer.bundle.privacy.scrub import Scrubber
 from reducer.bundle.report import (
     FORMAT,
     TOOL,

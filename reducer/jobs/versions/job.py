@@ -12,7 +12,7 @@ from packaging.version import Version
 from reducer.base.errors import ReducerError
 from reducer.base.progress import Progress
 from reducer.bundle import wording
-from reducer.bundle.privacy import Scrubber
+from reducer.bundle.privacy.scrub import Scrubber
 from reducer.bundle.report import (
     Releases,
 )

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from reducer.base.failure import Failure, Kind
-from reducer.bundle import public
+from reducer.bundle.privacy import public
 from reducer.graph.case import Case
 from reducer.graph.scopes import all_nodes
 from reducer.oracle.signature import Signature

@@ -8,8 +8,8 @@ from collections import defaultdict
 import onnx.defs
 from onnx import AttributeProto, NodeProto
 
-from reducer.bundle import extensions
-from reducer.bundle.ordinary import is_ordinary_text
+from reducer.bundle.privacy import extensions
+from reducer.bundle.privacy.ordinary import is_ordinary_text
 from reducer.graph.case import STANDARD
 from reducer.graph.names import dims_in
 

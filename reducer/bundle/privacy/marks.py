@@ -18,7 +18,7 @@ import numpy as np
 from google.protobuf.message import Message
 from onnx import ModelProto, TensorProto
 
-from reducer.bundle.ordinary import is_ordinary_number, is_ordinary_text
+from reducer.bundle.privacy.ordinary import is_ordinary_number, is_ordinary_text
 from reducer.graph.case import Case
 from reducer.graph.names import is_metadata
 from reducer.graph.tensor import Array, Tensor

@@ -26,7 +26,7 @@ def _public_text() -> str:
         parts += [schema.domain, schema.name, schema.doc or ""]
         parts += (f"{p.name} {p.description}" for p in (*schema.inputs, *schema.outputs))
         parts += (f"{a.name} {a.description}" for a in schema.attributes.values())
-    ours = (path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".py", ".j2", ".css"))
+    ours = (path for path in Path(__file__).parents[2].rglob("*") if path.suffix in (".py", ".j2", ".css"))
     return "\n".join(dict.fromkeys([*parts, *(path.read_text(encoding="utf-8") for path in ours)]))
 
 

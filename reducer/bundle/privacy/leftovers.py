@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
-from reducer.bundle import public
-from reducer.bundle.ordinary import is_ordinary_number
+from reducer.bundle.privacy import public
+from reducer.bundle.privacy.ordinary import is_ordinary_number
 from reducer.bundle.report import Privacy, RemainingValue
 from reducer.edits.anonymise import original_names
 from reducer.edits.refill import is_uniform

@@ -1,0 +1,1 @@
+"""Keep what is the user's out of the zip, and say what remains."""
