@@ -58,11 +58,15 @@ class Program:
         return inferred.SerializeToString()
 
     def _inline(self, data: bytes, functions: list[tuple[str, str]]) -> bytes:
-        from onnx import inliner
+        from onnx import helper, inliner
 
         chosen = [(domain, name) for domain, name in functions]
         standard = any(not domain for domain, _ in chosen)  # Their definitions depend on their inputs' types.
         model = self._onnx.load_from_string(self._infer(data) if standard else data)
+        typed = {value.name for value in (*model.graph.input, *model.graph.value_info, *model.graph.output)}
+        for weight in model.graph.initializer if standard else ():  # The inliner does not look at their types.
+            if weight.name not in typed:
+                model.graph.value_info.append(helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims))
         options = {"inline_schema_functions": True} if standard else {}
         return inliner.inline_selected_functions(model, chosen, **options).SerializeToString()
 
