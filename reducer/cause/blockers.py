@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 from onnx import NodeProto, helper
 
@@ -13,10 +13,12 @@ from reducer.cause.inquiry import EXPERIMENT_ERRORS, Inquiry
 from reducer.edits.base import apply
 from reducer.edits.cut import Cut, constant_tensors
 from reducer.edits.draft import Draft
+from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.scopes import Place, Site, key_of, places
 from reducer.graph.types import dims_of, element_type
 from reducer.inputs.generate import Recipe, concrete_shape, generate
+from reducer.oracle.evidence import Blocker as Blocker
 from reducer.oracle.trace import Trace
 from reducer.sandbox.reply import Status
 from reducer.subjects.messages import Refusal
@@ -26,43 +28,41 @@ _MOST_ROUNDS = 40
 _QUICK_BUILD_BYTES = 32 << 20
 
 
-class Blocker(TypedDict):
-    op: str
-    count: int
-    message: str
-
-
 class Blockers(NamedTuple):
     found: list[Blocker]
     complete: bool  # With them cut out, the rest is built.
+    places: list[Place]
+    case: Case  # The one that the places are in: its functions are inlined.
 
 
 def find_blockers(inquiry: Inquiry, last: Stage) -> Blockers:
-    found: dict[str, Blocker] = {}
-    complete = False
+    refused: list[tuple[Place, str]] = []
+    base, complete = Candidate(inquiry.case, Trace(inquiry.tracer, inquiry.case)), False
     if inquiry.failure.stage is not Stage.RUN and inquiry.runtime.backend.messages.is_refusal(inquiry.failure):
         try:
-            complete = _collect(inquiry, last, found)
+            base = _without_functions(base)
+            complete = _collect(inquiry, base, last, refused)
         except EXPERIMENT_ERRORS:
             if debugging():
                 raise
-    return Blockers(sorted(found.values(), key=lambda blocker: -blocker["count"]), complete)
+    found: dict[str, Blocker] = {}
+    for place, message in refused:
+        found.setdefault(place.node.op_type, Blocker(op=place.node.op_type, count=0, message=message))["count"] += 1
+    counted = sorted(found.values(), key=lambda blocker: -blocker["count"])
+    return Blockers(counted, complete, [place for place, _ in refused], base.case)
 
 
-def _collect(inquiry: Inquiry, last: Stage, found: dict[str, Blocker]) -> bool:
+def _collect(inquiry: Inquiry, base: Candidate | None, last: Stage, found: list[tuple[Place, str]]) -> bool:
     """Add to `found`, and say whether the rest is built."""
     backend, failure = inquiry.runtime.backend, inquiry.failure
     slow = backend.builds_slowly and inquiry.case.size.bytes > _QUICK_BUILD_BYTES
     until = Stage.PARSE if failure.stage is Stage.PARSE and (slow or last is Stage.PARSE) else Stage.BUILD
-    base: Candidate | None = _without_functions(Candidate(inquiry.case, Trace(inquiry.tracer, inquiry.case)))
     for _ in range(_MOST_ROUNDS):
         run = base and inquiry.subject.run(base.case, RunOptions(inquiry.timeout, until, compare=False))
         if not (base and run and run.failure):
             return bool(run and run.reply.status is Status.OK and until is Stage.BUILD)
         refused = _locate(base, backend.messages.refused(run.failure, run.reply.log))
-        for place, message in refused:
-            op = place.node.op_type
-            found.setdefault(op, Blocker(op=op, count=0, message=message))["count"] += 1
+        found += refused
         if not refused or (slow and run.failure.stage is Stage.BUILD):
             break
         base = _cut_out(base, {place.site for place, _ in refused})

@@ -12,6 +12,8 @@ from reducer.oracle import tools
 from reducer.oracle.evidence import CauseKind
 from reducer.sandbox.executor import Executor
 
+SORT = "sort the nodes"
+
 
 def objection(executor: Executor, case: Case) -> str:
     """One of onnx's own, or else a value_info that is false for the inputs' sizes."""
@@ -32,7 +34,7 @@ def repaired(executor: Executor, case: Case) -> tuple[str, Case] | None:
     """The least change that leaves no objection, and what it is. No node and no weight changes."""
     repair = case.replace(nodes=tuple(case.index.order))
     if not objection(executor, repair):
-        return "sort the nodes", repair
+        return SORT, repair
     if not objection(executor, repair := repair.replace(annotations={})):
         return "drop the value_info", repair
     types = tools.infer_types(executor, repair.replace(outputs={}))

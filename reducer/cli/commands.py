@@ -26,6 +26,7 @@ from reducer.jobs.common.settings import Settings
 from reducer.jobs.doctor import diagnose
 from reducer.jobs.reduce.job import reduce_into
 from reducer.jobs.workaround.job import work_around
+from reducer.jobs.workaround.report import MODEL, PARTIAL_MODEL, works
 
 Ending = tuple[int, Mapping[str, Any]]
 
@@ -145,9 +146,10 @@ def workaround(arguments: argparse.Namespace, console: Console) -> Ending:
     show_cause(console, report["cause"], read_private(folder)["cause"], advise=False)
     show_workaround(console, found, folder)
     show_privacy(console, report)
-    if found["model"]:
-        say(console, "", "  That is about the repro. workaround.onnx is your whole model, and is never in the zip.")
-    status = _unless_withheld(0 if found["model"] or found["setting"] else 1, report)
+    if found["model"] or "together" in found or "partial" in found:
+        name = PARTIAL_MODEL if "partial" in found else MODEL
+        say(console, "", f"  That is about the repro. {name} is your whole model, and is never in the zip.")
+    status = _unless_withheld(0 if works(found) else 1, report)
     return status, {**found, "cause": report["cause"], "privacy": report["privacy"], "withheld": report["withheld"]}
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
 
+from reducer.base.units import plural
 from reducer.bundle.report import REPORT, Explanation, Releases, parse_report
 from reducer.cli.display import say
 from reducer.cli.summary import show_privacy
-from reducer.jobs.workaround.report import ModelChange, SettingChange, WorkaroundReport
+from reducer.jobs.workaround.report import MODEL, PARTIAL_MODEL, ModelChange, SettingChange, Step, WorkaroundReport
 
 _STYLES = {"passes": "bold green", "same failure": "bold red"}
 _MOST_NODES = 20
@@ -32,41 +35,51 @@ def show_table(console: Console, found: Explanation | Releases, folder: Path) ->
 
 
 def show_workaround(console: Console, found: WorkaroundReport, folder: Path) -> None:
-    model, setting = found["model"], found["setting"]
+    model, setting, joint = found["model"], found["setting"], "Or change"
+    if together := found.get("together"):
+        model, setting, joint = together["model"], together["setting"], "And change"
     if model:
-        say(console, "Change the model", f"{folder / 'workaround.onnx'}{_speed(model, found)}", "bold green")
-        say(
-            console,
-            "",
-            f"  For each of these nodes, {model['change']}:" if model["nodes"] else f"  The repair: {model['change']}.",
-        )
-        for node in model["nodes"][:_MOST_NODES]:
-            say(console, "", f"    {node}")
-        if len(model["nodes"]) > _MOST_NODES:
-            say(console, "", f"    and {len(model['nodes']) - _MOST_NODES} more, listed in workaround.json")
+        say(console, "Change the model", f"{folder / MODEL}{'' if together else _speed(model, found)}", "bold green")
+        _show_steps(console, model.get("steps") or [Step(change=model["change"], nodes=model["nodes"])])
     if setting:
-        say(
-            console,
-            "Or change a setting" if model else "Change a setting",
-            setting["runtime"] + _speed(setting, found),
-            "bold green",
-        )
+        label = f"{joint if model else 'Change'} a setting"
+        say(console, label, setting["runtime"] + _speed(setting, found), "bold green")
         for line in setting["code"]:
             say(console, "", f"  {line}")
+    compared = (
+        "its outputs match the original's on the reference"
+        if found["compared"]
+        else "no reference could check its outputs"
+    )
     if model or setting:
-        compared = (
-            "and its outputs match the original's on the reference"
-            if found["compared"]
-            else "but no reference could check its outputs"
-        )
-        say(console, "Verified", f"on the whole model: the failure is gone, {compared}.")
+        joined = "and" if found["compared"] else "but"
+        say(console, "Verified", f"on the whole model: the failure is gone, {joined} {compared}.")
         return
-    if not found["tried"]:
+    if found["tried"]:
+        say(console, "No workaround", "none of these made the whole model work:", "bold red")
+    else:
         say(console, "No workaround", "no change of the model or of a setting fits this failure", "bold red")
-        return
-    say(console, "No workaround", "none of these made the whole model work:", "bold red")
     for entry in found["tried"]:
         say(console, "", f"  {entry['change']}: {entry['outcome'][:160]}")
+    if partial := found.get("partial"):
+        say(console, "Partly changed", f"{folder / PARTIAL_MODEL} does NOT work yet; {compared}.", "bold yellow")
+        _show_steps(console, partial["steps"])
+        say(console, "It still fails", partial["failure"], "bold red")
+    if blockers := found.get("blockers"):
+        say(console, "Not rewritten", plural(sum(blocker["count"] for blocker in blockers), "node"), "bold red")
+        for blocker in blockers:
+            say(console, "", f"  {blocker['count']:>5,} {blocker['op']}: {blocker['message'][:200]}")
+
+
+def _show_steps(console: Console, steps: Sequence[Step]) -> None:
+    for step in steps:
+        nodes, change = step["nodes"], step["change"]
+        say(console, "", f"  For each of these nodes, {change}:" if nodes else f"  The repair: {change}.")
+        if len(nodes) > _MOST_NODES:
+            counts = Counter(node.split()[0] for node in nodes).most_common()
+            nodes = [*(f"{count:,} {op}" for op, count in counts), "workaround.json names them"]
+        for node in nodes:
+            say(console, "", f"    {node}")
 
 
 def _speed(change: ModelChange | SettingChange, found: WorkaroundReport) -> str:

@@ -53,3 +53,11 @@ class Findings(TypedDict, total=False):
     on_cpu: list[str]
     differences: Differences | None
     rounding: Rounding
+
+
+class Blocker(TypedDict):
+    """The nodes of one operator that a runtime refuses."""
+
+    op: str
+    count: int
+    message: str

@@ -1,118 +1,80 @@
-"""Find the least invasive change that makes the whole original model work.
+"""Find the least invasive change that cures one failure of the whole model.
 
-Moves are first tried on the repro, where a check costs little. Those that cure it are carried over to the original.
+Moves are first tried on the repro, where a check costs little. Those that cure it are carried over to the whole.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property
 
-from reducer.base.errors import ReducerError
-from reducer.base.failure import Kind, Stage
+from reducer.base.failure import Stage
 from reducer.base.progress import Progress
-from reducer.cause.validity import repaired
-from reducer.compare import outputs as compare
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.scopes import Place, places
-from reducer.jobs.workaround.moves import DECOMPOSE, FP32, KINDS, ON_INPUTS, Move, is_narrow
-from reducer.jobs.workaround.report import Attempt, ModelChange, SettingChange, WorkaroundReport
+from reducer.jobs.workaround.changes import Changes
+from reducer.jobs.workaround.moves import FP32, KINDS, ON_INPUTS, Move, is_narrow
+from reducer.jobs.workaround.report import SettingChange
 from reducer.jobs.workaround.sites import Sites
-from reducer.oracle.evidence import CauseKind
-from reducer.oracle.oracle import Oracle
-from reducer.oracle.outcomes import Outcome, Result, outcome_of
+from reducer.jobs.workaround.verifier import Verifier
+from reducer.oracle.outcomes import Result, outcome_of
 from reducer.oracle.trace import Trace
-from reducer.sandbox.worker.protocol import CANNOT_RUN
 from reducer.search import optimisers
-from reducer.search.halving import minimise
-from reducer.subjects import references
-from reducer.subjects.runs import Run, RunOptions
 
 _CURES_OF_A_KIND = 3  # Each costs several runs of the whole model.
-_TIMED_RUNS = 7
 
 
-class WorkaroundFinder:
-    def __init__(self, oracle: Oracle, original: Case, repro: Case, timeout: float, progress: Progress) -> None:
-        self._oracle = oracle
-        # With --from-log, the whole model has not been timed.
-        oracle.options = replace(oracle.options, timeout=max(oracle.options.timeout, timeout))
-        self._subject = oracle.subject
-        self._original = Candidate(original, Trace(oracle.tracer, original))
-        self._repro = Candidate(repro, Trace(oracle.tracer, repro))
-        self._sites = Sites(original, repro)
+class Finder:
+    def __init__(self, verifier: Verifier, so_far: Changes, repro: Case, progress: Progress) -> None:
+        self._verifier = verifier
+        self._oracle = verifier.oracle
+        self._so_far = so_far
+        self._original = so_far.result
+        self._repro = Candidate(repro, Trace(self._oracle.tracer, repro))
+        self._sites = Sites(so_far.case, repro)
         self._progress = progress
-        self._tried: list[Attempt] = []
-        self._outcomes: dict[str, Outcome] = {}
+        self._curing: set[str] = set()  # The labels of the moves that cure the repro.
 
-    def find(self, cause: CauseKind) -> tuple[Case | None, WorkaroundReport]:
-        """Also returns the changed model, if a change of the model works."""
-        setting, (changed, change) = None, self._repair() if cause is CauseKind.INVALID_MODEL else (None, None)
-        if not change and cause is not CauseKind.BAD_INPUT:
-            # No option of a builder changes what its parser takes.
-            setting = None if self._oracle.signature.failure.stage is Stage.PARSE else self._find_setting()
-            changed, change = self._find_change()
-        if (change or setting) and self._expected and not self._expected.finite:
-            self._progress.note(
-                "the model gives NaN or Inf on the reference too, and the workaround does not mend that"
-            )
-        hangs = self._oracle.signature.failure.kind is Kind.HANG
-        return changed, {
-            "model": change,
-            "setting": setting,
-            "tried": self._tried,
-            "compared": self._expected is not None and self._expected.finite,
-            "original_seconds": self._time(self._original.case) if (change or setting) and not hangs else None,
-        }
-
-    def _repair(self) -> tuple[Case | None, ModelChange | None]:
-        """If the valid model then fails in another way, the other moves start from it."""
-        self._progress.begin("repair the model")
-        if not (repair := repaired(self._oracle.tracer.executor, self._original.case)):
-            return None, None
-        words, case = repair
-        if self._try(words, case) and self._judge(case, fresh=True).passes:
-            return case, {"change": words, "nodes": [], "extra_outputs": [], "seconds": self._time(case)}
-        self._original = Candidate(case, Trace(self._oracle.tracer, case))
-        return None, None
-
-    def _find_setting(self) -> SettingChange | None:
-        runtime, original = self._subject.runtime, self._original.case
-        if runtime is None:
+    def setting(self) -> SettingChange | None:
+        subject, original = self._oracle.subject, self._original.case
+        # No option of a builder changes what its parser takes.
+        if (runtime := subject.runtime) is None or self._oracle.signature.failure.stage is Stage.PARSE:
             return None
         self._progress.begin("try settings")
         disabled = (
             optimisers.disabling(runtime, original, names)
             for names in optimisers.culprits(self._oracle, self._repro.case)
         )
-        varied = (original.replace(options=options) for options in self._subject.option_variations(original))
+        varied = (original.replace(options=options) for options in subject.option_variations(original))
         for case in itertools.chain(disabled, varied):
-            if self._try(name := str(runtime.with_options(case.options)), case):
-                code = runtime.backend.option_code(case.options)
-                return {"runtime": name, "options": dict(case.options), "code": code, "seconds": self._time(case)}
+            if self._verifier.attempt(name := str(runtime.with_options(case.options)), case).passes:
+                code, seconds = runtime.backend.option_code(case.options), self._verifier.time(case)
+                return {"runtime": name, "options": dict(case.options), "code": code, "seconds": seconds}
         return None
 
-    def _find_change(self) -> tuple[Case | None, ModelChange | None]:
+    def changes(self) -> list[Changes]:
+        """The one with which the whole model works. Or else those after which another failure may be what is left.
+
+        Of these, the ones that end this failure come first. Two wrong results look alike, so the others follow that
+        cure the repro, each made wherever it might be needed.
+        """
+        ending: dict[str, Changes] = {}
+        hopeful: dict[str, Changes] = {}
         for label, moves in self._plans():
             self._progress.begin(label)
-            if not self._try(f"{label} ({len(moves)} places)" if len(moves) > 1 else label, self._changed(moves)):
+            changed = self._so_far.moved(moves)
+            if not changed or not self._oracle.guard.is_valid(changed.case, self._original.case):
                 continue
-            self._progress.begin("find the fewest changes")
-            if moves[0].kind != DECOMPOSE:
-                moves = minimise(moves, lambda some: self._judge(self._changed(some)).passes)
-            case, sites = self._changed(moves), {move.site for move in moves}
-            if case and self._judge(case, fresh=True).passes:
-                nodes = [place.node for place in self._sites.everywhere if place.site in sites]
-                return case, {
-                    "change": KINDS[moves[0].kind],
-                    "nodes": [f"{node.op_type} {node.name or node.output[0]}" for node in nodes],
-                    "extra_outputs": [name for name in case.outputs if name not in self._original.case.outputs],
-                    "seconds": self._time(case),
-                }
-        return None, None
+            counted = f"{label} ({len(moves)} places)" if len(moves) > 1 else label
+            outcome = self._verifier.attempt(counted, changed.case)
+            if outcome.passes:
+                return [changed]
+            if outcome.result is Result.DIFFERENT:
+                ending.setdefault(label, changed)
+            elif outcome.result is Result.SAME and label in self._curing:
+                hopeful[label] = changed
+        return [*ending.values(), *hopeful.values()]
 
     def _plans(self) -> Iterator[tuple[str, list[Move]]]:
         ours = list(places(self._repro.case.model().graph))
@@ -151,62 +113,8 @@ class WorkaroundFinder:
         if not changed or not self._oracle.guard.is_valid(changed.case, self._repro.case):
             return False
         outcome = outcome_of(self._oracle, changed.case, label)
-        if not outcome.passes:
-            self._note(label, f"on the repro: {outcome}")
+        if outcome.passes:
+            self._curing.add(label)
+        else:
+            self._verifier.note(label, f"on the repro: {outcome}")
         return outcome.passes
-
-    def _changed(self, moves: Sequence[Move]) -> Case | None:
-        changed = Move.apply(moves, self._original)
-        return changed.case if changed and self._oracle.guard.is_valid(changed.case, self._original.case) else None
-
-    def _try(self, label: str, case: Case | None) -> bool:
-        if case:
-            self._note(label, str(self._judge(case)))
-        return self._judge(case).passes
-
-    def _note(self, change: str, outcome: str) -> None:
-        if (entry := Attempt(change=change, outcome=outcome)) not in self._tried:
-            self._tried.append(entry)
-
-    def _judge(self, case: Case | None, fresh: bool = False) -> Outcome:
-        """It must not fail in any way, and must give the outputs that the original gives on the reference."""
-        if case is None:
-            return Outcome(Result.UNKNOWN, "it is not a valid model")
-        if fresh or case.key not in self._outcomes:
-            try:
-                outcome = outcome_of(self._oracle, case, "the whole model, changed", fresh)
-            except ReducerError as error:  # An option that this release lacks.
-                outcome = Outcome(Result.UNKNOWN, str(error))
-            self._outcomes[case.key] = self._against_original(case) if outcome.passes else outcome
-            self._progress.checked(len(self._outcomes))
-        return self._outcomes[case.key]
-
-    def _against_original(self, case: Case) -> Outcome:
-        if self._expected is None:
-            return Outcome(Result.PASSES)
-        run = self._run(case)
-        run = run if run and run.executed else self._on_reference(case)
-        if run is None:
-            return Outcome(Result.UNKNOWN, "the reference cannot run it")
-        actual = {name: tensor for name, tensor in run.outputs.items() if name in self._expected.outputs}
-        if found := compare.differences(self._original.case, actual, self._expected.outputs, self._subject.tolerance):
-            return Outcome(Result.DIFFERENT, f"other outputs than the original: {found[0].message}")
-        return Outcome(Result.PASSES)
-
-    @cached_property
-    def _expected(self) -> Run | None:
-        return self._on_reference(self._original.case)
-
-    def _on_reference(self, case: Case) -> Run | None:
-        tracer = self._oracle.tracer
-        trusted = [*self._subject.references, *tracer.references]
-        return references.first_outputs(tracer.executor, trusted, case, RunOptions(tracer.timeout))
-
-    def _run(self, case: Case, runs: int = 1) -> Run | None:
-        if CANNOT_RUN in self._subject.versions():
-            return None
-        return self._subject.run(case, RunOptions(self._oracle.options.timeout * runs, runs=runs))
-
-    def _time(self, case: Case) -> float | None:
-        run = self._run(case, _TIMED_RUNS)
-        return run.reply.result.get("run_seconds") if run else None

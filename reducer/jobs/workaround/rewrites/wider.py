@@ -1,0 +1,46 @@
+"""Run a node in a wider type, for a runtime that has no kernel for its own."""
+
+from __future__ import annotations
+
+import onnx.defs
+from onnx import TensorProto as T
+
+from reducer.graph.weights import subgraphs
+from reducer.jobs.workaround.rewrites.writer import MOVERS, Writer, require
+
+# Their results are among their inputs' elements, or only depend on how those compare.
+_SELECTING = (
+    *MOVERS, "Concat", "Split", "Pad", "Where", "Trilu", "GatherElements", "GatherND", "Compress", "DepthToSpace",
+    "SpaceToDepth", "Max", "Min", "Clip", "Relu", "Sign", "ReduceMax", "ReduceMin", "MaxPool", "ArgMax", "ArgMin",
+    "TopK", "Unique", "NonZero", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual",
+)  # fmt: skip
+# A Cast back drops the high bits, as the narrow kernel would have.
+_WRAPPING = ("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "CumSum", "MatMul")
+_SMALL = (T.INT8, T.UINT8, T.INT16, T.UINT16)
+_HALVES: dict[int, int] = {T.FLOAT16: T.FLOAT, T.BFLOAT16: T.FLOAT}
+_TO_SELECT: dict[int, int] = {**dict.fromkeys((T.BOOL, *_SMALL), T.FLOAT), T.INT32: T.DOUBLE, T.UINT32: T.DOUBLE}
+_TO_WRAP: dict[int, int] = {**dict.fromkeys(_SMALL, T.INT32), T.INT32: T.INT64, T.UINT32: T.INT64}
+
+
+def in_wider_type(w: Writer) -> list[str]:
+    node, op = w.node, w.node.op_type
+    require(not node.domain and node.input and onnx.defs.has(op, w.opset) and not any(subgraphs(node)))
+    schema, wider = onnx.defs.get_schema(op, w.opset), _HALVES
+    wider = {**wider, **(_TO_SELECT if op in _SELECTING else _TO_WRAP if op in _WRAPPING else {})}
+    require(schema.inputs and op not in ("Cast", "CastLike", "BitCast"))
+    takes = [schema.inputs[min(at, len(schema.inputs) - 1)].type_str for at in range(len(node.input))]
+    gives = [schema.outputs[min(at, len(schema.outputs) - 1)].type_str for at in range(len(node.output))]
+    data = 1 if op == "Where" else 0
+    require((dtype := w.type_of(node.input[data])) in wider)
+    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    require(f"tensor({T.DataType.Name(wider[dtype]).lower()})" in allowed.get(takes[data], ()))
+
+    def widened(name: str) -> str:
+        return w.as_float(name) if wider[dtype] == T.FLOAT else w.cast(name, wider[dtype])
+
+    def narrowed(name: str) -> str:
+        return w.as_integer(name, dtype) if dtype in _SMALL and op in _SELECTING else w.cast(name, dtype)
+
+    inputs = [widened(name) if name and t == takes[data] else name for name, t in zip(node.input, takes, strict=True)]
+    outputs = zip(w.like(node, inputs), gives, strict=True)
+    return [narrowed(name) if name and t == takes[data] else name for name, t in outputs]

@@ -1,0 +1,124 @@
+"""Rewrite all the nodes that a runtime refuses and that can be rewritten."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+from reducer.base.failure import Stage
+from reducer.cause.blockers import Blockers, find_blockers
+from reducer.cause.inquiry import Inquiry
+from reducer.graph.case import STANDARD, Case
+from reducer.graph.facts import Candidate
+from reducer.graph.scopes import Place, places
+from reducer.jobs.workaround.moves import DECOMPOSE, Move
+from reducer.jobs.workaround.report import Step, node_names
+from reducer.jobs.workaround.rewrites import LIBRARY
+from reducer.jobs.workaround.rewrites.wider import in_wider_type
+from reducer.jobs.workaround.rewrites.writer import Sheet
+from reducer.oracle.trace import Trace
+
+EQUIVALENT, WIDER, DEFINITION = WAYS = (
+    "write it in other operators",
+    "run it in a wider type",
+    "replace the operator, everywhere, by its definition in simpler ones",
+)
+_MOST_DEPTH = 4  # What replaces a node may be refused in turn.
+_MOST_ATTEMPTS = 4
+
+Choice = tuple[str, str]  # A way, and the key of the user's node that it was used on.
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    case: Case
+    steps: list[Step]
+    left: Blockers
+
+
+def rewrite_refused(inquiry: Inquiry, is_faithful: Callable[[str, Case], bool]) -> Rewritten:
+    """A rewrite is taken back if it changes the outputs, or only leads to other nodes that are refused."""
+    first = find_blockers(inquiry, Stage.BUILD)
+    unchanged = Rewritten(inquiry.case, [], first)
+    banned: set[Choice] = set()
+    for _ in range(_MOST_ATTEMPTS if first.places else 0):
+        attempt, left = Rewriting(inquiry, first.case, banned), first
+        for _ in range(_MOST_DEPTH):
+            if not attempt.rewrite(left.places):
+                break
+            left = find_blockers(replace(inquiry, case=attempt.case), Stage.BUILD)
+        if not attempt.chosen:
+            break
+        if futile := attempt.origins(left.places):
+            banned |= futile
+        elif is_faithful("rewrite the refused nodes", attempt.case):
+            return Rewritten(attempt.case, attempt.steps(), left)
+        else:
+            banned |= _unfaithful(inquiry, first, attempt, is_faithful)
+    return unchanged
+
+
+def _unfaithful(
+    inquiry: Inquiry, first: Blockers, attempt: Rewriting, is_faithful: Callable[[str, Case], bool]
+) -> set[Choice]:
+    """Add one kind of operator after the other, and blame those that spoil it."""
+    good: set[str] = set()
+    for blocker in first.found:
+        trial, ops = Rewriting(inquiry, first.case, attempt.banned), good | {blocker["op"]}
+        chosen = [place for place in first.places if place.node.op_type in ops]
+        if trial.rewrite(chosen) and is_faithful(f"rewrite each {blocker['op']}", trial.case):
+            good = ops
+    return {choice for choice, place in attempt.chosen.items() if place.node.op_type not in good} or set(attempt.chosen)
+
+
+class Rewriting:
+    """One attempt, which remembers the user's node that each new one stands for."""
+
+    def __init__(self, inquiry: Inquiry, case: Case, banned: Collection[Choice]) -> None:
+        self.banned = banned
+        self.chosen: dict[Choice, Place] = {}
+        self._base = Candidate(case, Trace(inquiry.tracer, case))
+        self._origins: dict[str, set[Choice]] = {}
+        self._floats: dict[str, str] = {}
+
+    @property
+    def case(self) -> Case:
+        return self._base.case
+
+    def origins(self, refused: Collection[Place]) -> set[Choice]:
+        return {choice for place in refused for choice in self._origins.get(place.site[-1], ())}
+
+    def steps(self) -> list[Step]:
+        used = {way: [place for (each, _), place in self.chosen.items() if each == way] for way in WAYS}
+        return [Step(change=way, nodes=node_names(where)) for way, where in used.items() if where]
+
+    def rewrite(self, refused: Collection[Place]) -> bool:
+        """Each in the first way that applies. False if none did."""
+        before, waiting = self._base, {place.site: place for place in refused}
+        sheet = Sheet(before, self._floats)
+        for site, place in sheet.draft.places.items():  # In order, so that a reader finds its inputs rewritten.
+            if not (original := waiting.get(site)):
+                continue
+            known = LIBRARY.get(("" if place.node.domain in STANDARD else place.node.domain, place.node.op_type))
+            for way, rewrite in ((EQUIVALENT, known), (WIDER, in_wider_type)):
+                if rewrite and (way, site[-1]) not in self.banned and (made := sheet.replace(place, rewrite)):
+                    self._record(way, [waiting.pop(original.site)], made)
+                    break
+        if len(waiting) < len(refused):
+            self._base = sheet.finished() or before
+        for op in dict.fromkeys(place.node.op_type for place in waiting.values()):
+            self._define([place for place in waiting.values() if place.node.op_type == op])
+        return self._base is not before
+
+    def _define(self, alike: list[Place]) -> None:
+        if any((DEFINITION, place.site[-1]) in self.banned for place in alike):
+            return
+        if defined := Move.apply([Move(DECOMPOSE, place.site) for place in alike], self._base):
+            old = {place.site[-1] for place in places(self.case.model().graph)} - {place.site[-1] for place in alike}
+            self._record(DEFINITION, alike, {place.site[-1] for place in places(defined.case.model().graph)} - old)
+            self._base = defined
+
+    def _record(self, way: str, replaced: list[Place], made: Collection[str]) -> None:
+        users = {(way, place.site[-1]): place for place in replaced if place.site[-1] not in self._origins}
+        self.chosen |= users
+        self._origins |= dict.fromkeys(made, self.origins(replaced) | users.keys())

@@ -1,0 +1,162 @@
+"""Each rewrite against the operator itself: on ONNX Runtime's kernel or, where it has none, on onnx's evaluator."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
+from reducer.graph.save import WeightsFile, write_model
+from reducer.jobs.workaround.rewrites import LIBRARY
+from reducer.jobs.workaround.rewrites.wider import in_wider_type
+from reducer.jobs.workaround.rewrites.writer import Sheet
+from reducer.oracle.trace import Trace
+from tests.helpers import evaluate, parse
+
+RNG = np.random.default_rng(0)
+MS = "com.microsoft."
+
+
+def f(*shape, dtype=np.float32):
+    return np.asarray(RNG.standard_normal(shape), dtype)
+
+
+def n(dtype, *shape):
+    limits = np.iinfo(dtype)
+    return np.asarray(RNG.integers(limits.min, limits.max, shape, dtype, endpoint=True))
+
+
+def u(*shape):
+    return n(np.uint8, *shape)
+
+
+def s(*shape):
+    return np.asarray(RNG.uniform(0.01, 0.03, shape), np.float32)
+
+
+def small(*shape):
+    """Full-range int8 weights saturate in some CPUs' kernels."""
+    return np.asarray(n(np.int8, *shape) // 2)
+
+
+def one_node(call, values, opset, fed):
+    """The first `fed` values are inputs, and the others weights. None leaves an input out."""
+    outputs, _, op = call.rpartition("=>")
+    names = ['""' if value is None else f"x{at}" for at, value in enumerate(values)]
+    model = parse(f"g () => () {{ {outputs or 'y'} = {op}({', '.join(names)}) }}", opset, ', "com.microsoft": 1')
+    given = [(name, np.asarray(value)) for name, value in zip(names, values, strict=True) if value is not None]
+    for name, value in given[:fed]:
+        dtype = helper.np_dtype_to_tensor_dtype(value.dtype)
+        model.graph.input.append(helper.make_tensor_value_info(name, dtype, value.shape))
+    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in given[fed:])
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in model.graph.node[0].output if name)
+    return model, dict(given[:fed])
+
+
+def rewritten(tracer, folder, model, rewrite=None):
+    case = Case.of(model)
+    sheet = Sheet(Candidate(case, Trace(tracer, case)), {})
+    (place,) = sheet.draft.places.values()
+    if not sheet.replace(place, rewrite or LIBRARY[place.node.domain, place.node.op_type]):
+        assert sheet.draft.model == model
+        return None
+    sheet.sort()
+    write_model(sheet.draft.case(), folder / "after.onnx", WeightsFile(folder / "after.data"), 1 << 30)
+    after = onnx.load(folder / "after.onnx")
+    onnx.shape_inference.infer_shapes(after, check_type=True, strict_mode=True)
+    return after
+
+
+EXACT = [
+    ("y, s, z =>DynamicQuantizeLinear", [f(40, 30)], 11),
+    ("y, s, z =>DynamicQuantizeLinear", [np.abs(f(9))], 20),
+    ("y, s, z =>DynamicQuantizeLinear", [-np.abs(f(9))], 13),
+    ("y, s, z =>DynamicQuantizeLinear", [np.zeros(3, np.float32)], 13),
+    ("QuantizeLinear", [3 * f(50, 4), s(), u()], 11),
+    ("QuantizeLinear", [np.arange(-9, 9, dtype=np.float32), np.float32(2)], 13),
+    ("QuantizeLinear<axis=-3>", [3 * f(2, 3, 4, 5), s(3), small(3)], 19),
+    (f"{MS}QuantizeLinear", [900 * f(50), s(), n(np.uint16)], 13),
+    ("DequantizeLinear", [u(5, 4), s(1), u(1)], 11),
+    ("DequantizeLinear<axis=0>", [small(3, 4), s(3), small(3)], 13),
+    (f"{MS}DequantizeLinear", [n(np.int16, 9), s(), n(np.int16)], 13),
+    ("MatMulInteger", [u(2, 3, 200), small(200, 5), u(), small(5)], 11),
+    ("MatMulInteger", [u(3, 20), u(20, 5)], 13),
+    ("ConvInteger<pads=[1,2,0,1], strides=[2,1], group=2>", [u(1, 4, 6, 6), u(6, 2, 3, 3), u(), u()], 13),
+    ("QLinearMatMul", [u(3, 8), s(), u(), small(8, 5), s(5), small(5), 9 * s(), u()], 13),
+    ("QLinearConv<pads=[1,1]>", [u(1, 2, 6), s(), u(), small(3, 2, 3), s(3), np.zeros(3, np.int8), 9 * s(), u(),
+                                 np.int32([900, -70, 0])], 13),
+    *(("BitwiseNot", [n(dtype, 9)], 18) for dtype in (np.int64, np.uint32)),
+    *((f"Bitwise{op}", [n(dtype, 30, 4), n(dtype, 4)], 18)
+      for op in ("And", "Or", "Xor") for dtype in (np.uint8, np.int32, np.uint32, np.int64)),
+]  # fmt: skip
+CLOSE = [
+    (f"{MS}MatMulIntegerToFloat", [u(3, 8), small(8, 5), s(), s(5), u(), small(5), f(5)], 13),
+    (f"{MS}DynamicQuantizeMatMul", [f(2, 3, 8), small(8, 5), s(), None, f(5)], 13),
+    (f"{MS}MatMulNBits<K=40, N=3, bits=4, block_size=16>", [f(2, 40), u(3, 3, 8), s(9), u(6)], 17),
+    (f"{MS}MatMulNBits<K=32, N=3, bits=4, block_size=16>", [f(2, 32), u(3, 2, 8), s(3, 2), None, None, f(3)], 17),
+    (f"{MS}Gelu", [3 * f(20)], 11),
+    (f"{MS}BiasGelu", [f(3, 4), f(4)], 13),
+    (f"{MS}FastGelu", [3 * f(3, 4), f(4)], 20),
+    (f"{MS}QuickGelu<alpha=1.5>", [f(20)], 13),
+    (f"{MS}FusedMatMul<transA=1, transB=1, alpha=0.5>", [f(2, 4, 3), f(5, 4)], 13),
+    (f'y, "", "", t =>{MS}SkipLayerNormalization', [f(2, 3, 8), f(2, 3, 8), f(8), f(8), f(8)], 12),
+    (f"{MS}SkipLayerNormalization<epsilon=0.1>", [f(2, 3, 8), f(3, 8), f(8)], 18),
+    (f"{MS}SkipSimplifiedLayerNormalization<epsilon=0.1>", [f(2, 3, 8), f(2, 3, 8), f(8), f(8)], 18),
+    ("SimplifiedLayerNormalization<axis=1>", [f(2, 3, 8), f(3, 8)], 14),
+    *(("Det", [f(2, size, size)], 13) for size in (1, 2, 3, 4)),
+    ("DFT<onesided=1>", [f(2, 3, 8, 1)], 20),
+    ("DFT<inverse=1>", [f(2, 6, 3, 2)], 17),
+    ("DFT", [f(2, 6, 3, 2), np.int64(8), np.int64(1)], 20),
+    ("DFT", [f(2, 6, 1), np.int64(4)], 17),
+]
+
+
+@pytest.mark.parametrize(
+    ("call", "values", "opset", "exact"), [(*c, True) for c in EXACT] + [(*c, False) for c in CLOSE]
+)
+def test_a_rewrite_computes_what_the_kernel_does(call, values, opset, exact, tracer, tmp_path):
+    model, feeds = one_node(call, values, opset, fed=1)
+    after = rewritten(tracer, tmp_path, model)
+    assert not {(node.domain, node.op_type) for node in after.graph.node} & LIBRARY.keys()
+    actual, tolerance = evaluate(after, feeds), 0 if exact else 2e-5
+    for name, expected in evaluate(model, feeds).items():
+        np.testing.assert_allclose(actual[name], expected, tolerance, tolerance, strict=True)
+        assert not exact or np.array_equal(actual[name], expected)
+
+
+def test_every_rewrite_is_tested():
+    tested = {call.rpartition("=>")[2].partition("<")[0] for call, *_ in EXACT + CLOSE}
+    assert tested == {f"{domain}.{op}".lstrip(".") for domain, op in LIBRARY}
+
+
+@pytest.mark.parametrize(
+    ("call", "values"),
+    [
+        ("Where", [f(9) > 0, f(9) > 0, f(9) > 0]),
+        ("Max", [n(np.int16, 9), n(np.int16, 9)]),
+        ("ArgMax", [n(np.uint32, 9)]),
+        ("Mul", [n(np.int8, 9), n(np.int8, 9)]),
+        ("Sub", [u(9), u(9)]),
+        ("Add", [f(9, dtype=np.float16), f(9, dtype=np.float16)]),
+    ],
+)
+def test_a_wider_type_gives_the_same_bits(call, values, tracer, tmp_path):
+    model, feeds = one_node(call, values, 20, fed=3)
+    actual = evaluate(rewritten(tracer, tmp_path, model, in_wider_type), feeds)["y"]
+    np.testing.assert_array_equal(actual, ReferenceEvaluator(model).run(None, feeds)[0], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("call", "values", "rewrite"),
+    [
+        ("Det", [f(9, 9)], None),
+        ("DequantizeLinear<block_size=2>", [u(2, 4), s(2, 2)], None),
+        (f"y, mean =>{MS}SkipLayerNormalization", [f(1, 2, 4), f(1, 2, 4), f(4)], None),
+        ("Relu", [n(np.int64, 3)], in_wider_type),
+        ("Erf", [f(3, dtype=np.float64)], in_wider_type),
+    ],
+)
+def test_a_form_that_is_not_covered_is_left_alone(call, values, rewrite, tracer, tmp_path):
+    assert rewritten(tracer, tmp_path, one_node(call, values, 21, fed=1)[0], rewrite) is None
