@@ -40,7 +40,7 @@ def bury(known: Known, host: Host, depth: float = 0.6, filler: int = 0, model: M
         # Flattening hides a wrong rank, and some failures need a tensor to be a graph output.
         kept = value.name.split(".", 1)[1] in known.facts.get("keep_outputs", ())
         (graph.output if kept else graph.value_info).append(value)
-        if kept and (len(guest.output) > 1 or known.facts.get("unread_outputs")):
+        if kept and len(guest.output) > 1:
             continue
         row = b.op("Reshape", b.op("Cast", _digestible(value, known, b), to=TensorProto.FLOAT), b.integers(-1))
         padded = b.op("Concat", row, b.constant(np.zeros(site.width)), axis=0)

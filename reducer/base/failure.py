@@ -44,6 +44,8 @@ class Difference:
     atol: float = 0.0
     rtol: float = 0.0
     all_finite: bool = False  # For NaN: the reference is finite everywhere, and not only where they differ.
+    finite_in: int = 0  # For NaN that the reference gives too: ONNX's number for a wider type in which it does not.
+    spread: float = 0.0  # The error's root mean square, as a share of the output's. 0 if it is not known.
 
 
 @dataclass(frozen=True)

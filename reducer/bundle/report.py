@@ -37,6 +37,8 @@ class _Difference(TypedDict):
 
 class DifferenceRecord(_Difference, total=False):
     all_finite: bool
+    finite_in: int
+    spread: float
 
 
 class FailureRecord(TypedDict):

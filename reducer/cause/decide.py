@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from reducer.base.errors import debugging
-from reducer.cause import inputs, limits, overflow, validity, wrong
+from reducer.cause import inputs, limits, noise, validity, wrong
 from reducer.cause.inquiry import EXPERIMENT_ERRORS, Answer, Inquiry
 from reducer.oracle.evidence import CauseKind
 
@@ -26,7 +26,7 @@ def _decide(inquiry: Inquiry) -> Answer:
         or limits.resources(inquiry)
         or inputs.bad_input(inquiry)
         or limits.unsupported(inquiry)
-        or overflow.overflow(inquiry)
+        or noise.overflow_or_rounding(inquiry)
         or wrong.bug_or_rounding(inquiry)
     )
     if answer.kind is CauseKind.BUG and objection:

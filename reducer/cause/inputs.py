@@ -7,13 +7,15 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from reducer.base.errors import ReducerError
-from reducer.base.failure import Stage
+from reducer.base.failure import Kind, Stage
 from reducer.cause.inquiry import Answer, Inquiry, label
+from reducer.edits.precision import widened
 from reducer.graph.case import Case
 from reducer.graph.tensor import Array
 from reducer.inputs.generate import Recipe, generate_inputs
 from reducer.oracle.evidence import CauseKind
 from reducer.oracle.trace import Trace
+from reducer.subjects import references
 from reducer.subjects.runs import run_case
 from reducer.subjects.runtime import Runtime
 
@@ -22,6 +24,8 @@ _LOOKUPS = ("Gather", "GatherElements")
 
 
 def bad_input(inquiry: Inquiry) -> Answer | None:
+    if inquiry.failure.kind is Kind.NAN and not inquiry.failure.code:
+        return _outside_the_domain(inquiry)
     if not inquiry.failure.stops_the_run or inquiry.runs_elsewhere or not (run := inquiry.rejected_at(Stage.RUN)):
         return None
     original, reference = inquiry.original, run.runtime
@@ -44,6 +48,20 @@ def bad_input(inquiry: Inquiry) -> Answer | None:
     return None
 
 
+def _outside_the_domain(inquiry: Inquiry) -> Answer | None:
+    """NaN that is the model's true result for these inputs, as for the root of a negative number."""
+    original, tracer = inquiry.original, inquiry.tracer
+    wide = references.first_in_time(tracer.executor, tracer.references, widened(original, tracer.store))
+    if wide is None or wide.finite:
+        return None
+    shapes = {name: feed.shape for name, feed in original.tensor_feeds.items()}
+    for recipe in (Recipe(), Recipe(values="ones")):
+        if _takes(inquiry, wide.runtime, _generated(original, shapes, recipe), finite=True):
+            evidence = [f"{wide.runtime.portable} gives NaN or Inf too, even in float64, and not for other inputs."]
+            return Answer(CauseKind.BAD_INPUT, "NaN or Inf is the model's true result for these inputs.", evidence)
+    return None
+
+
 def _generated(case: Case, shapes: Mapping[str, tuple[int, ...]], recipe: Recipe) -> dict[str, Array]:
     try:
         return {n: a for n, a in generate_inputs(case, 0, shapes, recipe).items() if n in case.tensor_feeds}
@@ -51,10 +69,11 @@ def _generated(case: Case, shapes: Mapping[str, tuple[int, ...]], recipe: Recipe
         return {}
 
 
-def _takes(inquiry: Inquiry, reference: Runtime, arrays: Mapping[str, Array]) -> bool:
+def _takes(inquiry: Inquiry, reference: Runtime, arrays: Mapping[str, Array], finite: bool = False) -> bool:
     case, tracer = inquiry.original, inquiry.tracer
     case = case.replace(feeds={**case.feeds, **{name: tracer.store.put(array) for name, array in arrays.items()}})
-    return bool(arrays) and run_case(tracer.executor, reference, case, inquiry.options).executed
+    run = run_case(tracer.executor, reference, case, inquiry.options) if arrays else None
+    return run is not None and (run.finite if finite else run.executed)
 
 
 def _index_out_of_range(inquiry: Inquiry, names: list[str]) -> str | None:

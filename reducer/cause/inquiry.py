@@ -8,10 +8,12 @@ from functools import cached_property
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Stage
 from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
 from reducer.graph.node import Node
 from reducer.oracle.evidence import Cause, CauseKind
 from reducer.oracle.rounding import Evidence
-from reducer.oracle.trace import Tracer
+from reducer.oracle.simulation import Simulation
+from reducer.oracle.trace import Trace, Tracer
 from reducer.subjects import references
 from reducer.subjects.runs import Run, RunOptions
 from reducer.subjects.runtime import Runtime
@@ -33,6 +35,7 @@ class Inquiry:
     timeout: float
     minimal: bool = False  # All that `case` holds is needed for the failure.
     weighed: Evidence | None = None  # Against rounding, if that has been done already.
+    whole: Simulation | None = None  # Of the original's failure, if that is in its outputs.
 
     @property
     def options(self) -> RunOptions:
@@ -47,6 +50,15 @@ class Inquiry:
         """The case on each reference, until one gives outputs."""
         others = [each for each in self.tracer.references if each != self.runtime.for_case(self.case)]
         return list(references.attempts(self.tracer.executor, others, self.case, self.brief))
+
+    @cached_property
+    def simulation(self) -> Simulation:
+        """For a failure in the outputs."""
+        if self.whole and self.case is self.original:
+            return self.whole
+        return Simulation.of(
+            self.subject, self.tracer, Candidate(self.case, Trace(self.tracer, self.case)), self.failure
+        )
 
     @property
     def runs_elsewhere(self) -> Run | None:

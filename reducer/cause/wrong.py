@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 
 from reducer.base.failure import Difference, Failure, Kind, Stage
+from reducer.base.units import percent
 from reducer.cause.inquiry import Answer, Inquiry
 from reducer.compare import outputs as compare
 from reducer.edits.draft import Draft
@@ -23,6 +24,7 @@ from reducer.subjects.runs import Run
 _SUMS = ("ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL1", "ReduceL2", "GlobalAveragePool")
 _MANY_TERMS = 1000
 _MOST_DRIFT = 0.05
+_MOST_NUDGED_BYTES = 64 << 20
 
 
 def bug_or_rounding(inquiry: Inquiry) -> Answer:
@@ -54,43 +56,76 @@ def _of_stop(inquiry: Inquiry) -> Answer:
 
 def _of_outputs(inquiry: Inquiry) -> Answer:
     case, failure = inquiry.case, inquiry.failure
-    if not inquiry.minimal:
-        return Answer(CauseKind.UNKNOWN, "Only a finished reduction can tell a bug from overflow or rounding.")
     expected = inquiry.subject.expected(case, inquiry.options)
     if not (expected and expected.executed):
-        return Answer(CauseKind.UNKNOWN, "With no reference, the model's own NaN cannot be told from the runtime's.")
-    if within_one_step(case, failure):
-        return Answer(CauseKind.ROUNDING, "The results are one step of quantisation apart, which kernels may be.")
-    evidence = []
-    if failure.wrong_values and failure.difference:
-        weighed = inquiry.weighed or weigh(
-            inquiry.subject, inquiry.tracer, case, failure.difference, inquiry.options, thorough=True
-        )
-        evidence.append(f"{str(weighed)[0].upper()}{str(weighed)[1:]}.")
-        if replace(weighed, float64=None).verdict is RoundingVerdict.ROUNDING:
-            return Answer(CauseKind.ROUNDING, "The model amplifies ordinary rounding.", evidence)
-        if terms := _long_sum(inquiry, failure.difference):
-            return Answer(CauseKind.ROUNDING, f"A sum of {terms:,} terms may drift this far by rounding.", evidence)
-        if weighed.verdict is not RoundingVerdict.WRONG:
-            summary = "The reference itself may be imprecise or wrong here. Name another with --against."
-            return Answer(CauseKind.UNKNOWN, summary, evidence)
-    evidence.insert(0, f"Against {expected.runtime.portable}: {failure.message}.")
+        return _without_reference(inquiry)
+    if doubt := _may_be_rounding(inquiry):
+        return doubt
+    evidence = [f"Against {expected.runtime.portable}: {failure.message}."]
+    if failure.wrong_values and (share := inquiry.simulation.verdict.share) is not None:
+        amount = percent(share) if share >= 0.001 else "less than 0.1%"
+        evidence.append(f"Simulated rounding explains {amount} of the mismatch.")
     if second := _second_opinion(inquiry, expected):
-        if compare.differences(case, second.outputs, expected.outputs, inquiry.subject.tolerance):
-            evidence.append(f"{second.runtime.portable} disagrees with {expected.runtime.portable} too.")
-            return Answer(CauseKind.UNKNOWN, "The references disagree with each other.", evidence)
+        if found := compare.differences(case, second.outputs, expected.outputs, inquiry.subject.tolerance):
+            evidence.append(f"On {second.runtime.portable} too: {found[0].message}.")
+            summary = "The references disagree with each other. A third, named with --against, would settle it."
+            return Answer(CauseKind.UNKNOWN, summary, evidence)
         evidence.append(
             f"{second.runtime.portable}, which shares no code with it, agrees with {expected.runtime.portable}."
         )
+    elif expected.runtime.backend.rounds_every_step or not inquiry.minimal:
+        evidence.append("No second reference could run it in time.")
     return Answer(
         CauseKind.BUG, f"{inquiry.runtime.backend.product} computes a wrong result from a valid model.", evidence
     )
 
 
+def _without_reference(inquiry: Inquiry) -> Answer:
+    """For NaN, which then needs none to count as a failure."""
+    run = inquiry.runs_elsewhere
+    if run and run.finite:
+        summary = f"{run.runtime.portable} is finite here. A run without `--against none` would tell more."
+        return Answer(CauseKind.UNKNOWN, summary)
+    return Answer(CauseKind.UNKNOWN, "With no reference, the model's own NaN cannot be told from the runtime's.")
+
+
+def _may_be_rounding(inquiry: Inquiry) -> Answer | None:
+    """The ways of rounding that the simulation lacks. In a repro, all that could amplify it is needed, and so does."""
+    case, failure, found = inquiry.case, inquiry.failure, inquiry.failure.difference
+    unsure = "Rounding may explain it. A finished reduction would tell."
+    if inquiry.minimal and within_one_step(case, failure):
+        return Answer(CauseKind.ROUNDING, "The results are one step of quantisation apart, which kernels may be.")
+    if not (failure.wrong_values and found):
+        measured = inquiry.minimal or inquiry.simulation.verdict.clears
+        return None if measured else Answer(CauseKind.UNKNOWN, unsure)
+    weighed, evidence = inquiry.weighed, []
+    if inquiry.minimal or case.size.bytes <= _MOST_NUDGED_BYTES:
+        weighed = weighed or weigh(inquiry.subject, inquiry.tracer, case, found, inquiry.options, inquiry.minimal)
+        evidence.append(f"{str(weighed)[0].upper()}{str(weighed)[1:]}.")
+        if replace(weighed, float64=None).verdict is RoundingVerdict.ROUNDING:
+            amplifies = Answer(CauseKind.ROUNDING, "The model amplifies ordinary rounding.", evidence)
+            return amplifies if inquiry.minimal else Answer(CauseKind.UNKNOWN, unsure, evidence)
+    if terms := _long_sum(inquiry, found):
+        drifts = f"A sum of {terms:,} terms may drift this far by rounding."
+        sure = inquiry.minimal or not inquiry.simulation.runs.rounds  # In 16 bits, every normalisation may.
+        return Answer(CauseKind.ROUNDING, drifts, evidence) if sure else Answer(CauseKind.UNKNOWN, unsure, [drifts])
+    if weighed and weighed.verdict is not RoundingVerdict.WRONG:
+        summary = "The reference itself may be imprecise or wrong here. Name another with --against."
+        return Answer(CauseKind.UNKNOWN, summary, evidence)
+    verdict = inquiry.simulation.verdict
+    if verdict.clears or (inquiry.minimal and verdict.share is None):
+        return None
+    if inquiry.minimal:
+        unsure = "The mismatch is only a few times what rounding makes. The same model in a wider type would tell."
+    return Answer(CauseKind.UNKNOWN, unsure, evidence)
+
+
 def _long_sum(inquiry: Inquiry, found: Difference) -> int:
     """The terms of a sum that the repro could not do without, if a rounding for each would explain the error."""
     case = inquiry.case
-    sums = [node for node in case.nodes if node.op in _SUMS]
+    if found.severity * found.rtol > _MOST_DRIFT:
+        return 0
+    sums = [node for node in case.index.upstream([owner(found.output, case.outputs)]) if node.op in _SUMS]
     values = Trace(inquiry.tracer, case).values(name for node in sums for name in (node.reads[0], node.outputs[0]))
     counts = {name: max(math.prod(value.shape), 1) for name, value in values.items()}
     terms = max((counts.get(node.reads[0], 1) // counts.get(node.outputs[0], 1) for node in sums), default=0)
@@ -98,7 +133,7 @@ def _long_sum(inquiry: Inquiry, found: Difference) -> int:
         case, found.output, element_type(case.outputs[owner(found.output, case.outputs)].type)
     )
     relative = found.severity * found.rtol
-    return terms if terms >= _MANY_TERMS and 0 < relative <= min(terms * ULP[dtype] / 2, _MOST_DRIFT) else 0
+    return terms if terms >= _MANY_TERMS and 0 < relative <= terms * ULP[dtype] / 2 else 0
 
 
 def _second_opinion(inquiry: Inquiry, first: Run) -> Run | None:

@@ -12,7 +12,7 @@ from reducer.graph.containers import owner
 from reducer.graph.node import walk
 from reducer.graph.weights import node_tensors
 
-_PRODUCTS = {
+PRODUCTS = {
     "MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "Attention", "MultiHeadAttention", "LSTM", "GRU", "RNN",
 }  # fmt: skip
 _MEASURES = {"Shape", "Size", "SequenceLength"}  # No rounding gets through these.
@@ -45,7 +45,7 @@ def _of_outputs(case: Case) -> dict[str, Lineage]:
         inside, parents = _inside(node.proto, functions), [known[name] for name in node.reads if name in known]
         own = Lineage(
             frozenset(_types_made(inside)).union(*(parent.types for parent in parents)),
-            any(parent.products for parent in parents) or any(inner.op_type in _PRODUCTS for inner in inside),
+            any(parent.products for parent in parents) or any(inner.op_type in PRODUCTS for inner in inside),
         )
         known.update(dict.fromkeys(node.outputs, own))
     return {name: known[name] for name in case.outputs if name in known}

@@ -10,10 +10,10 @@ import numpy as np
 from onnx import TensorProto
 
 from reducer.base.failure import Difference, Failure, Kind, Stage, Wrong
-from reducer.compare.tolerance import Tolerance, stepped_tensors
+from reducer.compare.tolerance import Tolerance, scale, stepped_tensors
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
-from reducer.graph.tensor import FLOATS, Array, Tensor, type_name
+from reducer.graph.tensor import FLOATS, Array, Tensor, numpy_type, type_name
 from reducer.graph.types import format_shape
 
 Outputs = Mapping[str, Tensor]
@@ -40,6 +40,21 @@ def non_finite(case: Case, actual: Outputs) -> list[Failure]:
     if not found or not _finite_inputs(case):
         return []
     return [Failure(Kind.NAN, Stage.RUN, message=f"'{found[0]}' holds NaN or Inf", difference=Difference(found[0]))]
+
+
+def finite_only_when_wide(case: Case, actual: Outputs, wide: Outputs, dtype: int) -> list[Failure]:
+    """NaN or Inf that every runtime may give, but that are not the true values. `wide` was computed in `dtype`."""
+    return [
+        Failure(
+            Kind.NAN,
+            Stage.RUN,
+            Wrong.FINITE_ON_REFERENCE,
+            message=f"'{name}' holds NaN or Inf, and is finite when computed in {numpy_type(dtype)}",
+            difference=Difference(name, all_finite=True, finite_in=dtype),
+        )
+        for name, tensor in actual.items()
+        if not tensor.finite and name in wide and wide[name].finite and _finite_inputs(case)
+    ]
 
 
 def differences(case: Case, actual: Outputs, expected: Outputs, tolerance: Tolerance) -> list[Failure]:
@@ -81,8 +96,7 @@ def _compare(case: Case, name: str, got: Tensor | None, want: Tensor | None, tol
     for a, b in zip(got.pieces(), want.pieces(), strict=True):
         gap, allowed = errors(a, b, want.dtype, atol, rtol)
         if nan_counts:
-            bad = ~np.isfinite(a.astype(np.float64)) & np.isfinite(b.astype(np.float64))
-            spoilt += int(bad.sum())
+            spoilt += int((bad := _spoilt(a, b)).sum())
             gap[bad] = 0
         over = np.flatnonzero(gap > allowed)
         if over.size:
@@ -105,7 +119,7 @@ def _compare(case: Case, name: str, got: Tensor | None, want: Tensor | None, tol
             )
         )
     if wrong:
-        difference = Difference(name, error, severity, wrong / size, atol=atol, rtol=rtol)
+        difference = Difference(name, error, severity, wrong / size, atol=atol, rtol=rtol, spread=spread(got, want))
         found.append(
             mismatch(Wrong.VALUES, f"is wrong in {wrong:,} of {size:,} elements, such as {example}", difference)
         )
@@ -122,6 +136,24 @@ def worst_error(got: Tensor, want: Tensor, like: Difference) -> float:
         with np.errstate(all="ignore"):
             worst = max(worst, float(np.minimum(gap / np.where(allowed > 0, allowed, 1), _HUGE).max()))
     return worst
+
+
+def spread(got: Tensor, want: Tensor) -> float:
+    """The error's root mean square, as a share of that of `want`."""
+    if got.shape != want.shape or want.dtype == TensorProto.STRING:
+        return _HUGE
+    gaps = (errors(a, b, want.dtype, 0, 0)[0] for a, b in zip(got.pieces(), want.pieces(), strict=True))
+    total = sum(float(np.square(np.minimum(gap, 1e100)).sum()) for gap in gaps)
+    return min(math.sqrt(total / math.prod(want.shape)) / (scale(want) or 1e-100), _HUGE) if total else 0.0
+
+
+def count_spoilt(got: Tensor, want: Tensor) -> int:
+    pairs = zip(got.pieces(), want.pieces(), strict=True) if got.shape == want.shape else ()
+    return sum(int(_spoilt(a, b).sum()) for a, b in pairs)
+
+
+def _spoilt(a: Array, b: Array) -> Array:
+    return np.asarray(~np.isfinite(a.astype(np.float64)) & np.isfinite(b.astype(np.float64)))
 
 
 def errors(a: Array, b: Array, dtype: int, atol: float, rtol: float) -> tuple[Array, Array]:

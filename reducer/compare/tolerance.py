@@ -58,9 +58,15 @@ class Tolerance:
         coarsest = self._coarsest(case, output, output_type)
         return TensorProto.FLOAT16 if self._uses_tf32(case, output, coarsest) else coarsest
 
+    def narrowest_allowed(self, case: Case) -> int:
+        """The type that the case's options put in place of float, or 0. fp16 has the least range."""
+        return min(self._allowed(case), key=lambda dtype: dtype != TensorProto.FLOAT16, default=0)
+
+    def _allowed(self, case: Case) -> set[int]:
+        return {dtype for key, dtype in self.precisions.items() if key in case.options}
+
     def _coarsest(self, case: Case, output: str, output_type: int) -> int:
-        allowed = {dtype for key, dtype in self.precisions.items() if key in case.options}
-        used = lineage(case, output).types | {output_type} | allowed | self.reference_types
+        used = lineage(case, output).types | {output_type} | self._allowed(case) | self.reference_types
         return next((dtype for dtype in _DEFAULTS if dtype in used), TensorProto.FLOAT)
 
     def _uses_tf32(self, case: Case, output: str, coarsest: int) -> bool:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from reducer.edits.draft import Draft
 from reducer.graph.case import Case
-from reducer.graph.roles import describes
-from reducer.graph.scopes import all_nodes, declarations
+from reducer.graph.roles import describes, descriptions
+from reducer.graph.scopes import all_nodes, declarations, keep_only
 from reducer.graph.store import Store
 from reducer.graph.tensor import Tensor, numpy_type
 
@@ -17,6 +17,14 @@ ULP: dict[int, float] = {
     TensorProto.FLOAT16: 2.0**-10,
     TensorProto.FLOAT: 2.0**-23,
     TensorProto.DOUBLE: 2.0**-52,
+}
+NARROW = (TensorProto.BFLOAT16, TensorProto.FLOAT16)
+_QUANTISED = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
+LARGEST: dict[int, float] = {
+    TensorProto.BFLOAT16: 3.3895e38,
+    TensorProto.FLOAT16: 65504.0,
+    TensorProto.FLOAT: float(np.finfo(np.float32).max),
+    TensorProto.INT32: 2.0**31,
 }
 
 
@@ -37,22 +45,59 @@ def nudged(case: Case, store: Store, ulp: float, seed: int) -> Case | None:
 
 
 def widened(case: Case, store: Store, wide: int = TensorProto.DOUBLE) -> Case:
-    """The same computation with every float in one type."""
-    kind = numpy_type(wide)
-    draft = Draft(case)
+    """The same computation with no float narrower than `wide`. A large weight gets a Cast, and is not copied."""
+    kind, narrower = numpy_type(wide), {dtype for dtype in ULP if ULP[dtype] > ULP[wide]}
+    draft = Draft(case.replace(nodes=tuple(case.index.order), annotations={}))
+    graph = draft.model.graph
+    large = {name for name, tensor in case.constants.items() if tensor.span and tensor.dtype in narrower}
+    large -= case.feeds.keys()
     for slot in draft.slots():
-        if slot.tensor.dtype in ULP and not describes(case, slot.name, slot.tensor):
+        # Resize takes its scales only as float.
+        fixed = slot.tensor.dtype == TensorProto.FLOAT and describes(case, slot.name, slot.tensor)
+        if slot.tensor.dtype in narrower and slot.name not in large and not fixed:
             slot.set(store.put(slot.tensor.array().astype(kind)))
     for value in declarations(draft.model):
         feed = draft.feeds.get(value.name)
-        if value.type.tensor_type.elem_type in ULP:
+        if value.type.tensor_type.elem_type in narrower:
             value.type.tensor_type.elem_type = feed.dtype if feed else wide
     for node in all_nodes(draft.model):
         if node.op_type == "ConstantOfShape" and not node.attribute:
-            node.attribute.append(helper.make_attribute("value", store.put(np.zeros(1, kind)).proto))
+            node.attribute.append(helper.make_attribute("value", store.put(np.zeros(1, np.float32)).proto))
         for entry in node.attribute:
-            if entry.name in ("to", "dtype") and entry.i in ULP:
-                entry.i = wide
-            elif node.op_type == "ConstantOfShape" and entry.t.data_type in ULP:
+            if entry.name in ("to", "dtype", "output_dtype") and entry.i in narrower:
+                fixed = entry.i == TensorProto.FLOAT and node.output[0] in descriptions(case)
+                entry.i = entry.i if fixed else wide
+            elif node.op_type == "ConstantOfShape" and entry.t.data_type in narrower:
                 entry.t.CopyFrom(store.put(Tensor(entry.t).array().astype(kind)).proto)
-    return draft.case(annotations={})
+    keep_only(graph.input, lambda value: value.name not in large)
+    for weight in (weight for weight in graph.initializer if weight.name in large):
+        name, weight.name = weight.name, draft.fresh_name(f"{weight.name}_narrow")
+        graph.node.insert(0, helper.make_node("Cast", [weight.name], [name], to=wide))
+    return draft.case()
+
+
+def unquantised(case: Case) -> Case:
+    """Each pair of QuantizeLinear and DequantizeLinear with one scale only clips, which may be a fused Relu."""
+    if "QuantizeLinear" not in case.ops:
+        return case
+    draft = Draft(case.replace(nodes=tuple(case.index.order)))
+    graph, held = draft.model.graph, {slot.name: slot.tensor for slot in draft.slots()}
+    for at, node in reversed(list(enumerate(graph.node))):
+        source = case.index.producer.get(node.input[0]) if node.op_type == "DequantizeLinear" else None
+        zero = held.get(node.input[2]) if len(node.input) > 2 else None
+        if not (source and source.op == "QuantizeLinear" and zero and zero.dtype in _QUANTISED and not zero.shape):
+            continue
+        limits, value = np.iinfo(numpy_type(zero.dtype)), source.proto.input[0]
+        nodes = []
+        for op, limit in (("Max", limits.min), ("Min", limits.max)):
+            level, bound, clipped = (draft.fresh_name(f"{node.output[0]}_{op}{part}") for part in range(3))
+            nodes += [
+                helper.make_node("Constant", [], [level], value=numpy_helper.from_array(np.array(limit, limits.dtype))),
+                helper.make_node("DequantizeLinear", [level, *node.input[1:]], [bound], domain=node.domain),
+                helper.make_node(op, [value, bound], [clipped]),
+            ]
+            value = clipped
+        node.CopyFrom(helper.make_node("Identity", [value], node.output))
+        for new in reversed(nodes):
+            graph.node.insert(at, new)
+    return draft.case()

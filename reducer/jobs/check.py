@@ -80,7 +80,10 @@ def _diagnosed(bench: Bench, baseline: Baseline, minimal: bool = False) -> Check
     from reducer.bundle import describe
     from reducer.cause.blockers import find_blockers
     from reducer.cause.decide import BY_OWN_CHECK, decide
+    from reducer.cause.inquiry import label
+    from reducer.graph.source import source_of
     from reducer.jobs.common.inquiry import inquiry_into
+    from reducer.passes.windows import named_nodes
 
     signature, settings = baseline.signature, bench.settings
     checked = Checked(signature.shown, describe.failure(signature), BY_OWN_CHECK.record())
@@ -89,7 +92,10 @@ def _diagnosed(bench: Bench, baseline: Baseline, minimal: bool = False) -> Check
         return checked
     bench.progress.begin("find the cause")
     answer = decide(replace(inquiry, minimal=minimal))
-    cause: Cause = {**answer.record(), "evidence": list(dict.fromkeys([*answer.private, *answer.evidence]))}
+    named = named_nodes(baseline.case, bench.subject.messages.hint(signature.failure))
+    sources = [f"The source of {label(node)}: {line}" for node in named if (line := source_of(node.proto))]
+    sources = sources if signature.failure.stops_the_run else []
+    cause: Cause = {**answer.record(), "evidence": list(dict.fromkeys([*answer.private, *answer.evidence, *sources]))}
     bench.progress.begin("find every blocker")
     blockers = find_blockers(inquiry, settings.last_stage)
     return replace(checked, cause=cause, blockers=blockers.found, all_blockers=blockers.complete)

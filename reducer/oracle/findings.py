@@ -29,7 +29,12 @@ def gather(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeo
     if failure.stage is Stage.RUN and failure.kind is not Kind.HANG and (run := subject.run(case, options)):
         found["on_cpu"] = run.reply.result.get("on_cpu", [])
         expected = subject.expected(case, options)
-        if difference and expected and all(difference.output in r.outputs for r in (run, expected)):
+        if (
+            difference
+            and expected
+            and not difference.finite_in
+            and all(difference.output in r.outputs for r in (run, expected))
+        ):
             found["differences"] = _locate(
                 run.outputs[difference.output], expected.outputs[difference.output], difference
             )
@@ -46,7 +51,8 @@ def gather(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeo
 
 def _on_references(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeout: float) -> dict[str, str]:
     if failure.difference:
-        return {str(each.portable): "runs, and gives the expected outputs" for each in subject.references[:1]}
+        said = "gives NaN or Inf too" if failure.difference.finite_in else "runs, and gives the expected outputs"
+        return {str(each.portable): said for each in subject.references[:1]}
     others = [runtime for runtime in subject.references or tracer.references if runtime != subject.runtime]
     runs = references.attempts(tracer.executor, others, case, RunOptions(min(timeout, tracer.timeout)))
     return {str(run.runtime.portable): _outcome(run, case) for run in runs}

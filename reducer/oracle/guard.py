@@ -8,8 +8,10 @@ from typing import Any, Protocol
 
 from reducer.base.failure import Failure, Kind
 from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
 from reducer.oracle import rounding, tools
-from reducer.oracle.evidence import RoundingVerdict
+from reducer.oracle.evidence import CauseKind, RoundingVerdict
+from reducer.oracle.simulation import Simulation
 from reducer.oracle.trace import Tracer
 from reducer.subjects import references
 from reducer.subjects.runs import RunOptions
@@ -32,6 +34,7 @@ class Guard:
         self._subject = subject
         self._tracer = tracer
         self._cache = cache
+        self.original: Simulation | None = None  # Of the whole model's failure, if that is in its outputs.
         self._floors: dict[str, float] = {}
 
     def is_valid(self, case: Case, parent: Case) -> bool:
@@ -66,6 +69,24 @@ class Guard:
         return found.difference.severity >= floor and (
             not self._is_rounding(case, found, options) or self._is_rounding(parent, before, options)
         )
+
+    def has_same_explanation(self, candidate: Candidate, found: Failure, options: RunOptions) -> bool:
+        """A bug must not become an overflow or amplified rounding, nor the reverse. A doubtful case may be either."""
+        case, original = candidate.case, self.original
+        if not (original and found.difference):
+            return True
+
+        def measure() -> tuple[CauseKind | None, bool]:
+            verdict = Simulation.of(self._subject, self._tracer, candidate, found).verdict
+            return verdict.cause, verdict.clears
+
+        cause, clears = self._remember(f"explained {case.key} {found.difference.output}", measure)
+        if cause:
+            return cause == original.verdict.cause or not (original.verdict.cause or original.verdict.clears)
+        if not (clears and original.is_affordable and original.verdict.cause):
+            return True
+        amplifies = original.verdict.cause is CauseKind.ROUNDING and found.wrong_values
+        return amplifies and self._is_rounding(case, found, options)
 
     def _is_rounding(self, case: Case, failure: Failure, options: RunOptions) -> bool:
         def decide() -> bool:

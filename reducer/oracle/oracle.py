@@ -85,6 +85,10 @@ class Oracle:
             before = self._shown.get(parent.case.key, self.signature.failure)
             if altered and not guard.keeps_cause(case, found, parent.case, before, self.options):
                 return Verdict.INVALID
+            if not guard.has_same_explanation(candidate, found, self.options):
+                if not altered:
+                    self._keep(found, case)
+                return Verdict.DIFFERENT
         elif verdict is Verdict.INCONCLUSIVE and altered and not guard.runs_as_well(case, parent.case, timeout):
             return Verdict.INVALID  # Such as a Loop that now never ends.
         elif verdict is Verdict.DIFFERENT:
@@ -157,6 +161,9 @@ class Oracle:
         failure = next((f for f in observation.failures if not compares or not f.wrong_values), None)
         if failure is None or (altered_from and not self.guard.runs_as_well(case, altered_from)):
             return
+        self._keep(failure, case)
+
+    def _keep(self, failure: Failure, case: Case) -> None:
         with self._lock:
             known = next((f for f in self.side_findings if f.signature.matches(failure, case)), None)
             if known is None and len(self.side_findings) < _MOST_SIDE_FINDINGS:

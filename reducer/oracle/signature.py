@@ -128,7 +128,8 @@ class Signature:
         if failure.kind is Kind.HANG:
             return f"hang at {failure.stage}"
         if failure.kind is Kind.NAN:
-            return "nan: NaN or Inf from finite inputs" + (", where the reference is finite" if failure.code else "")
+            witness = "a wider run" if failure.difference and failure.difference.finite_in else "the reference"
+            return "nan: NaN or Inf from finite inputs" + (f", where {witness} is finite" if failure.code else "")
         if failure.kind is Kind.MISMATCH:
             return f"mismatch: wrong {failure.code}"
         if failure.kind is Kind.CHECK:

@@ -23,7 +23,7 @@ _BYTES_LIKE_A_NODE = 1 << 20  # Building for this many weights takes about as lo
 def around_hints(context: Context) -> Iterator[Cut]:
     """The nodes that the error names; the stretch between them, as a fused region is named by its ends; then more."""
     case = context.case
-    suspects = _suspects(case, context.hint)
+    suspects = named_nodes(case, context.hint)
     size, most = 1, len(case.nodes) // 4
     while suspects and size <= most:
         for suspect in suspects:
@@ -73,7 +73,8 @@ def _keep(case: Case, nodes: Iterable[Node]) -> Cut:
     return Cut(frozenset(case.index.nodes.keys() - {node.id for node in nodes}))
 
 
-def _suspects(case: Case, hint: str) -> list[Node]:
+def named_nodes(case: Case, hint: str) -> list[Node]:
+    """The first few that an error names, by their names or by a rare operator."""
     if not hint:
         return []
     named: dict[str, Node] = {}

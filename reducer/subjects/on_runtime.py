@@ -8,25 +8,30 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from onnx import TensorProto
+
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Kind, Stage, Wrong
 from reducer.base.units import plural
 from reducer.compare import outputs as compare
+from reducer.compare.lineage import lineage
 from reducer.compare.tolerance import Tolerance
+from reducer.edits.precision import NARROW, unquantised, widened
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
+from reducer.graph.store import Store
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.pool import Cancelled
 from reducer.sandbox.reply import Reply, Status
 from reducer.subjects.backend import Options, Purpose
 from reducer.subjects.observation import Observation
-from reducer.subjects.references import attempts
+from reducer.subjects.references import attempts, first_in_time
 from reducer.subjects.runs import Run, RunOptions, run_case, workload_of
 from reducer.subjects.runtime import Runtime
 from reducer.subjects.subject import ScriptPlan, Subject
 
 _BOTH_NON_FINITE = (
-    "the reference gives NaN or Inf too, so they come from the model or its inputs; "
+    "the reference gives NaN or Inf too, and no wider run is finite, so they come from the model or its inputs; "
     "to reduce them all the same, add --against none"
 )
 _REMEMBERED_REFERENCE_RUNS = 8
@@ -45,6 +50,7 @@ class RuntimeSubject(Subject):
         """The first of `references` that can run the original is kept for all that follows."""
         self.runtime = runtime
         self.references = references
+        self._others = references[1:]
         self.tolerance = tolerance
         self.messages = runtime.backend.messages
         self._control: Runtime | None = None
@@ -134,6 +140,10 @@ class RuntimeSubject(Subject):
                 del self._expected[next(iter(self._expected))]
         return runs[-1]
 
+    def compare_with(self, reference: Runtime) -> None:
+        self.references = [reference]
+        self._expected.clear()
+
     def objection(self, control: Runtime, case: Case, options: RunOptions) -> str:
         options = replace(options, until=Stage.RUN)
         seen = self._judge(run_case(self._executor, control, case, options), case, options)
@@ -150,7 +160,8 @@ class RuntimeSubject(Subject):
 
     def script(self, case: Case, failure: Failure) -> ScriptPlan:
         runtime, reference = self.runtime.for_case(case), self.reference
-        compares, backend = failure.in_outputs and reference is not None, runtime.backend
+        on_every_runtime = bool(failure.difference and failure.difference.finite_in)
+        compares, backend = failure.in_outputs and reference is not None and not on_every_runtime, runtime.backend
         runtimes = [runtime]
         if compares and reference and reference.backend.joins_scripts and reference.is_related(runtime):
             runtimes += [reference] if reference.launch.interpreter == runtime.launch.interpreter else []
@@ -227,7 +238,19 @@ class RuntimeSubject(Subject):
         if unseen := compare.unseen_outputs(case, run.outputs, expected.outputs):
             notes.append(f"these outputs hold no arrays, so they were not compared: {', '.join(unseen)}")
         if not_finite := not (failures or expected.finite):
-            notes.append(_BOTH_NON_FINITE)
+            failures = self._against_wide_run(case, run, expected.runtime)
+            notes += [] if failures else [_BOTH_NON_FINITE]
         return Observation(
             tuple(failures), reference_not_finite=not_finite, notes=tuple(notes), seconds=expected.reply.seconds
         )
+
+    def _against_wide_run(self, case: Case, run: Run, reference: Runtime) -> list[Failure]:
+        if run.finite or not all(feed.finite for feed in case.feeds.values()):
+            return []
+        narrow = any(not lineage(case, name).types.isdisjoint(NARROW) for name in case.outputs)
+        candidates, store = [reference, *self._others], Store(self._executor.scratch / "store")
+        for dtype in (TensorProto.FLOAT, TensorProto.DOUBLE)[not (narrow or "QuantizeLinear" in case.ops) :]:
+            wide = first_in_time(self._executor, candidates, unquantised(widened(case, store, dtype)))
+            if wide and (found := compare.finite_only_when_wide(case, run.outputs, wide.outputs, dtype)):
+                return found
+        return []

@@ -10,6 +10,8 @@ from reducer.sandbox.executor import Executor
 from reducer.subjects.runs import Run, RunOptions, run_case
 from reducer.subjects.runtime import Runtime
 
+_EXPERIMENT_SECONDS, _PYTHON_SECONDS = 60.0, 20.0
+
 
 def working(executor: Executor, references: Iterable[Runtime]) -> Iterator[Runtime]:
     """Lazy, so that a reference is started only when its turn comes."""
@@ -26,6 +28,17 @@ def attempts(executor: Executor, references: Iterable[Runtime], case: Case, opti
 
 def first_outputs(executor: Executor, references: Iterable[Runtime], case: Case, options: RunOptions) -> Run | None:
     return next((run for run in attempts(executor, references, case, options) if run.executed), None)
+
+
+def first_in_time(executor: Executor, references: Iterable[Runtime], case: Case) -> Run | None:
+    """For an experiment, which is not worth waiting for a reference in plain Python."""
+    for runtime in working(executor, references):
+        seconds = (
+            _PYTHON_SECONDS if runtime.backend.rounds_every_step else _EXPERIMENT_SECONDS * (1 + case.size.bytes / 1e8)
+        )
+        if (run := run_case(executor, runtime, case, RunOptions(seconds))).executed:
+            return run
+    return None
 
 
 def first_to_load(executor: Executor, references: Iterable[Runtime], case: Case, options: RunOptions) -> Run | None:

@@ -89,6 +89,10 @@ class Subject(Protocol):
         """The reference's run of the case, whether or not it gave outputs."""
         return None
 
+    def compare_with(self, reference: Runtime) -> None:
+        """From now on, in place of the references that it has."""
+        self.references = [reference]
+
     def objection(self, control: Runtime, case: Case, options: RunOptions) -> str:
         """Why the case does not pass on the control, if it does not."""
         raise ReducerError("--control needs a runtime under test")

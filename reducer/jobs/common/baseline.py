@@ -11,9 +11,11 @@ from reducer.graph.case import Case
 from reducer.jobs.common import false_alarms, guesses
 from reducer.jobs.common.bench import Bench
 from reducer.jobs.common.original import OriginalRuns
+from reducer.jobs.common.second_opinion import SecondOpinion
 from reducer.oracle.guard import Cache
 from reducer.oracle.recorded import Record, confirm, read_recorded
 from reducer.oracle.signature import Signature
+from reducer.oracle.simulation import Simulation
 from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
 from reducer.subjects.runtime import Runtime
@@ -26,6 +28,7 @@ class Baseline:
     seconds: float
     timeout: float
     attempts: int  # Runs until it failed.
+    simulation: Simulation | None = None  # If the failure is in the outputs. It runs only when it is asked.
 
 
 def find_baseline(bench: Bench, samples: Sequence[Case], cache: Cache) -> Baseline:
@@ -65,7 +68,10 @@ def _examine(runs: OriginalRuns, case: Case) -> Baseline:
         case, seen = guesses.revise_profile(runs, *guesses.revise_inputs(runs, case, seen))
         if seen.invalid and not settings.against:
             seen = _without_reference(runs, case, seen)
-    seen, failure, attempts = runs.until_it_fails(case, seen)
+    with SecondOpinion(runs, case, seen) as opinion:
+        seen, failure, attempts = runs.until_it_fails(case, seen)
+        if not failure and (seen := opinion.on(seen)).failures:
+            failure, attempts = runs.demands.select(seen), 1
     for note in seen.notes:
         runs.bench.progress.note(note)
     # Nothing says how long the user's check or a slow builder may take, unless the user does.
@@ -74,8 +80,10 @@ def _examine(runs: OriginalRuns, case: Case) -> Baseline:
         raise _no_failure(runs, case, seen, attempts)
     signature = Signature.of(failure, case, subject.messages, runs.demands, plain=subject.tolerance.automatic)
     false_alarms.rule_out_tf32(runs, case, signature)
+    simulation = false_alarms.rule_out_noise(runs, case, seen, failure)
+    signature = replace(signature, failure=simulation.failure) if simulation else signature
     signature = false_alarms.rule_out_broken_check(runs, case, signature)
-    return Baseline(case, signature, seen.seconds, runs.timeout, attempts)
+    return Baseline(case, signature, seen.seconds, runs.timeout, attempts, simulation)
 
 
 def _without_reference(runs: OriginalRuns, case: Case, seen: Observation) -> Observation:

@@ -6,10 +6,16 @@ import itertools
 from dataclasses import replace
 
 from reducer.base.errors import DoesNotFail, ReducerError
+from reducer.base.failure import Failure, Stage
+from reducer.base.units import percent
 from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
 from reducer.graph.trivial import trivial_case
 from reducer.jobs.common.original import OriginalRuns
 from reducer.oracle.signature import Signature
+from reducer.oracle.simulation import Simulation
+from reducer.oracle.trace import Trace
+from reducer.subjects.observation import Observation
 
 _TF32_SEVERITY = 30.0
 _TRIVIAL_RUNS = 3  # A check that fails at random may fail on anything once, but not every time.
@@ -26,6 +32,28 @@ def rule_out_tf32(runs: OriginalRuns, case: Case, signature: Signature) -> None:
                 f"the model does not fail: its outputs differ by up to {difference.error:.3g} only through TF32 "
                 f"rounding, and agree with tf32=0. To reduce that difference, use --runtime {runtime.name}:tf32=1"
             )
+
+
+def rule_out_noise(runs: OriginalRuns, case: Case, seen: Observation, failure: Failure) -> Simulation | None:
+    """Raise if each difference is small, and no more than the model makes of rounding. Else simulate another."""
+    bench, subject = runs.bench, runs.bench.subject
+    if not (failure.difference and subject.gives_outputs):
+        return None
+    tracer = bench.tracer(runs.timeout, Stage.RUN)
+    first = Simulation.of(subject, tracer, Candidate(case, Trace(tracer, case)), failure)
+    others = (Simulation(first.runs, other) for other in seen.failures if other is not failure)
+    may_pass = subject.tolerance.automatic and not (bench.settings.fail or bench.settings.expected)
+    bench.progress.begin("measure the model's own noise")
+    real = next((each for each in (first, *others) if not each.is_harmless), None) if may_pass else first
+    if real is None:
+        raise DoesNotFail(
+            f"the model does not fail on {subject.runtime}: its outputs differ from those of {subject.reference} by "
+            f"{percent(failure.difference.spread)} of their size, and the model makes as much of ordinary "
+            f"{'quantisation' if first.runs.quantises else 'rounding'}. To reduce that, add --fail mismatch"
+        )
+    if real.is_affordable and (cause := real.verdict.cause):
+        bench.progress.note(f"measured on the whole model, the cause is {cause}, and no fault of the runtime")
+    return real
 
 
 def rule_out_broken_check(runs: OriginalRuns, case: Case, signature: Signature) -> Signature:

@@ -11,4 +11,6 @@ from reducer.subjects.subject import Subject
 def inquiry_into(subject: Subject, tracer: Tracer, baseline: Baseline) -> Inquiry | None:
     """Into the whole model. None where the user's own check decides, and nothing can be measured."""
     runtime, case, failure = subject.runtime, baseline.case, baseline.signature.failure
-    return Inquiry(subject, runtime, tracer, case, case, failure, baseline.timeout) if runtime else None
+    if runtime is None:
+        return None
+    return Inquiry(subject, runtime, tracer, case, case, failure, baseline.timeout, whole=baseline.simulation)

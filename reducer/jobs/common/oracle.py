@@ -32,6 +32,7 @@ def make_oracle(bench: Bench, baseline: Baseline, cache: Cache) -> Oracle:
     options = RunOptions(timeout, failure.stage, compare=failure.in_outputs, reuse=reuse)
     tracer = bench.tracer(trace_timeout, failure.stage)
     oracle = Oracle(bench.subject, baseline.signature, options, tracer, cache)
+    oracle.guard.original = baseline.simulation
     if runtime and quick and failure.kind is not Kind.HANG:
         oracle.least_timeout = _LEAST_HANG * (3 if runtime.backend.on_gpu else 1)
     oracle.repeats = settings.repeat or (STEADY_RUNS if baseline.attempts > 1 else 1)

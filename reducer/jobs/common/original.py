@@ -15,7 +15,8 @@ from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
 from reducer.subjects.runtime import Runtime
 
-_RETRY_SECONDS = 20.0
+# A model that passes is run again for this long, or for three times its first run if that lies between.
+_QUICK_RETRY_SECONDS, _RETRY_SECONDS = 1.0, 20.0
 
 
 class OriginalRuns:
@@ -51,8 +52,10 @@ class OriginalRuns:
     def until_it_fails(self, case: Case, seen: Observation) -> tuple[Observation, Failure | None, int]:
         """A model that passes once may fail the next time. Also returns the number of runs."""
         attempts, spent, repeat = 1, seen.seconds, self.bench.settings.repeat
+        least = _QUICK_RETRY_SECONDS if self.bench.subject.runtime else _RETRY_SECONDS
+        budget = min(max(least, 3 * seen.seconds), _RETRY_SECONDS)
         while not (self.demands.select(seen) or seen.obstacle):
-            affordable = attempts < STEADY_RUNS and spent + seen.seconds < _RETRY_SECONDS
+            affordable = attempts < STEADY_RUNS and spent + seen.seconds < budget
             if not (attempts < repeat if repeat else affordable):
                 break
             seen = self.observe(case, attempts)
