@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from reducer.base.enums import StrEnum
@@ -45,7 +46,12 @@ class Difference:
     rtol: float = 0.0
     all_finite: bool = False  # For NaN: the reference is finite everywhere, and not only where they differ.
     finite_in: int = 0  # For NaN that the reference gives too: ONNX's number for a wider type in which it does not.
-    spread: float = 0.0  # The error's root mean square, as a share of the output's. 0 if it is not known.
+    rms: float = 0.0  # The error's root mean square, or 0 if it is not known,
+    scale: float = 0.0  # and that of the expected output.
+
+    @property
+    def spread(self) -> float:
+        return self.rms / self.scale if self.rms and self.scale else math.inf
 
 
 @dataclass(frozen=True)

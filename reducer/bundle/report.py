@@ -38,7 +38,8 @@ class _Difference(TypedDict):
 class DifferenceRecord(_Difference, total=False):
     all_finite: bool
     finite_in: int
-    spread: float
+    rms: float
+    scale: float
 
 
 class FailureRecord(TypedDict):

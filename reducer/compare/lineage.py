@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from onnx import FunctionProto, NodeProto
+from onnx import FunctionProto, NodeProto, TensorProto
 
+from reducer.edits.precision import NARROW
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
 from reducer.graph.node import walk
@@ -29,6 +30,16 @@ def lineage(case: Case, output: str) -> Lineage:
         case.memo["lineage"] = _of_outputs(case)
     found: Lineage = case.memo["lineage"].get(owner(output, case.outputs), Lineage())
     return found
+
+
+def is_narrow(case: Case) -> bool:
+    """Whether a float of 16 bits lies behind some output."""
+    return any(not lineage(case, name).types.isdisjoint(NARROW) for name in case.outputs)
+
+
+def wider_types(case: Case) -> list[int]:
+    """Those in which the case may be more precise, narrowest first."""
+    return [*([TensorProto.FLOAT] if is_narrow(case) or "QuantizeLinear" in case.ops else []), TensorProto.DOUBLE]
 
 
 def _of_outputs(case: Case) -> dict[str, Lineage]:

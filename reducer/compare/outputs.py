@@ -119,7 +119,9 @@ def _compare(case: Case, name: str, got: Tensor | None, want: Tensor | None, tol
             )
         )
     if wrong:
-        difference = Difference(name, error, severity, wrong / size, atol=atol, rtol=rtol, spread=spread(got, want))
+        difference = Difference(
+            name, error, severity, wrong / size, atol=atol, rtol=rtol, rms=rms(got, want), scale=size_of(want)
+        )
         found.append(
             mismatch(Wrong.VALUES, f"is wrong in {wrong:,} of {size:,} elements, such as {example}", difference)
         )
@@ -138,13 +140,17 @@ def worst_error(got: Tensor, want: Tensor, like: Difference) -> float:
     return worst
 
 
-def spread(got: Tensor, want: Tensor) -> float:
-    """The error's root mean square, as a share of that of `want`."""
+def size_of(tensor: Tensor) -> float:
+    return 0.0 if tensor.dtype == TensorProto.STRING else scale(tensor)
+
+
+def rms(got: Tensor, want: Tensor) -> float:
+    """The error's root mean square."""
     if got.shape != want.shape or want.dtype == TensorProto.STRING:
         return _HUGE
     gaps = (errors(a, b, want.dtype, 0, 0)[0] for a, b in zip(got.pieces(), want.pieces(), strict=True))
     total = sum(float(np.square(np.minimum(gap, 1e100)).sum()) for gap in gaps)
-    return min(math.sqrt(total / math.prod(want.shape)) / (scale(want) or 1e-100), _HUGE) if total else 0.0
+    return math.sqrt(total / math.prod(want.shape)) if total else 0.0
 
 
 def count_spoilt(got: Tensor, want: Tensor) -> int:

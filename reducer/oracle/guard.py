@@ -54,8 +54,9 @@ class Guard:
     def keeps_cause(self, case: Case, found: Failure, parent: Case, before: Failure, options: RunOptions) -> bool:
         """For a candidate with other values, which shows the failure."""
         if found.kind is Kind.NAN and not found.code:
-            # With no reference, a new NaN cannot be told from the old one, unless only one node can make it.
-            return parent.size.nodes == 1
+            # With no reference, a new NaN cannot be told from the old one, unless only one node can make it,
+            # or rounding explains both.
+            return parent.size.nodes == 1 or bool(self.original and self.original.verdict.cause)
         if found.kind is Kind.NAN:
             return True
         if found.kind is not Kind.MISMATCH:

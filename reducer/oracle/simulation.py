@@ -12,6 +12,7 @@ import numpy as np
 
 from reducer.base.failure import Difference, Failure, Kind
 from reducer.compare import outputs as compare
+from reducer.compare.lineage import wider_types
 from reducer.edits.precision import LARGEST, ULP
 from reducer.graph.containers import owner
 from reducer.graph.facts import Candidate
@@ -77,7 +78,10 @@ class Simulation:
     @classmethod
     def of(cls, subject: Subject, tracer: Tracer, candidate: Candidate, failure: Failure) -> Simulation:
         assert failure.difference
-        return cls(NoisyRuns(subject, tracer, candidate, failure.difference.finite_in), failure)
+        finite_in = failure.difference.finite_in
+        if failure.kind is Kind.NAN and not failure.code:  # No reference has been asked.
+            finite_in = wider_types(candidate.case)[0]
+        return cls(NoisyRuns(subject, tracer, candidate, finite_in), failure)
 
     @property
     def is_affordable(self) -> bool:
@@ -87,7 +91,7 @@ class Simulation:
 
     @property
     def is_harmless(self) -> bool:
-        small = 0 < self._found.spread <= (_SMALL_IF_QUANTISED if self.runs.quantises else _SMALL)
+        small = self._found.spread <= (_SMALL_IF_QUANTISED if self.runs.quantises else _SMALL)
         return small and self.failure.wrong_values and self.verdict.cause is CauseKind.ROUNDING
 
     @cached_property
@@ -153,15 +157,15 @@ class Simulation:
         assert self._wide
         if self.failure.kind is Kind.NAN:
             return float(compare.count_spoilt(noisy, self._wide) > 0)
-        found = self._found
-        at_worst = compare.worst_error(noisy, self._wide, found) / (
-            found.severity if found.atol or found.rtol else found.error
-        )
-        return min(at_worst, compare.spread(noisy, self._wide) / found.spread if found.spread else math.inf, 1e9)
+        found, wide = self._found, self._wide
+        # The reference may be the one that rounds.
+        worst = max(compare.worst_error(noisy, wide, found), compare.worst_error(wide, noisy, found))
+        at_worst = worst / (found.severity if found.atol or found.rtol else found.error)
+        return min(at_worst, compare.rms(noisy, wide) / found.rms if found.rms else math.inf, 1e9)
 
     def _is_gross(self, output: Tensor) -> bool:
         assert self._wide
-        return compare.spread(output, self._wide) >= _GROSS
+        return compare.rms(output, self._wide) > _GROSS * compare.size_of(self._wide)
 
     def _origin(self, by_nan: bool) -> Origin | None:
         """Many healthy models overflow somewhere, as in a mask. This is the first place that ruins the output."""

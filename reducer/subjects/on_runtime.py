@@ -8,15 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from onnx import TensorProto
-
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Kind, Stage, Wrong
 from reducer.base.units import plural
 from reducer.compare import outputs as compare
-from reducer.compare.lineage import lineage
+from reducer.compare.lineage import wider_types
 from reducer.compare.tolerance import Tolerance
-from reducer.edits.precision import NARROW, unquantised, widened
+from reducer.edits.precision import unquantised, widened
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
 from reducer.graph.store import Store
@@ -247,9 +245,8 @@ class RuntimeSubject(Subject):
     def _against_wide_run(self, case: Case, run: Run, reference: Runtime) -> list[Failure]:
         if run.finite or not all(feed.finite for feed in case.feeds.values()):
             return []
-        narrow = any(not lineage(case, name).types.isdisjoint(NARROW) for name in case.outputs)
         candidates, store = [reference, *self._others], Store(self._executor.scratch / "store")
-        for dtype in (TensorProto.FLOAT, TensorProto.DOUBLE)[not (narrow or "QuantizeLinear" in case.ops) :]:
+        for dtype in wider_types(case):
             wide = first_in_time(self._executor, candidates, unquantised(widened(case, store, dtype)))
             if wide and (found := compare.finite_only_when_wide(case, run.outputs, wide.outputs, dtype)):
                 return found

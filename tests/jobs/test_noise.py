@@ -86,7 +86,7 @@ def test_check_calls_a_buried_bug_a_bug(cli, tmp_path):
     assert json.loads(cli("check", model, "--inputs", inputs, "--json").out)["cause"]["kind"] == "bug"
 
 
-# The optimiser turns 1 / d * n into n / d, which is wrong for integers. Beside that, 4096 + x - 4096 in fp16.
+# The optimiser turns 1 / d * n into n / d, which is wrong for integers. Beside that, x + 4096 - 4096 in fp16.
 TWO_FAULTS = """g (int32[8] d, int32[8] n, float16[8] x) => (float[8] y)
     <int32 one = {1}, float16 k = {27648}, float w = {%s}> {
     r = Div(one, d)  m = Mul(r, n)  bug = Cast<to=1>(m)  faint = Mul(bug, w)

@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from reducer.base.failure import Kind, Stage, Wrong
 from reducer.compare import outputs as compare
-from reducer.compare.lineage import lineage
-from reducer.edits.precision import NARROW
+from reducer.compare.lineage import is_narrow
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.jobs.common.original import OriginalRuns
@@ -35,8 +34,7 @@ class SecondOpinion:
         shared = tested and subject.reference and subject.reference.name == tested.name
         self._witnesses = [each for each in bench.runtimes.tracers if tested and not each.is_related(tested)]
         if compared and shared and seen.passed and self._witnesses:
-            narrow = any(not lineage(case, name).types.isdisjoint(NARROW) for name in case.outputs)
-            able = [each for each in self._witnesses if not (narrow and each.backend.rounds_every_step)]
+            able = [each for each in self._witnesses if not (is_narrow(case) and each.backend.rounds_every_step)]
             self._answer = self._pool.submit(first_outputs, bench.executor, able, case, self._options)
 
     def __enter__(self) -> SecondOpinion:
