@@ -1,6 +1,7 @@
 """The exceptions that callers of the public API handle."""
 
 import os
+from collections.abc import Sequence
 
 from reducer.base.failure import Failure
 
@@ -12,9 +13,10 @@ class ReducerError(Exception):
 class ReferenceMissesRecord(ReducerError):
     """The runtime departs from --expected, and so does the reference. That is a verdict, but no start for a search."""
 
-    def __init__(self, message: str, failure: Failure) -> None:
-        super().__init__(message)
-        self.failure = failure
+    def __init__(self, summary: str, failure: Failure, evidence: Sequence[str] = ()) -> None:
+        self.summary, self.failure, self.evidence = summary, failure, list(filter(None, evidence))
+        advice = "Smaller models need a reference that is right; name one with --against"
+        super().__init__("\n  ".join([f"{summary}.", *self.evidence, advice]))
 
 
 class DoesNotFail(ReducerError):

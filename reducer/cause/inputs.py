@@ -8,9 +8,10 @@ import numpy as np
 
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Kind, Stage
-from reducer.cause.inquiry import Answer, Inquiry, label
+from reducer.cause.inquiry import Answer, Inquiry
 from reducer.edits.precision import widened
 from reducer.graph.case import Case
+from reducer.graph.node import label
 from reducer.graph.tensor import Array
 from reducer.inputs.generate import Recipe, generate_inputs
 from reducer.oracle.evidence import CauseKind

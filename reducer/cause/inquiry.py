@@ -9,7 +9,6 @@ from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Stage
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.graph.node import Node
 from reducer.oracle.evidence import Cause, CauseKind
 from reducer.oracle.rounding import Evidence
 from reducer.oracle.simulation import Simulation
@@ -84,7 +83,3 @@ class Answer:
 
     def record(self) -> Cause:
         return {"kind": self.kind, "summary": self.summary, "evidence": self.evidence}
-
-
-def label(node: Node) -> str:
-    return f"the {node.op} '{node.proto.name}'" if node.proto.name else f"the {node.op} that makes '{node.outputs[0]}'"

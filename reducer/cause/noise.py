@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from reducer.base.units import percent
-from reducer.cause.inquiry import Answer, Inquiry, label
+from reducer.cause.inquiry import Answer, Inquiry
 from reducer.edits.precision import LARGEST
-from reducer.graph.node import Node
+from reducer.graph.node import Node, label
 from reducer.graph.source import source_of
 from reducer.graph.tensor import numpy_type
 from reducer.oracle.evidence import CauseKind

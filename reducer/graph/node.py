@@ -56,6 +56,10 @@ class Node:
         return Node.of(self.id, proto)
 
 
+def label(node: Node) -> str:
+    return f"the {node.op} '{node.proto.name}'" if node.proto.name else f"the {node.op} that makes '{node.outputs[0]}'"
+
+
 def walk(node: NodeProto) -> Iterator[NodeProto]:
     """Yield the node and every node in its bodies."""
     yield node

@@ -48,10 +48,8 @@ def _against_record(missed: ReferenceMissesRecord) -> Checked:
     from reducer.subjects.messages import MessageReader
 
     signature = Signature(missed.failure, frozenset(), frozenset(), MessageReader())
-    summary = "The reference misses the expected outputs too, so look at the export, the inputs and the record."
-    return Checked(
-        signature.shown, describe.failure(signature), Cause(kind=CauseKind.UNKNOWN, summary=summary, evidence=[])
-    )
+    cause = Cause(kind=CauseKind.UNKNOWN, summary=f"{missed.summary}.", evidence=missed.evidence)
+    return Checked(signature.shown, describe.failure(signature), cause)
 
 
 def _model(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Checked:
@@ -80,7 +78,7 @@ def _diagnosed(bench: Bench, baseline: Baseline, minimal: bool = False) -> Check
     from reducer.bundle import describe
     from reducer.cause.blockers import find_blockers
     from reducer.cause.decide import BY_OWN_CHECK, decide
-    from reducer.cause.inquiry import label
+    from reducer.graph.node import label
     from reducer.graph.source import source_of
     from reducer.jobs.common.inquiry import inquiry_into
     from reducer.passes.windows import named_nodes

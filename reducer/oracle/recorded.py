@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, ValueInfoProto
 
 from reducer.base.errors import DoesNotFail, ReducerError, ReferenceMissesRecord
 from reducer.base.failure import Difference, Failure, Kind, Stage, Wrong
@@ -15,11 +15,14 @@ from reducer.compare import outputs as compare
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
 from reducer.graph.dtypes import NUMPY_TYPES
+from reducer.graph.node import label
+from reducer.graph.source import source_of
 from reducer.graph.store import Store
 from reducer.graph.tensor import FLOATS, Array, Tensor, numpy_type
 from reducer.graph.types import dims_of
 from reducer.inputs.files import Reader, match_name
 from reducer.inputs.parts import parts_of
+from reducer.oracle.trace import Trace, Tracer
 from reducer.subjects.runs import Run, RunOptions
 from reducer.subjects.subject import Subject
 
@@ -48,22 +51,54 @@ def _parts(sample: Mapping[str, Any], case: Case) -> Record:
     return parts
 
 
-def confirm(record: Record, case: Case, subject: Subject, store: Store, timeout: float) -> None:
+def confirm(record: Record, case: Case, subject: Subject, tracer: Tracer) -> None:
     """Raise unless the runtime departs from the record, and the reference can stand in for the record from here on."""
-    run = subject.run(case, RunOptions(timeout))
+    store, options = tracer.store, RunOptions(tracer.timeout)
+    run = subject.run(case, options)
     if not (run and run.executed):
         return
     if not (departure := _departure(record, case, run, subject, store)):
         gaps = list(_gaps(record, case))
         verdict = f"{'the outputs that were compared' if gaps else 'its outputs'} match the expected ones"
         raise DoesNotFail("; ".join([f"the model does not fail on {subject.runtime}: {verdict}", *gaps]))
-    if problem := _departure(record, case, subject.expected(case, RunOptions(timeout)), subject, store):
-        raise ReferenceMissesRecord(
-            f"the reference ({subject.reference}) misses the expected outputs too: {problem.message}. So the fault "
-            "lies in the export, the inputs or the record. Smaller models need a reference that is right; name one "
-            "with --against",
-            departure,
-        )
+    expected = subject.expected(case, options)
+    if not (expected and (problem := _departure(record, case, expected, subject, store))):
+        return
+    agree = not compare.differences(case, run.outputs, expected.outputs, subject.tolerance)
+    raise ReferenceMissesRecord(
+        f"{subject.runtime} and {subject.reference} agree with each other, and not with the expected outputs. So the "
+        "fault lies in the export, the inputs or the record"
+        if agree
+        else f"{subject.runtime} and {subject.reference} miss the expected outputs, and differ from each other too. "
+        "Without --expected, that difference is reduced",
+        departure,
+        [f"On {subject.reference}, {problem.message}.", _first_divergence(record, case, subject, tracer)],
+    )
+
+
+def _first_divergence(record: Record, case: Case, subject: Subject, tracer: Tracer) -> str:
+    order = (name for node in case.index.order for name in node.outputs)
+    if not (names := [name for name in order if record.get(name) is not None and name not in case.outputs]):
+        return "Add intermediate tensors to the record, by their names in the model, to learn which diverges first."
+    values = Trace(tracer, case).values(names)
+    exposed, right = case.replace(outputs={name: ValueInfoProto(name=name) for name in values}), []
+    for name, value in values.items():
+        wanted = {name: tracer.store.put(_like(name, record[name], value))}
+        if found := compare.differences(exposed, {name: value}, wanted, subject.tolerance):
+            node = case.index.producer[name]
+            behind = [other for parent in case.index.upstream([name]) for other in parent.outputs if other in right]
+            source = f" Source: {line}" if (line := source_of(node.proto)) else ""
+            return (
+                f"The first recorded tensor to diverge is made by {label(node)}: {found[0].message}. "
+                + (f"Before it, '{behind[-1]}' is still right." if behind else "None is recorded before it.")
+                + source
+            )
+        right.append(name)
+    return (
+        f"All recorded intermediates are right, so the divergence starts after them. The last is '{right[-1]}'."
+        if right
+        else ""
+    )
 
 
 def _gaps(record: Record, case: Case) -> Iterator[str]:

@@ -107,6 +107,13 @@ def test_unregistered_operators_are_all_listed(run):
     assert result["cause"]["kind"] == "unsupported" and "custom-ops=PATH" in printed
 
 
+@needs_rtx
+def test_an_operator_with_no_plugin_is_unsupported(run):
+    graph = "g (float[2] x) => (float[2] y) { y = com.microsoft.FastGelu(x) }"
+    result, printed = run(["check"], graph, {"x": noise(2)}, "--runtime", "trt-rtx", domains=', "com.microsoft": 1')
+    assert result["cause"]["kind"] == "unsupported" and "plugins=PATH" in printed
+
+
 def test_inputs_that_disagree_on_a_size_do_not_make_the_model_invalid(run):
     graph = "g (float[n] a, float[n] b) => (float[n] y) <float[n] t> { t = Neg(a)  y = Add(t, b) }"
     assert run(["check"], graph, {"a": noise(2), "b": noise(3)})[0]["cause"]["kind"] == "bad-input"

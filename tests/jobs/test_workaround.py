@@ -112,8 +112,8 @@ def test_a_partly_rewritten_model_is_not_said_to_work(cli, tmp_path):
         assert ran.status == 1 and "does NOT work" in ran.out and "1 Unique" in ran.out and "Verified" not in ran.out
     assert not found["model"] and not (tmp_path / "out/workaround.onnx").exists()
     assert [(blocker["op"], blocker["count"]) for blocker in found["blockers"]] == [("Unique", 1)]
-    assert "MatMulInteger" not in ops(tmp_path / "out/side-findings/workaround.partial.onnx")
-    assert_same(model, tmp_path / "out/side-findings/workaround.partial.onnx", {"x": noise(2, 4)})
+    assert "MatMulInteger" not in ops(tmp_path / "out/workaround.partial.onnx")
+    assert_same(model, tmp_path / "out/workaround.partial.onnx", {"x": noise(2, 4)})
 
 
 @needs_ort

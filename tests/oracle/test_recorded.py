@@ -39,3 +39,15 @@ def test_every_sample_is_compared(cli, tmp_path):
             np.savez(tmp_path / folder / f"{at}.npz", **{name: array})
     ran = cli("check", write(tmp_path, SEQUENCE), "--inputs", "in", "--expected", "want")
     assert ran.status == 1 and "'y' is wrong" in ran.out, ran
+
+
+@pytest.mark.parametrize("command, status", [(["check"], 1), ([], 2)])
+def test_the_first_recorded_intermediate_that_diverges_is_named(command, status, cli, tmp_path):
+    """The export has Sin where the record's author computed Cos."""
+    graph = "g (float[2] x) => (float[2] y) { a = Neg(x)  [wave] b = Sin(a)  c = Exp(b)  y = Neg(c) }"
+    np.savez(tmp_path / "in.npz", x=X)
+    np.savez(tmp_path / "want.npz", y=-np.exp(np.cos(-X)), c=np.exp(np.cos(-X)), b=np.cos(-X), a=-X)
+    ran = cli(*command, write(tmp_path, graph), "--inputs", "in.npz", "--expected", "want.npz")
+    said = " ".join((ran.out + ran.err).split())
+    assert ran.status == status and "agree with each other, and not with the expected outputs" in said
+    assert "is made by the Sin 'wave': 'b' is wrong" in said and "'a' is still right" in said

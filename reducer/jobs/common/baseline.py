@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from reducer.base.errors import DoesNotFail, ReducerError
-from reducer.base.failure import Kind
+from reducer.base.failure import Kind, Stage
 from reducer.graph.case import Case
 from reducer.jobs.common import false_alarms, guesses
 from reducer.jobs.common.bench import Bench
@@ -53,7 +53,7 @@ def _departing_sample(runs: OriginalRuns, records: Sequence[Record], samples: Se
     passes = []
     for at in dict.fromkeys([first, *range(len(samples))]):
         try:
-            confirm(records[at], samples[at], runs.bench.subject, runs.bench.store, runs.timeout)
+            confirm(records[at], samples[at], runs.bench.subject, runs.bench.tracer(runs.timeout, Stage.RUN))
         except DoesNotFail as passed:
             passes.append(str(passed))
         else:

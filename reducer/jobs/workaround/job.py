@@ -42,7 +42,6 @@ def work_around(folder: Path, model: Path, settings: Settings, progress: Progres
             (folder / f"{name}.data").unlink(missing_ok=True)
         if changed:
             name = MODEL if works(report) else PARTIAL_MODEL
-            (folder / name).parent.mkdir(exist_ok=True)
             with replacing(folder / name) as partial:
                 write_model(changed, partial, WeightsFile(folder / f"{name}.data"), _INLINE_BYTES)
         write_json(folder / "workaround.json", report)

@@ -10,7 +10,7 @@ from reducer.oracle.evidence import Blocker
 if TYPE_CHECKING:
     from reducer.graph.scopes import Place
 
-MODEL, PARTIAL_MODEL = "workaround.onnx", "side-findings/workaround.partial.onnx"
+MODEL, PARTIAL_MODEL = "workaround.onnx", "workaround.partial.onnx"
 
 
 class Step(TypedDict):
