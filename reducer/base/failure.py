@@ -48,6 +48,8 @@ class Difference:
     finite_in: int = 0  # For NaN that the reference gives too: ONNX's number for a wider type in which it does not.
     rms: float = 0.0  # The error's root mean square, or 0 if it is not known,
     scale: float = 0.0  # and that of the expected output.
+    metric: str = ""  # If the output misses one, that decides, and the figures above only describe it.
+    score: float = 0.0
 
     @property
     def spread(self) -> float:

@@ -40,6 +40,8 @@ class DifferenceRecord(_Difference, total=False):
     finite_in: int
     rms: float
     scale: float
+    metric: str
+    score: float
 
 
 class FailureRecord(TypedDict):
@@ -149,6 +151,7 @@ class _Always(TypedDict):
 
 
 class Report(_Always, total=False):
+    metric: str | None
     # Once it is verified.
     minimal: bool
     cause: Cause  # A report of the first release lacks it.

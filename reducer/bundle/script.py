@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from reducer.bundle.excerpt.source import literal
 from reducer.bundle.inline import rebuilding
 from reducer.bundle.privacy.scrub import HIDDEN
 from reducer.bundle.templating import render
+from reducer.compare.metric import Metric
 from reducer.graph.case import Case
 from reducer.graph.containers import flatten, nest, owner
 from reducer.graph.tensor import Tensor
@@ -94,9 +95,18 @@ class Repro:
         declared = self.case.outputs.get(difference.output)
         return declared is None or is_container(declared.type)
 
+    @property
+    def _metric(self) -> Metric | None:
+        difference = self.failure.difference
+        return Metric.parse(difference.metric) if difference and difference.metric else None
+
     def _helpers(self) -> str:
-        """The functions that the frame needs for containers, as the worker has them."""
-        needed = [*([nest] if self.case.container_inputs else []), *([flatten] if self._in_container else [])]
+        """The functions that the frame needs for containers and for a metric, as we have them."""
+        needed: list[Callable[..., object]] = [
+            *([nest] if self.case.container_inputs else []),
+            *([flatten] if self._in_container else []),
+        ]
+        needed += [self._metric.measure] if self._metric else []
         return "".join(f"\n\n\n{_without_annotations(inspect.getsource(function))}" for function in needed)
 
     def _needs(self) -> str:
@@ -151,6 +161,9 @@ class Repro:
             return "(~np.isfinite(actual.astype(float)) & np.isfinite(expected.astype(float))).any()"
         if not failure.wrong_values:
             return "(actual.shape, actual.dtype) != (expected.shape, expected.dtype)"
+        if metric := self._metric:
+            arguments = ", ".join(["actual", "expected", *map(str, metric.arguments)])
+            return f"actual.shape != expected.shape or {metric.name}({arguments}) < {metric.bar!r}"
         if not (difference.atol or difference.rtol):
             return "not np.array_equal(actual, expected)"
         bounds = f"rtol={difference.rtol:.3g}, atol={difference.atol:.3g}"

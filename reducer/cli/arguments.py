@@ -147,6 +147,7 @@ def _add_failure_options(parser: argparse.ArgumentParser) -> None:
         add(f"--{name}-code", f"--{name}-returncode", action="extend", nargs="+", type=int, metavar="N", help=purpose)
     add("--atol", type=float, help="absolute tolerance (default: by dtype and by the tensor's scale)")
     add("--rtol", type=float, help="relative tolerance (default: by dtype)")
+    add("--metric", metavar="NAME:X", help="judge by quality in their place: cosine:0.999, psnr:40 or top:1")
     add(
         "--check",
         nargs=argparse.REMAINDER,

@@ -90,6 +90,13 @@ def _compare(case: Case, name: str, got: Tensor | None, want: Tensor | None, tol
     if got.shape != want.shape:
         return [mismatch(Wrong.SHAPE, f"has shape {format_shape(got.shape)}, expected {format_shape(want.shape)}")]
     atol, rtol = tolerance.bounds(case, name, want)
+    metric, score = tolerance.metric_for(want), 0.0
+    if metric:
+        score = metric.score(got.mapped(), want.mapped())
+        if score >= metric.bar and got.finite:
+            return []
+        if worst_error(got, want, Difference(name, atol=atol, rtol=rtol)) <= 1:
+            atol = rtol = 0.0  # The metric is the stricter.
     size, spoilt = math.prod(want.shape), 0
     wrong, error, severity, example = 0, 0.0, 0.0, ""
     nan_counts = not got.finite and _finite_inputs(case)
@@ -118,13 +125,15 @@ def _compare(case: Case, name: str, got: Tensor | None, want: Tensor | None, tol
                 difference=Difference(name, fraction=spoilt / size, all_finite=want.finite),
             )
         )
-    if wrong:
+    if wrong and (metric is None or (score < metric.bar and not spoilt)):
         difference = Difference(
             name, error, severity, wrong / size, atol=atol, rtol=rtol, rms=rms(got, want), scale=size_of(want)
         )
-        found.append(
-            mismatch(Wrong.VALUES, f"is wrong in {wrong:,} of {size:,} elements, such as {example}", difference)
-        )
+        how = f"is wrong in {wrong:,} of {size:,} elements, such as {example}"
+        if metric:
+            difference = replace(difference, metric=str(metric), score=score)
+            how = f"has {metric.shown(score)}, which misses {metric}"
+        found.append(mismatch(Wrong.VALUES, how, difference))
     return found
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from reducer.compare.lineage import lineage
+from reducer.compare.metric import FOR_HALVES, FOR_INTEGERS, Metric
 from reducer.graph.case import Case
 from reducer.graph.node import walk
 from reducer.graph.tensor import FLOATS, Tensor
@@ -26,6 +27,8 @@ _STEPS = {
     "ArgMax", "ArgMin", "Hardmax", "TopK", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "NonZero",
     "ThresholdedRelu", "Shrink", "Mod", "NonMaxSuppression",
 }  # fmt: skip
+_LEVELS = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
+_QUANTISED = {"QuantizeLinear", "DequantizeLinear", "MatMulNBits", "GatherBlockQuantized", "QGemm", "QAttention"}
 # Attention masks hold values like -1e9, which say nothing about the scale of the rest.
 _SENTINEL = 1e4
 
@@ -39,10 +42,16 @@ class Tolerance:
     tf32: bool = False
     precisions: Mapping[str, int] = field(default_factory=dict)  # The type that each option lets the runtime use.
     reference_types: frozenset[int] = frozenset()
+    metric: Metric | None = None  # It decides in their place, for the outputs that it suits.
 
     @property
     def automatic(self) -> bool:
-        return self.atol is None and self.rtol is None
+        return self.atol is None and self.rtol is None and self.metric is None
+
+    def metric_for(self, expected: Tensor) -> Metric | None:
+        """Narrow integers may be pixels or sound. Wider ones are labels and counts, which stay exact."""
+        suits = expected.dtype in FLOATS or expected.dtype in _LEVELS
+        return self.metric if self.metric and suits and self.metric.applies_to(expected.shape) else None
 
     def bounds(self, case: Case, output: str, expected: Tensor) -> tuple[float, float]:
         """`atol` and `rtol` for one output, from the types of its own ancestors. Integers are exact by default."""
@@ -71,6 +80,21 @@ class Tolerance:
 
     def _uses_tf32(self, case: Case, output: str, coarsest: int) -> bool:
         return self.tf32 and coarsest == TensorProto.FLOAT and lineage(case, output).products
+
+
+def default_metric(converted: Case, original: Case | None = None) -> Metric | None:
+    """What suits the precision that a conversion has taken away. None if it has taken none."""
+
+    def narrowings(case: Case) -> set[Metric]:
+        types = {dtype for output in case.outputs for dtype in lineage(case, output).types}
+        quantised = any(
+            op in _QUANTISED or op.startswith(("QLinear", "DynamicQuantize")) or "Integer" in op for op in case.ops
+        )
+        coarse = quantised or TensorProto.BFLOAT16 in types
+        return {*([FOR_INTEGERS] if coarse else []), *([FOR_HALVES] if TensorProto.FLOAT16 in types else [])}
+
+    added = narrowings(converted) - (narrowings(original) if original else set())
+    return min(added, key=lambda metric: metric.value, default=None)
 
 
 def scale(tensor: Tensor) -> float:

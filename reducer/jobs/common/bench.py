@@ -7,6 +7,7 @@ from pathlib import Path
 
 from reducer.base.failure import Stage
 from reducer.base.progress import Progress
+from reducer.compare.metric import Metric
 from reducer.compare.tolerance import Tolerance
 from reducer.graph.case import Case
 from reducer.graph.store import Store
@@ -63,7 +64,8 @@ def make_subject(settings: Settings, runtimes: Runtimes, executor: Executor, scr
     coarse = frozenset(
         dtype for each in runtimes.references for key, dtype in _precisions(each).items() if key in each.settings
     )
-    tolerance = Tolerance(settings.atol, settings.rtol, tf32, _precisions(runtimes.tested), coarse)
+    metric = Metric.parse(settings.metric) if settings.metric else None
+    tolerance = Tolerance(settings.atol, settings.rtol, tf32, _precisions(runtimes.tested), coarse, metric)
     return RuntimeSubject(executor, runtimes.tested, runtimes.references, tolerance)
 
 

@@ -78,13 +78,15 @@ def _settings(report: Report, recorded: Failure, given: Settings, folder: Path) 
     against = Runtime.parse(report["against"], portable=True).portable if report["against"] else None
     if against and given.runtime:
         against = against.in_process_of(Runtime.parse(given.runtime))
+    compares = (given.against or against) not in (None, NO_REFERENCE) and not given.until
     return replace(
         given,
         runtime=given.runtime or str(Runtime.parse(report["runtime"] or "", portable=True).portable),
         against=given.against or (str(against) if against else NO_REFERENCE if recorded.kind is Kind.NAN else None),
         fail=given.fail or (recorded.kind.value if recorded.difference and not given.runtime else None),
-        atol=report["atol"] if given.atol is None else given.atol,
-        rtol=report["rtol"] if given.rtol is None else given.rtol,
+        atol=report["atol"] if given.atol is None and not given.metric else given.atol,
+        rtol=report["rtol"] if given.rtol is None and not given.metric else given.rtol,
+        metric=given.metric or (report.get("metric") if compares and given.atol is given.rtol is None else None),
         timeout=given.timeout or (report["timeout"] if recorded.kind is Kind.HANG else None),
         repeat=given.repeat or (min(int(report["repeats"]), 50) * 2 if report["repeats"] > 1 else None),
     )

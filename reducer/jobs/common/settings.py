@@ -36,6 +36,7 @@ class Settings:
     predicate: Callable[..., object] | None = None
     atol: float | None = None
     rtol: float | None = None
+    metric: str | None = None
     shapes: str | None = None
     min_shapes: str | None = None
     opt_shapes: str | None = None
@@ -62,6 +63,14 @@ class Settings:
             if value is not None and not (math.isfinite(value) and (value > 0 or (zero_allowed and value == 0))):
                 least = "zero or a positive number" if zero_allowed else "a positive number"
                 raise ReducerError(f"--{name.replace('_', '-')} must be {least}")
+        if self.metric is not None:
+            from reducer.compare.metric import Metric  # It imports numpy, which is slow.
+
+            Metric.parse(self.metric)
+            if self.atol is not None or self.rtol is not None:
+                raise ReducerError("--metric judges the outputs in place of --atol and --rtol; drop one")
+            if self.against == NO_REFERENCE or self.until:
+                raise ReducerError("--metric needs outputs, and a reference to compare them with")
         for pattern in self.fail_regex:
             try:
                 re.compile(pattern)
@@ -86,7 +95,7 @@ class Settings:
         if self.check and self.predicate:
             raise ReducerError("give a check command or a predicate, not both")
         if self.external:
-            for name in ("runtime", "control", "expected", "atol", "rtol", "until", "from_log"):
+            for name in ("runtime", "control", "expected", "atol", "rtol", "metric", "until", "from_log"):
                 if getattr(self, name) is not None:
                     raise ReducerError(
                         f"--{name.replace('_', '-')} has no effect when your own check decides what fails; drop one"

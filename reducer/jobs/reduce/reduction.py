@@ -260,6 +260,7 @@ class Reduction:
             "against": str(compared.portable) if compared else None,
             "atol": settings.atol,
             "rtol": settings.rtol,
+            "metric": str(subject.tolerance.metric) if subject.tolerance.metric else None,
             "profile": {name: {"min": [*p.min], "opt": [*p.opt], "max": [*p.max]} for name, p in case.profiles.items()},
             "timeout": self._baseline.timeout,
             "environment": {**describe.machine(runtime), **self._versions},

@@ -143,6 +143,7 @@ class SecondLook:
             against=given.against,
             atol=given.atol,
             rtol=given.rtol,
+            metric=given.metric,
             shapes=given.shapes,
             inputs={},
             timeout=_TIMEOUT,
@@ -185,6 +186,6 @@ class SecondLook:
 
 def inherited_flags(settings: Settings) -> list[str]:
     """Those that end the command for another failure of the same model."""
-    given = {name: getattr(settings, name) for name in ("against", "atol", "rtol")}
+    given = {name: getattr(settings, name) for name in ("against", "atol", "rtol", "metric")}
     flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
     return [*flags, "--check", *settings.check] if settings.check else flags
