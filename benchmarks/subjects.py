@@ -84,7 +84,7 @@ def classic_tensorrt() -> Iterator[Subject]:
     """Those of its cases that the installed release has."""
     for known in all_known():
         if known.facts["runtime"] == "tensorrt" and metadata.version("tensorrt") in known.facts["versions_failing"]:
-            yield buried(known.name, known.name, lambda opset, _: hosts.convolutional(340, opset))
+            yield buried(known.name, known.name, lambda opset, _: hosts.minilm(opset, layers=3))
     if metadata.version("tensorrt") == "8.6.0":
         yield buried(
             "1.9 GB UNet, wrong result", "trt8-scatternd-add", lambda opset, _: hosts.unet(opset, 376, blocks=6)

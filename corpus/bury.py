@@ -34,6 +34,7 @@ def bury(known: Known, host: Host, depth: float = 0.6, filler: int = 0, model: M
     feeds = {value.name: _feed(value, value.name.split(".", 1)[1], known, flat, site, host, b) for value in guest.input}
     _rename(guest, feeds)
     graph.initializer.extend(guest.initializer)
+    graph.value_info.extend(guest.value_info)
     b.nodes.extend(guest.node)
     merged = site.name
     for value in guest.output:

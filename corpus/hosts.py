@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.utils
 import onnx.version_converter
 from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, helper
@@ -62,21 +63,6 @@ def branchy(nodes: int, opset: int, seed: int = 0, width: int = 32, rows: int = 
     return Host(model, inputs, [Site(name, width, rows * width) for name in stream[1:-1]])
 
 
-def convolutional(nodes: int, opset: int, seed: int = 0, channels: int = 16, side: int = 8) -> Host:
-    """A residual network of equal convolutions. TensorRT 8 builds it in seconds, and takes minutes over `branchy`."""
-    model = _empty(opset)
-    b = Builder(model.graph, "host", seed)
-    stream = ["input"]
-
-    def layer(x: str) -> str:
-        return b.op("Tanh", b.op("Conv", x, b.weight(channels, channels, 3, 3, fan_in=81 * channels), pads=[1] * 4))
-
-    while len(b.nodes) < nodes:
-        stream.append(b.op("Add", stream[-1], layer(layer(stream[-1]))))
-    inputs = _finish(model, b, stream[-1], (1, channels, side, side))
-    return Host(model, inputs, [Site(name, side, channels * side * side) for name in stream[1:-1]])
-
-
 def unet(opset: int, channels: int = 64, side: int = 32, blocks: int = 2, seed: int = 0) -> Host:
     """Convolutions on three levels with skips between them, and attention on the lower two."""
     model = _empty(opset)
@@ -122,14 +108,19 @@ def unet(opset: int, channels: int = 64, side: int = 32, blocks: int = 2, seed: 
     return Host(model, inputs, sites)
 
 
-def minilm(opset: int) -> Host:
-    """all-MiniLM-L6-v2 as published, converted to `opset`."""
-    model = onnx.load(published("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+def minilm(opset: int, layers: int = 6, file: Path | None = None) -> Host:
+    """all-MiniLM-L6-v2 as published, converted to `opset`. With three of its layers it has about 350 nodes."""
+    model = onnx.load(file or published("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
     model = onnx.version_converter.convert_version(model, opset)
     model.ir_version = _empty(opset).ir_version
     ids = np.array([[101, 2023, 2003, 1037, 3231, 6251, 1012, 102]])
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     ends = [n.output[0] for n in model.graph.node if n.name.endswith("/output/LayerNorm/Add_1")]
+    if layers < 6:
+        ends = ends[: 2 * layers]
+        inferred = onnx.shape_inference.infer_shapes(model)
+        model.graph.CopyFrom(onnx.utils.Extractor(inferred).extract_model(list(inputs), ends[-1:]).graph)
+        del model.graph.value_info[:]
     return Host(model, inputs, [Site(name, 384, 384) for name in ends[:-1]])
 
 

@@ -45,12 +45,14 @@ def _run_onnxruntime(options: dict[str, Any], model: str, given: Mapping[str, An
     import numpy as np
     import onnxruntime as ort
 
+    feeds: dict[str, Any] = {}
+
     def run(provider: str, level: Any) -> list[Any]:
         settings = ort.SessionOptions()
         settings.graph_optimization_level = level
         session = ort.InferenceSession(model, settings, providers=[provider], enable_fallback=False)
         assert session.get_providers()[0] == provider
-        rng, feeds = np.random.default_rng(0), {}
+        rng = np.random.default_rng(0)
         for x in session.get_inputs():
             dtype = x.type[len("tensor(") : -1].replace("float", "float32").replace("3216", "16")
             noise = rng.standard_normal([size if isinstance(size, int) else 4 for size in x.shape])
@@ -62,7 +64,11 @@ def _run_onnxruntime(options: dict[str, Any], model: str, given: Mapping[str, An
     try:
         expected = run("CPUExecutionProvider", ort.GraphOptimizationLevel.ORT_DISABLE_ALL)
     except Exception as error:
-        return f"invalid: {error}"
+        return f"{'error' if options.get('reference') == 'none' else 'invalid'}: {error}"
+    if options.get("reference") == "evaluator":  # The fault is a kernel's, which the unoptimised run shares.
+        from onnx.reference import ReferenceEvaluator
+
+        expected = list(ReferenceEvaluator(model).run(None, feeds))
     try:
         actual = run(options.get("provider", "CPUExecutionProvider"), ort.GraphOptimizationLevel.ORT_ENABLE_ALL)
     except Exception as error:
@@ -78,9 +84,10 @@ def _compare(actual: list[Any], expected: list[Any], options: dict[str, Any]) ->
         return "mismatch: shape/dtype"
     if any(np.isfinite(b).all() and not np.isfinite(a).all() for a, b in pairs):
         return "nan: NaN only when optimised"
+    bounds = options.get("rtol", 1e-2), options.get("atol", 1e-2)
     for a, b in pairs:
         exact = a.dtype.kind != "f"
-        if not (np.array_equal(a, b) if exact else np.allclose(a, b, 1e-2, options.get("atol", 1e-2), equal_nan=True)):
+        if not (np.array_equal(a, b) if exact else np.allclose(a, b, *bounds, equal_nan=True)):
             return "mismatch: values differ"
     return "passes"
 

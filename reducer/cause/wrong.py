@@ -59,7 +59,7 @@ def _of_outputs(inquiry: Inquiry) -> Answer:
     expected = inquiry.subject.expected(case, inquiry.options)
     if not (expected and expected.executed):
         return _without_reference(inquiry)
-    if doubt := _may_be_rounding(inquiry):
+    if (doubt := _may_be_rounding(inquiry)) and doubt.kind is CauseKind.ROUNDING:
         return doubt
     evidence = [f"Against {expected.runtime.portable}: {failure.message}."]
     if failure.wrong_values and (share := inquiry.simulation.verdict.share) is not None:
@@ -75,7 +75,7 @@ def _of_outputs(inquiry: Inquiry) -> Answer:
         )
     elif expected.runtime.backend.rounds_every_step or not inquiry.minimal:
         evidence.append("No second reference could run it in time.")
-    return Answer(
+    return doubt or Answer(
         CauseKind.BUG, f"{inquiry.runtime.backend.product} computes a wrong result from a valid model.", evidence
     )
 

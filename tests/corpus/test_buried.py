@@ -20,7 +20,7 @@ CASES = [
         marks=needs_ort if known.name.startswith("ort") else needs_rtx,
     )
     for known in all_known()
-    if known.fails_when_pinned and not known.on_gpu
+    if known.fails_when_pinned and not known.on_gpu and known.facts["cause"] != "rounding"
 ]
 # Their messages could as well state a limit.
 AMBIGUOUS = {"trt-if-then-loop", "trt-instancenorm-one-element", "trt-loop-no-condition"}
@@ -56,6 +56,15 @@ def test_reduces_to_its_known_size(known, bare, cli, tmp_path):
     assert ((out / "model.onnx").stat().st_size + (out / "inputs.npz").stat().st_size < 4000) or needs_size
     assert not needs_size or max(array.size for array in np.load(out / "inputs.npz").values()) > 2048
     assert model.read_bytes() == before
+
+
+@needs_ort
+def test_a_buried_sum_that_drifts_is_rounding(cli, tmp_path):
+    """Its repro needs millions of terms, so it is only checked."""
+    model, inputs = buried(tmp_path, "ort-reducesum-drift")
+    assert judge.shows("ort-reducesum-drift", model, inputs)
+    ran = cli("check", model, "--inputs", inputs, "--against", "reference", "--json")
+    assert json.loads(ran.out)["cause"]["kind"] == "rounding"
 
 
 @needs_ort
