@@ -60,11 +60,11 @@ def test_reduces_to_its_known_size(known, bare, cli, tmp_path):
 
 @needs_ort
 def test_a_buried_sum_that_drifts_is_rounding(cli, tmp_path):
-    """Its repro needs millions of terms, so it is only checked."""
+    """It stays above its known size; see docs/corpus.md."""
     model, inputs = buried(tmp_path, "ort-reducesum-drift")
-    assert judge.shows("ort-reducesum-drift", model, inputs)
-    ran = cli("check", model, "--inputs", inputs, "--against", "reference", "--json")
+    ran = cli(model, "--inputs", inputs, "-o", "out", "--json")
     assert json.loads(ran.out)["cause"]["kind"] == "rounding"
+    assert judge.shows("ort-reducesum-drift", tmp_path / "out/model.onnx", tmp_path / "out/inputs.npz")
 
 
 @needs_ort

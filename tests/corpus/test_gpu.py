@@ -30,6 +30,7 @@ def test_buried_cuda_failure(known, cli, tmp_path):
     assert count_nodes(onnx.load(out / "model.onnx").graph) <= known.facts["nodes"]
     assert judge.shows(known.name, out / "model.onnx", out / "inputs.npz")
     assert run_script(out).returncode == 1
+    assert json.loads((out / "report.json").read_text())["cause"]["kind"] in (known.facts["cause"], "unknown")
 
 
 def test_tf32_rounding_is_no_failure(cli, tmp_path):
@@ -67,7 +68,7 @@ def test_cuda_against_itself_with_another_option(cli, tmp_path):
         "out",
     )
     print(ran.out)
-    assert ran.status == 0 and "Verdict: amplified rounding" in ran.out, ran
+    assert ran.status == 0 and "Cause: rounding" in ran.out, ran
     assert ops(tmp_path / "out/model.onnx") == ["MatMul"] and run_script(tmp_path / "out").returncode == 1
 
 
