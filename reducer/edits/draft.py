@@ -57,7 +57,7 @@ class Draft:
             for proto in graph.initializer:
                 yield Slot(proto.name, Tensor(proto), partial(_overwrite, proto))
         for node in all_nodes(self.model):
-            if node.op_type == "Constant" and node.output and (value := _constant_of(node)) is not None:
+            if node.op_type == "Constant" and node.output and (value := constant_of(node)) is not None:
                 yield Slot(node.output[0], Tensor(value), partial(_set_constant, node))
 
     def add_input(self, name: str, value: Tensor) -> None:
@@ -117,7 +117,7 @@ def _overwrite(proto: TensorProto, value: Tensor) -> None:
     proto.CopyFrom(value.named(proto.name).proto)
 
 
-def _constant_of(node: NodeProto) -> TensorProto | None:
+def constant_of(node: NodeProto) -> TensorProto | None:
     for entry in node.attribute:
         if entry.HasField("t"):
             return entry.t

@@ -70,6 +70,7 @@ class Case:
     options: Mapping[str, str] = field(default_factory=dict)
     origins: Mapping[str, Origin] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)  # For each name that we gave, the original one.
+    original: Case | None = None  # If this model was converted from another: that, with the same inputs and outputs.
 
     @classmethod
     def of(cls, model: ModelProto) -> Case:
@@ -143,6 +144,7 @@ class Case:
         digest.update(json.dumps([list(self.feeds), dict(self.profiles), dict(self.options)]).encode())
         for feed in self.feeds.values():
             digest.update(feed.wire)
+        digest.update(self.original.key.encode() if self.original else b"")
         return digest.hexdigest()
 
     @cached_property

@@ -21,6 +21,7 @@ from reducer.graph.store import Store
 from reducer.graph.tensor import span_of
 from reducer.graph.types import dims_of
 from reducer.graph.weights import model_tensors
+from reducer.inputs.both import check_correspondence, fixed_shapes, with_original
 from reducer.inputs.files import Reader, Sample
 from reducer.inputs.fit import fit_inputs
 from reducer.inputs.generate import Recipe, generate_inputs, parse_ranges
@@ -43,6 +44,10 @@ def load_cases(
     """One case for each sample of inputs. `note` hears of files that were left out, or bound by a guess."""
     formats = [each for backend in registry.backends().values() for each in backend.file_formats]
     case = Case.of(load_model(source, store, formats))
+    if settings.original is not None:
+        original = Case.of(load_model(settings.original, store, formats))
+        check_correspondence(case, original)
+        case = case.replace(original=original)
     if runtime:
         case = case.replace(options=runtime.backend.bound_options(runtime.options, case))
     if (refused := unfeedable(case)) and runtime and runtime.backend.first_stage is not Stage.PARSE:
@@ -63,7 +68,7 @@ def load_cases(
         note(text)
     if script := settings.data_loader_script:
         samples += [(f"the data loader {script}", sample) for sample in run_loader(os.fspath(script))]
-    cases = [_with_inputs(case, settings, store, fit_inputs(sample, case, where)) for where, sample in samples]
+    cases = [_with_inputs(case, settings, store, fit_inputs(sample, case, where), sample) for where, sample in samples]
     fed = {owner(part, case.inputs) for each in cases for part in each.feeds}
     for name in (name for name in case.container_inputs if name not in fed and name not in refused):
         note(f"the optional input '{name}' has no value, so it is absent")
@@ -72,7 +77,7 @@ def load_cases(
 
 def with_generated_inputs(case: Case, settings: Settings, store: Store, recipe: Recipe) -> Case:
     fixed, low, best, high = _shapes(case, settings)
-    shapes = {**high, **low, **best, **fixed}
+    shapes = {**(fixed_shapes(case, case.original) if case.original else {}), **high, **low, **best, **fixed}
     values = {name: shape for name, shape in shapes.items() if holds_shape(case, name, shape)}
     shapes = {name: shape for name, shape in shapes.items() if name not in values}
     ranges = parse_ranges(settings.val_range, case)
@@ -91,7 +96,10 @@ def _sizes(case: Case, settings: Settings) -> dict[str, int]:
     return split_sizes(settings.shapes, case)[1]
 
 
-def _with_inputs(case: Case, settings: Settings, store: Store, arrays: Sample) -> Case:
+def _with_inputs(
+    case: Case, settings: Settings, store: Store, arrays: Sample, given: Mapping[str, Any] | None = None
+) -> Case:
+    """`given` is what `arrays` were before they were fitted to the model."""
     fixed, low, best, high = _shapes(case, settings)
     if named := [
         name for name in case.container_inputs if name in {**fixed, **low, **best, **high} and name not in arrays
@@ -106,6 +114,8 @@ def _with_inputs(case: Case, settings: Settings, store: Store, arrays: Sample) -
         for name in arrays.keys() & case.inputs.keys():
             check_sizes(case, name, arrays[name].shape, sizes)
     case = case.replace(feeds={name: store.put(array) for name, array in arrays.items()})
+    if case.original:
+        case = with_original(case, case.original, given or arrays, store)
     if settings.fix_shapes:
         case = made_static(case, [(n, at) for n in fixed for at in range(len(dims_of(case.inputs[n].type) or ()))])
     return case.replace(profiles=given_profiles(case, low, best, high))
@@ -113,13 +123,14 @@ def _with_inputs(case: Case, settings: Settings, store: Store, arrays: Sample) -
 
 def identity(cases: Sequence[Case], settings: Settings, versions: dict[str, str]) -> str:
     """Changes when the model, the inputs, the options, the check's files, the runtime or its libraries do."""
-    files = {span.path for tensor in model_tensors(cases[0].model()) if (span := span_of(tensor))}
+    models = [side.model() for side in (cases[0], cases[0].original) if side]
+    files = {span.path for model in models for tensor in model_tensors(model) if (span := span_of(tensor))}
     files.update(filter(os.path.isfile, settings.check or ()))
     specs = [spec for spec in (settings.runtime, settings.against, settings.control) if spec and spec != NO_REFERENCE]
     for launch in (Runtime.parse(spec).launch for spec in specs):
         files.update(path for variable in launch.libraries for path in launch.library_paths(variable))
     chosen = {f.name: getattr(settings, f.name) for f in fields(settings) if f.name not in _PACE_SETTINGS}
-    chosen["inputs"] = settings.inputs is None
+    chosen["inputs"], chosen["original"] = settings.inputs is None, settings.original is not None
     # Only what was set counts, so that a release with a new option still resumes an older one's run.
     chosen = {name: value for name, value in chosen.items() if value is not False and value not in (None, (), [])}
     stamps = [_stamp(path) for path in sorted(files)]

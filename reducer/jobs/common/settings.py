@@ -11,6 +11,7 @@ from typing import Any
 
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Kind, Stage
+from reducer.subjects import registry
 from reducer.subjects.runtime import Runtime
 
 KINDS = tuple(kind.value for kind in Kind if kind is not Kind.CHECK)
@@ -18,10 +19,19 @@ NO_REFERENCE = "none"
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
 
+def _is_model(against: object) -> bool:
+    if not isinstance(against, str):
+        return against is not None
+    if against == NO_REFERENCE or against.partition(":")[0] in registry.backends() or against.endswith(".py"):
+        return False
+    return os.path.lexists(against) or any(mark in against.partition(":")[0] for mark in "./")
+
+
 @dataclass(frozen=True)
 class Settings:
     runtime: str | None = None
-    against: str | None = None
+    against: str | None = None  # A runtime. A model that is given here moves to `original`.
+    original: Any = None  # The model from which this one was converted: a path, a ModelProto or a Graph.
     control: str | None = None
     inputs: Source | Sequence[Source] | None = None
     expected: Source | None = None
@@ -56,6 +66,11 @@ class Settings:
     min_good: bool | str | os.PathLike[str] = False  # True puts it into the output folder.
 
     def __post_init__(self) -> None:
+        if _is_model(self.against):
+            object.__setattr__(self, "original", self.against)
+            object.__setattr__(self, "against", None)
+        if self.original is not None:
+            self._check_pair()
         if self.fail not in (None, *KINDS):
             raise ReducerError(f"unknown kind of failure '{self.fail}'; choose from {', '.join(KINDS)}")
         for name in ("atol", "rtol", "seed", "jobs", "timeout", "memory", "time_budget", "repeat"):
@@ -102,6 +117,11 @@ class Settings:
                     )
             if self.kind in (Kind.NAN, Kind.MISMATCH):
                 raise ReducerError(f"--fail {self.fail} needs a runtime; narrow a check by --fail-regex or --fail-code")
+
+    def _check_pair(self) -> None:
+        others = {"--expected": self.expected, "--without": self.without, "--check": self.check or self.predicate}
+        if flag := next((flag for flag, value in others.items() if value is not None), None):
+            raise ReducerError(f"{flag} does not go with an original model to compare with; drop one")
 
     @property
     def last_stage(self) -> Stage:
