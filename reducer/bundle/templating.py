@@ -19,7 +19,7 @@ def markdown(text: str) -> str:
     """Text from a model or a log enters Markdown only through this, or fenced."""
     escaped = re.sub(r"[\\`*\[\]|~!$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
     # An invisible comment keeps GitHub from turning text into a mention or a link to an issue.
-    return re.sub(r"[@#](?=\w)", r"\g<0><!-- -->", escaped.replace("&", "&amp;").replace("<", "&lt;"))
+    return re.sub(r"[@#](?=\w)", r"\g<0><!-- -->", re.sub(r"&(?=#?\w+;)", "&amp;", escaped).replace("<", "&lt;"))
 
 
 def fenced(text: str, language: str = "") -> str:

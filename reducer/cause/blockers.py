@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import time
 from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
@@ -24,7 +26,9 @@ from reducer.sandbox.reply import Status
 from reducer.subjects.messages import Refusal
 from reducer.subjects.runs import RunOptions
 
-_MOST_ROUNDS = 40
+# A parser may name one node at a time. It is asked so often, or for so long, whichever is more.
+_LEAST_ROUNDS, _SECONDS = 40, 60.0
+_MOST_REASONS = 4
 _QUICK_BUILD_BYTES = 32 << 20
 
 
@@ -45,11 +49,27 @@ def find_blockers(inquiry: Inquiry, last: Stage) -> Blockers:
         except EXPERIMENT_ERRORS:
             if debugging():
                 raise
-    found: dict[str, Blocker] = {}
+    reasons: dict[str, list[str]] = {}
     for place, message in refused:
-        found.setdefault(place.node.op_type, Blocker(op=place.node.op_type, count=0, message=message))["count"] += 1
-    counted = sorted(found.values(), key=lambda blocker: -blocker["count"])
+        reasons.setdefault(place.node.op_type, []).append(message)
+    found = (Blocker(op=op, count=len(said), message=_summary(inquiry, said)) for op, said in reasons.items())
+    counted = sorted(found, key=lambda blocker: -blocker["count"])
     return Blockers(counted, complete, [place for place, _ in refused], base.case)
+
+
+def _summary(inquiry: Inquiry, said: list[str]) -> str:
+    """Nodes of one operator may be refused for different reasons. Each is given once, the commonest first."""
+    case, alike = inquiry.case, dict[tuple[str, ...], list[str]]()
+    for message in said:
+        alike.setdefault(tuple(inquiry.runtime.backend.messages.words(message, case.names, case.ops)), []).append(
+            message
+        )
+    groups = sorted(alike.values(), key=len, reverse=True)
+    return (
+        said[0]
+        if len(groups) == 1
+        else "\n".join(f"{len(group)} of them: {group[0]}" for group in groups[:_MOST_REASONS])
+    )
 
 
 def _collect(inquiry: Inquiry, base: Candidate | None, last: Stage, found: list[tuple[Place, str]]) -> bool:
@@ -57,7 +77,8 @@ def _collect(inquiry: Inquiry, base: Candidate | None, last: Stage, found: list[
     backend, failure = inquiry.runtime.backend, inquiry.failure
     slow = backend.builds_slowly and inquiry.case.size.bytes > _QUICK_BUILD_BYTES
     until = Stage.PARSE if failure.stage is Stage.PARSE and (slow or last is Stage.PARSE) else Stage.BUILD
-    for _ in range(_MOST_ROUNDS):
+    deadline = time.monotonic() + _SECONDS
+    for _ in itertools.takewhile(lambda n: n < _LEAST_ROUNDS or time.monotonic() < deadline, itertools.count()):
         run = base and inquiry.subject.run(base.case, RunOptions(inquiry.timeout, until, compare=False))
         if not (base and run and run.failure):
             return bool(run and run.reply.status is Status.OK and until is Stage.BUILD)

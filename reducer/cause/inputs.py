@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,23 +13,27 @@ from reducer.base.errors import ReducerError
 from reducer.base.failure import Kind, Stage
 from reducer.cause.inquiry import Answer, Inquiry
 from reducer.edits.precision import widened
-from reducer.graph.case import Case
+from reducer.graph.case import Case, Profile
 from reducer.graph.node import label
 from reducer.graph.tensor import Array
+from reducer.graph.types import dims_of
 from reducer.inputs.generate import Recipe, generate_inputs
 from reducer.oracle.evidence import CauseKind
-from reducer.oracle.trace import Trace
+from reducer.oracle.trace import Trace, at_extent
 from reducer.subjects import references
 from reducer.subjects.runs import run_case
 from reducer.subjects.runtime import Runtime
 
 _MOST_TRIED = 12  # Each costs a run of the whole model.
+_MOST_BISECTED_BYTES = 512 << 20
 _LOOKUPS = ("Gather", "GatherElements")
 
 
 def bad_input(inquiry: Inquiry) -> Answer | None:
     if inquiry.failure.kind is Kind.NAN and not inquiry.failure.code:
         return _outside_the_domain(inquiry)
+    if inquiry.failure.stops_the_run and (answer := _impossible_profile(inquiry)):
+        return answer
     if not inquiry.failure.stops_the_run or inquiry.runs_elsewhere or not (run := inquiry.rejected_at(Stage.RUN)):
         return None
     original, reference = inquiry.original, run.runtime
@@ -41,12 +48,62 @@ def bad_input(inquiry: Inquiry) -> Answer | None:
             private = _index_out_of_range(inquiry, names) or f"It runs with other values of {_quoted(names)}."
             evidence.append("The whole model runs there with other values of the same shapes.")
             return Answer(CauseKind.BAD_INPUT, "The model cannot take these input values.", evidence, [private])
-    if _takes(inquiry, reference, made := _generated(original, {}, Recipe())):
+    for made in (_generated(original, {}, recipe) for recipe in (Recipe(), Recipe(length=1))):
+        if not _takes(inquiry, reference, made):
+            continue
         given, taken = ([f"{n} {list(of[n].shape)}" for n in made] for of in (original.feeds, made))
         evidence.append("The whole model runs there with inputs of other shapes.")
-        private = f"It rejects {', '.join(given)}, and takes {', '.join(taken)}."
+        private = (
+            f"It rejects {', '.join(given)}, and takes {', '.join(taken)}.{_largest_size(inquiry, reference, made)}"
+        )
         return Answer(CauseKind.BAD_INPUT, "The model cannot take inputs of these shapes.", evidence, [private])
     return None
+
+
+def _impossible_profile(inquiry: Inquiry) -> Answer | None:
+    """The model cannot run at one end of the range that it is built for, and the failure goes with that range."""
+    case, original = inquiry.case, inquiry.original
+    if not (case.profiles and (run := inquiry.runs_elsewhere)):
+        return None
+    for corner, bound in enumerate(Profile._fields):
+        if _takes_corner(inquiry, run.runtime, case, corner) or _takes_corner(inquiry, run.runtime, original, corner):
+            continue
+        seen = inquiry.subject.observe(case.replace(profiles={}), replace(inquiry.options, until=inquiry.failure.stage))
+        if seen.failures:
+            return None
+        shapes = ", ".join(f"{name} {list(profile[corner])}" for name, profile in original.profiles.items())
+        evidence = [f"{run.runtime.portable} cannot run it at the profile's {bound}. Without the profile, it builds."]
+        return Answer(
+            CauseKind.BAD_INPUT,
+            "The profile has shapes that the model cannot take.",
+            evidence,
+            [f"It rejects {shapes}."],
+        )
+    return None
+
+
+def _takes_corner(inquiry: Inquiry, reference: Runtime, case: Case, corner: int) -> bool:
+    arrays = {name: at_extent(case, name, profile[corner]) for name, profile in case.profiles.items()}
+    return not arrays or _takes(replace(inquiry, original=case), reference, arrays)
+
+
+def _largest_size(inquiry: Inquiry, reference: Runtime, taken: Mapping[str, Array]) -> str:
+    """By bisection, for a named dimension that is too long, such as a sequence beyond its table of positions."""
+    case, store = inquiry.original, inquiry.tracer.store
+    if case.size.bytes > _MOST_BISECTED_BYTES:
+        return ""
+    smaller = case.replace(feeds={**case.feeds, **{name: store.put(array) for name, array in taken.items()}}).symbols
+
+    def rejects(symbol: str, size: int) -> bool:
+        dims = {name: dims_of(case.inputs[name].type) or [] for name in case.tensor_feeds}
+        cut = {name: tuple(slice(size if dim == symbol else None) for dim in dims[name]) for name in dims}
+        return not _takes(inquiry, reference, {name: np.asarray(case.feeds[name].array()[cut[name]]) for name in cut})
+
+    for symbol, given in case.symbols.items():
+        if (low := smaller.get(symbol, given)) < given and not rejects(symbol, low):
+            limit = bisect.bisect_left(range(given), True, low + 1, key=partial(rejects, symbol))
+            return f" It runs with {symbol} = {limit - 1}, and not with {limit}."
+    return ""
 
 
 def _outside_the_domain(inquiry: Inquiry) -> Answer | None:

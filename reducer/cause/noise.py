@@ -32,7 +32,8 @@ def overflow_or_rounding(inquiry: Inquiry) -> Answer | None:
         )
         return Answer(CauseKind.UNKNOWN, summary, evidence)
     if cause is CauseKind.OVERFLOW and (origin := origin or (whole.verdict.origin if whole else None)):
-        summary = f"A true value is too large for {numpy_type(origin.dtype)}. Keep that node in a wider type."
+        advice = "Give that constant a finite value." if origin.constant else "Keep that node in a wider type."
+        summary = f"A true value is too large for {numpy_type(origin.dtype)}. {advice}"
         return Answer(cause, summary, evidence, private)
     what = "quantisation" if ours.runs.quantises else "rounding"
     return Answer(cause, f"The model amplifies ordinary {what}.", evidence, private)
@@ -47,6 +48,9 @@ def _findings(simulation: Simulation, origin: Origin | None, private: bool = Fal
     if origin:
         node = simulation.runs.case.index.producer[origin.name]
         where = f"At {label(node)}, '{origin.name}'"
+        if origin.constant:
+            lost = f"'{origin.constant}' holds an infinity, which a value beyond {numpy_type(origin.dtype)} turns into"
+            return [f"{where} goes wrong because {lost}. A finite value there mends it.{source(node)}"]
         if origin.overflows:
             limit = f"{numpy_type(origin.dtype)} ends at {LARGEST[origin.dtype]:.6g}"
             return [f"{where} truly reaches {origin.size:.6g}, and {limit}.{source(node)}"]

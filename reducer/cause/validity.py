@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from onnx import ValueInfoProto
 
 from reducer.base.failure import Stage
@@ -68,8 +70,17 @@ def invalid_model(inquiry: Inquiry, found: str) -> Answer | None:
     return Answer(CauseKind.INVALID_MODEL, "The model breaks the ONNX standard.", evidence, private)
 
 
+def ends_with_repair(inquiry: Inquiry, case: Case) -> bool:
+    """Whether the case fails because it is invalid. A search that starts from such a one accepts no other."""
+    executor = inquiry.tracer.executor
+    repair = objection(executor, case) and repaired(executor, case)
+    return bool(repair and _is_gone(inquiry, repair[1]))
+
+
 def _is_gone(inquiry: Inquiry, case: Case) -> bool:
-    seen, failure = inquiry.subject.observe(case, inquiry.options), inquiry.failure
+    failure = inquiry.failure
+    options = replace(inquiry.options, until=failure.stage, compare=failure.in_outputs)
+    seen = inquiry.subject.observe(case, options)
     gone = all((other.kind, other.stage) != (failure.kind, failure.stage) for other in seen.failures)
     return gone and (seen.built_only or not seen.obstacle)
 

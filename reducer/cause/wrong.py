@@ -86,6 +86,9 @@ def _without_reference(inquiry: Inquiry) -> Answer:
     if run and run.finite:
         summary = f"{run.runtime.portable} is finite here. A run without `--against none` would tell more."
         return Answer(CauseKind.UNKNOWN, summary)
+    if run:
+        summary = f"{run.runtime.portable} gives NaN or Inf too, so look at the model and its inputs first."
+        return Answer(CauseKind.UNKNOWN, summary)
     return Answer(CauseKind.UNKNOWN, "With no reference, the model's own NaN cannot be told from the runtime's.")
 
 
@@ -115,6 +118,8 @@ def _may_be_rounding(inquiry: Inquiry) -> Answer | None:
     verdict = inquiry.simulation.verdict
     if verdict.clears or (inquiry.minimal and verdict.share is None):
         return None
+    if verdict.share is not None:
+        evidence = [f"Simulated rounding makes {percent(verdict.share)} of the mismatch."]
     if inquiry.minimal:
         unsure = "The mismatch is only a few times what rounding makes. The same model in a wider type would tell."
     return Answer(CauseKind.UNKNOWN, unsure, evidence)

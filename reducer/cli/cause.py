@@ -42,5 +42,6 @@ def show_blockers(console: Console, blockers: Sequence[Blocker], complete: bool)
         return
     say(console, "Refused", plural(sum(blocker["count"] for blocker in blockers), "node"), "bold red")
     for blocker in blockers:
-        say(console, "", f"  {blocker['count']:>5,} {blocker['op']}: {blocker['message'][:200]}")
+        reasons = "\n          ".join(line[:200] for line in blocker["message"].splitlines())
+        say(console, "", f"  {blocker['count']:>5,} {blocker['op']}: {reasons}")
     say(console, "", "  Without them the rest builds." if complete else "  More may lie behind these.")

@@ -19,6 +19,7 @@ ULP: dict[int, float] = {
     TensorProto.DOUBLE: 2.0**-52,
 }
 NARROW = (TensorProto.BFLOAT16, TensorProto.FLOAT16)
+_NARROW_SUFFIX = "_narrow"
 _QUANTISED = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
 LARGEST: dict[int, float] = {
     TensorProto.BFLOAT16: 3.3895e38,
@@ -71,12 +72,32 @@ def widened(case: Case, store: Store, wide: int = TensorProto.DOUBLE) -> Case:
                 entry.t.CopyFrom(store.put(Tensor(entry.t).array().astype(kind)).proto)
     keep_only(graph.input, lambda value: value.name not in large)
     for weight in (weight for weight in graph.initializer if weight.name in large):
-        name, weight.name = weight.name, draft.fresh_name(f"{weight.name}_narrow")
+        name, weight.name = weight.name, draft.fresh_name(weight.name + _NARROW_SUFFIX)
         graph.node.insert(0, helper.make_node("Cast", [weight.name], [name], to=wide))
     return draft.case()
 
 
-def unquantised(case: Case) -> Case:
+def restored(case: Case, store: Store, wide: int) -> Case:
+    """As near as the case can be brought to what it was before it lost precision."""
+    case, lost = widened(case, store, wide), infinite_constants(case)
+    if lost:
+        draft, largest = Draft(case), LARGEST[TensorProto.FLOAT] / 4  # Several masks may be added up.
+        for slot in draft.slots():
+            if slot.name.removesuffix(_NARROW_SUFFIX) in lost:
+                slot.set(store.put(np.clip(slot.tensor.array().astype(numpy_type(wide)), -largest, largest)))
+        case = draft.case()
+    return _unquantised(case)
+
+
+def infinite_constants(case: Case) -> dict[str, int]:
+    """The type of each 16-bit one that is not finite, which is what a careless conversion makes of a mask's value."""
+    if "infinite" not in case.memo:
+        slots = (slot for slot in Draft(case).slots() if slot.tensor.dtype in NARROW and slot.name not in case.feeds)
+        case.memo["infinite"] = {slot.name: slot.tensor.dtype for slot in slots if not slot.tensor.finite}
+    return dict(case.memo["infinite"])
+
+
+def _unquantised(case: Case) -> Case:
     """Each pair of QuantizeLinear and DequantizeLinear with one scale only clips, which may be a fused Relu."""
     if "QuantizeLinear" not in case.ops:
         return case

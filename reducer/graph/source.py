@@ -58,7 +58,7 @@ def _recorded_module(recorded: Mapping[str, str]) -> str:
         for key in ("name_scopes", "class_hierarchy")
     )
     scopes = list(zip(names, classes, strict=False)) or _SCOPE.findall(recorded.get("namespace", ""))
-    if len(scopes) < 2:
+    if len(scopes) < 2 or scopes[-2][0].startswith("_empty_nn_module_stack"):  # A pass of the exporter made it.
         return ""
     name, kind = scopes[-2][0], scopes[-2][1].rpartition(".")[2]
     return f"{name} ({kind})" if name else kind

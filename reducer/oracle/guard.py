@@ -35,6 +35,7 @@ class Guard:
         self._tracer = tracer
         self._cache = cache
         self.original: Simulation | None = None  # Of the whole model's failure, if that is in its outputs.
+        self.is_invalid: Callable[[Case], bool] | None = None  # Where the original fails for being invalid.
         self._floors: dict[str, float] = {}
 
     def is_valid(self, case: Case, parent: Case) -> bool:
@@ -72,8 +73,10 @@ class Guard:
         )
 
     def has_same_explanation(self, candidate: Candidate, found: Failure, options: RunOptions) -> bool:
-        """A bug must not become an overflow or amplified rounding, nor the reverse. A doubtful case may be either."""
-        case, original = candidate.case, self.original
+        """A bug must not become an overflow, rounding or an invalid model, nor the reverse. A doubt allows either."""
+        case, original, is_invalid = candidate.case, self.original, self.is_invalid
+        if is_invalid:
+            return bool(self._remember(f"invalid {case.key}", lambda: is_invalid(case)))
         if not (original and found.difference):
             return True
 

@@ -13,7 +13,7 @@ from onnx import TensorProto
 
 from reducer.compare.lineage import PRODUCTS
 from reducer.edits.noise import Noise, with_noise, with_probes
-from reducer.edits.precision import NARROW, ULP, unquantised, widened
+from reducer.edits.precision import NARROW, ULP, restored, widened
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.node import walk
@@ -43,7 +43,7 @@ class NoisyRuns:
         self.case, self._facts = candidate
         self._subject = subject
         self._tracer = tracer
-        self._finite_in = finite_in
+        self.restores = bool(finite_in)  # The wide run also undoes quantisation and infinite constants.
         self._wide_type = finite_in or TensorProto.FLOAT
         self._references = tracer.references
         self._runs: dict[str, Run | None] = {}  # An output lives as long as its run.
@@ -109,12 +109,12 @@ class NoisyRuns:
     @cached_property
     def _widened(self) -> Case:
         declared = {*map(self.type_of, self.noise), *(feed.dtype for feed in self.case.feeds.values())}
-        narrow = self._finite_in or not declared.isdisjoint(NARROW)
-        case = widened(self.case, self._tracer.store, self._wide_type) if narrow else self.case
-        return unquantised(case) if self._finite_in else case
+        if self.restores:
+            return restored(self.case, self._tracer.store, self._wide_type)
+        return self.case if declared.isdisjoint(NARROW) else widened(self.case, self._tracer.store, self._wide_type)
 
     def _noisy(self, only: Collection[str], seed: int = 0) -> Case:
-        case = widened(self.case, self._tracer.store, self._wide_type) if self._finite_in else self._widened
+        case = widened(self.case, self._tracer.store, self._wide_type) if self.restores else self._widened
         noise = {name: each for name, each in self.noise.items() if name in only}
         return with_noise(case, noise, self._wide_type, seed)
 

@@ -86,7 +86,7 @@ class Oracle:
             if altered and not guard.keeps_cause(case, found, parent.case, before, self.options):
                 return Verdict.INVALID
             if not guard.has_same_explanation(candidate, found, self.options):
-                if not altered:
+                if not (altered or guard.is_invalid):  # What is cut from a false declaration may be nonsense.
                     self._keep(found, case)
                 return Verdict.DIFFERENT
         elif verdict is Verdict.INCONCLUSIVE and altered and not guard.runs_as_well(case, parent.case, timeout):

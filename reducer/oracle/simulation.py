@@ -13,7 +13,7 @@ import numpy as np
 from reducer.base.failure import Difference, Failure, Kind
 from reducer.compare import outputs as compare
 from reducer.compare.lineage import wider_types
-from reducer.edits.precision import LARGEST, ULP
+from reducer.edits.precision import LARGEST, ULP, infinite_constants
 from reducer.graph.containers import owner
 from reducer.graph.facts import Candidate
 from reducer.graph.node import Node
@@ -38,10 +38,11 @@ class Origin(NamedTuple):
     name: str
     size: float  # Its true largest magnitude.
     dtype: int
+    constant: str = ""  # One that its node reads, and that has overflowed already.
 
     @property
     def overflows(self) -> bool:
-        return self.size > LARGEST.get(self.dtype, math.inf)
+        return bool(self.constant) or self.size > LARGEST.get(self.dtype, math.inf)
 
 
 @dataclass(frozen=True)
@@ -178,7 +179,11 @@ class Simulation:
             return output is not None and (self._share(output) > 0 if by_nan else self._is_gross(output))
 
         at = 0 if not origins or ruins(origins[0]) else bisect.bisect_left(origins, True, 1, key=ruins)
-        return origins[at] if at < len(origins) else None
+        if at == len(origins):
+            return None
+        lost = infinite_constants(self._case) if self.runs.restores else {}
+        read = (name for name in index.producer[origins[at].name].reads if name in lost)
+        return origins[at]._replace(constant=next(read, ""))
 
 
 def _relative_error(got: Array, want: Array) -> float:

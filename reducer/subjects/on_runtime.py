@@ -14,7 +14,7 @@ from reducer.base.units import plural
 from reducer.compare import outputs as compare
 from reducer.compare.lineage import wider_types
 from reducer.compare.tolerance import Tolerance
-from reducer.edits.precision import unquantised, widened
+from reducer.edits.precision import restored
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
 from reducer.graph.store import Store
@@ -247,7 +247,7 @@ class RuntimeSubject(Subject):
             return []
         candidates, store = [reference, *self._others], Store(self._executor.scratch / "store")
         for dtype in wider_types(case):
-            wide = first_in_time(self._executor, candidates, unquantised(widened(case, store, dtype)))
+            wide = first_in_time(self._executor, candidates, restored(case, store, dtype))
             if wide and (found := compare.finite_only_when_wide(case, run.outputs, wide.outputs, dtype)):
                 return found
         return []

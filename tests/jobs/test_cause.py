@@ -128,3 +128,30 @@ def test_a_repair_is_not_said_to_match_a_reference_that_gives_nan(run):
     graph = "g (float[2] x) => (float[2] y) <float16[2] t> { t = Sqrt(x)  y = Neg(t) }"
     found, printed = run(["workaround"], graph, {"x": np.array([-1, -4], np.float32)})
     assert found["model"] and not found["compared"] and "NaN or Inf on the reference too" in printed
+
+
+def test_a_false_shape_that_the_optimiser_folds_stays_an_invalid_model(run, tmp_path):
+    """The shapes were inferred before the input was made dynamic."""
+    graph = """g (float[n,4] x) => (float[?,4] y) <float[2,4] a> {
+        a = Sin(x)  s = Shape(a)  z = ConstantOfShape(s)  b = Cos(x)  y = Add(b, z) }"""
+    inputs = {"x": noise(3, 4)}
+    assert run([], graph, inputs)[0]["cause"]["kind"] == "invalid-model"
+    run(["workaround"], graph, inputs)
+    assert np.allclose(evaluate(onnx.load(tmp_path / "out/workaround.onnx"), inputs)["y"], np.cos(inputs["x"]))
+
+
+POSITIONS = """g (float[n] x) => (float[?] y) <float[6] table = {1,2,3,4,5,6}, int64[1] zero = {0}> {
+    length = Shape(x)  positions = Slice(table, zero, length)  y = Add(x, positions) }"""
+
+
+def test_the_longest_sequence_is_found(run):
+    printed = run(["check"], POSITIONS, {"x": noise(40)})[1]
+    assert "It runs with n = 6, and not with 7" in " ".join(printed.split())
+
+
+@needs_rtx
+@pytest.mark.parametrize("command", [[], ["check"]])
+def test_a_profile_beyond_the_models_limit_is_a_bad_input(command, run):
+    profile = "--minShapes", "x:2", "--optShapes", "x:9", "--maxShapes", "x:9"
+    result, printed = run(command, POSITIONS, {"x": noise(4)}, "--runtime", "trt-rtx", *profile)
+    assert result["cause"]["kind"] == "bad-input" and "It rejects x [9]" in printed

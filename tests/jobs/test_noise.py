@@ -43,6 +43,13 @@ def test_infinity_on_every_runtime_fails_and_its_script_shows_it(run, tmp_path):
     assert run_script(tmp_path / "out").returncode == 1 and "To file it" not in printed
 
 
+def test_a_mask_that_became_infinite_in_the_conversion_is_named(run):
+    graph = """g (float16[2] x, float16[2] padded) => (float16[2] y) <float16 lowest = {64512}> {
+        bias = Mul(padded, lowest)  s = Add(x, bias)  y = Softmax(s) }"""
+    status, result, printed = run(["check"], graph, {"x": np.float16([1, 2]), "padded": np.float16([0, 0])})
+    assert status == 1 and result["cause"]["kind"] == "overflow" and "'lowest' holds an infinity" in printed
+
+
 def test_float32_overflows_too(run):
     graph = "g (float[2] x) => (float[2] y) { [exp] e = Exp(x)  y = Div(e, e) }"
     status, result, printed = run(["check"], graph, {"x": np.float32([1, 100])})

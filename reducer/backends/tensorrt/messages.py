@@ -31,6 +31,7 @@ class TensorRTMessages(CudaMessages):
     """
     boilerplate = r"""Error\ Code\ \d+:\ (?:Internal\ Error|API\ Usage\ Error|Myelin)\ \( | Error\ Code\ \d+:
         | MyelinCheckException: | In\ node\ -?\d+\ [^\n]*?\(\w+\):
+        | \[checkMacros\.cpp::catchCudaError[^\n]*?\.cpp:\d+\ (?:\(cudaError\ 35[^)]*\))?\)  # For want of a GPU.
     """
     invented_names = r"ONNXTRT_|node_of_|__my"
     logged_line = r"\[TRT\] "

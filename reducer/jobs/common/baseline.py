@@ -135,6 +135,7 @@ def _no_failure(runs: OriginalRuns, case: Case, seen: Observation, attempts: int
         return DoesNotFail(f"the model {settings.until}s on {subject.runtime}{often}, and was not run.")
     compared = seen.compared and subject.reference and settings.kind in (None, Kind.NAN, Kind.MISMATCH)
     agrees = f", and agrees with {subject.reference}" if compared else ""
+    agrees += ", whose outputs hold NaN or Inf too" if agrees and seen.reference_not_finite else ""
     generated = settings.generates_inputs and case.feeds
     hint = " Its inputs were generated; if values matter, give real ones with --inputs." if generated else ""
     return DoesNotFail(f"the model does not fail on {subject.runtime}{often}{agrees}.{hint}")

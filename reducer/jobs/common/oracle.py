@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from reducer.base.failure import Kind, Stage
+from reducer.cause.validity import ends_with_repair
+from reducer.graph.case import Case
 from reducer.jobs.common.baseline import Baseline
 from reducer.jobs.common.bench import Bench
+from reducer.jobs.common.inquiry import inquiry_into
 from reducer.oracle.guard import Cache
 from reducer.oracle.oracle import Oracle
 from reducer.search.rate import STEADY_RUNS
@@ -17,7 +22,8 @@ _LEAST_SLOW_TIMEOUT = 300.0
 _LEAST_HANG = 5.0
 
 
-def make_oracle(bench: Bench, baseline: Baseline, cache: Cache) -> Oracle:
+def make_oracle(bench: Bench, baseline: Baseline, cache: Cache, start: Case | None = None) -> Oracle:
+    """`start` is where the search begins, if not at the whole model."""
     settings, failure, runtime = bench.settings, baseline.signature.failure, bench.subject.runtime
     quick = runtime is not None and not runtime.backend.builds_slowly and not settings.timeout
     timeout = settings.timeout or max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * baseline.seconds)
@@ -33,6 +39,8 @@ def make_oracle(bench: Bench, baseline: Baseline, cache: Cache) -> Oracle:
     tracer = bench.tracer(trace_timeout, failure.stage)
     oracle = Oracle(bench.subject, baseline.signature, options, tracer, cache)
     oracle.guard.original = baseline.simulation
+    if (inquiry := inquiry_into(bench.subject, tracer, baseline)) and ends_with_repair(inquiry, start or baseline.case):
+        oracle.guard.is_invalid = partial(ends_with_repair, inquiry)
     if runtime and quick and failure.kind is not Kind.HANG:
         oracle.least_timeout = _LEAST_HANG * (3 if runtime.backend.on_gpu else 1)
     oracle.repeats = settings.repeat or (STEADY_RUNS if baseline.attempts > 1 else 1)

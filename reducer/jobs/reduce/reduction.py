@@ -151,7 +151,7 @@ class Reduction:
 
     def _set_up_search(self, baseline: Baseline, window: Candidate | None) -> None:
         bench, settings = self._bench, self._settings
-        self.oracle = make_oracle(bench, baseline, self._journal)
+        self.oracle = make_oracle(bench, baseline, self._journal, window.case if window else None)
         bench.subject.prepare(settings.workers, baseline.signature.failure, baseline.seconds)
         self._whole = Candidate(baseline.case, Trace(self.oracle.tracer, baseline.case))
         self._driver = Search(
