@@ -142,6 +142,10 @@ def workaround(arguments: argparse.Namespace, console: Console) -> Ending:
     folder = arguments.output or Path(f"{arguments.model.stem}-repro")
     with _reducing(console, notes, folder) as display:
         found = work_around(folder, arguments.model, settings, display)
+    if "precision" in found and not (folder / REPORT).exists():  # Nothing was reduced.
+        show_cause(console, found["precision"]["cause"], advise=False)
+        show_workaround(console, found, folder)
+        return 0, {**found, "cause": found["precision"]["cause"], "privacy": None, "withheld": False}
     report = parse_report((folder / REPORT).read_bytes(), str(folder / REPORT))
     show_cause(console, report["cause"], read_private(folder)["cause"], advise=False)
     show_workaround(console, found, folder)

@@ -15,7 +15,11 @@ from reducer.cli.summary import show_privacy
 from reducer.jobs.workaround.report import MODEL, PARTIAL_MODEL, ModelChange, SettingChange, Step, WorkaroundReport
 
 _STYLES = {"passes": "bold green", "same failure": "bold red"}
-_MOST_NODES = 20
+_MOST_NODES, _SPARE_ROWS = 20, 5
+_CAST_PAIRS = (
+    "A converter may put Casts to fp16 and back between two of these nodes, which undo the cure. After ONNX Runtime's, "
+    "call remove_cascaded_cast_nodes() of onnxruntime.transformers.onnx_model.OnnxModel."
+)
 
 
 def show_table(console: Console, found: Explanation | Releases, folder: Path) -> None:
@@ -35,6 +39,9 @@ def show_table(console: Console, found: Explanation | Releases, folder: Path) ->
 
 
 def show_workaround(console: Console, found: WorkaroundReport, folder: Path) -> None:
+    if "precision" in found:
+        _show_precision(console, found, folder)
+        return
     model, setting, joint = found["model"], found["setting"], "Or change"
     if together := found.get("together"):
         model, setting, joint = together["model"], together["setting"], "And change"
@@ -69,6 +76,36 @@ def show_workaround(console: Console, found: WorkaroundReport, folder: Path) -> 
         say(console, "Not rewritten", plural(sum(blocker["count"] for blocker in blockers), "node"), "bold red")
         for blocker in blockers:
             say(console, "", f"  {blocker['count']:>5,} {blocker['op']}: {blocker['message'][:200]}")
+
+
+def _show_precision(console: Console, report: WorkaroundReport, folder: Path) -> None:
+    from reducer.jobs.workaround.precision import wording
+
+    found, together = report["precision"], report.get("together")
+    say(console, "Keep precise", wording.headline(found), "bold green")
+    rows = wording.table(found, _SPARE_ROWS)
+    shown = [wording.HEAD, *rows[:_MOST_NODES]]
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    used = [at for at in range(len(widths)) if any(row[at] for row in rows)]
+    for row in shown:
+        say(console, "", "  " + "  ".join(row[at].ljust(widths[at]) for at in used).rstrip())
+    if len(rows) > _MOST_NODES:
+        say(console, "", "  ...   report.html and workaround.json list the rest")
+    for label, text in wording.facts(report):
+        say(console, label, text)
+    if report["model"] or together:
+        say(console, "Change the model", str(folder / MODEL), "bold green")
+    if setting := together["setting"] if together else report["setting"]:
+        say(console, f"{'And change' if together else 'Change'} a setting", setting["runtime"], "bold green")
+        for line in setting["code"]:
+            say(console, "", f"  {line}")
+    if (converter := found["converter"]) and converter["names"]:
+        say(console, "Or convert again with", f"{converter['argument']}={converter['names']}", "bold green")
+        if converter["unnamed"]:
+            say(console, "", f"  That lacks {plural(converter['unnamed'], 'node')} with no name; name them first.")
+        if converter["neighbours"]:
+            say(console, "", f"  {_CAST_PAIRS}")
+    say(console, "Plots", f"{folder / 'report.html'}, which holds your model's names")
 
 
 def _show_steps(console: Console, steps: Sequence[Step]) -> None:

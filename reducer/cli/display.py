@@ -55,6 +55,7 @@ class Display(Progress):
         """The notes wait, because the first line names the runtime."""
         self._notes = notes
         self._unit = unit
+        self._runtime = ""
         self._console = console
         self._start = time.monotonic()
         self._step = "start the runtime"
@@ -82,9 +83,11 @@ class Display(Progress):
             self._heartbeat.join()
 
     def started(self, runtime: str) -> None:
-        say(self._console, "Runtime", runtime)
+        if runtime != self._runtime:
+            say(self._console, "Runtime", runtime)
         for text in self._notes:
             self.note(text)
+        self._runtime, self._notes = runtime, ()
 
     def failing(self, signature: str) -> None:
         self.has_result = True

@@ -82,15 +82,16 @@ class Tolerance:
         return self.tf32 and coarsest == TensorProto.FLOAT and lineage(case, output).products
 
 
+def is_quantised(op: str) -> bool:
+    return op in _QUANTISED or op.startswith(("QLinear", "DynamicQuantize")) or "Integer" in op
+
+
 def default_metric(converted: Case, original: Case | None = None) -> Metric | None:
     """What suits the precision that a conversion has taken away. None if it has taken none."""
 
     def narrowings(case: Case) -> set[Metric]:
         types = {dtype for output in case.outputs for dtype in lineage(case, output).types}
-        quantised = any(
-            op in _QUANTISED or op.startswith(("QLinear", "DynamicQuantize")) or "Integer" in op for op in case.ops
-        )
-        coarse = quantised or TensorProto.BFLOAT16 in types
+        coarse = any(map(is_quantised, case.ops)) or TensorProto.BFLOAT16 in types
         return {*([FOR_INTEGERS] if coarse else []), *([FOR_HALVES] if TensorProto.FLOAT16 in types else [])}
 
     added = narrowings(converted) - (narrowings(original) if original else set())

@@ -17,6 +17,7 @@ from reducer.subjects.messages import MessageReader
 
 if TYPE_CHECKING:
     from reducer.graph.case import Case, Profile
+    from reducer.graph.node import Node
     from reducer.subjects.runtime import Runtime
 
 Options = Mapping[str, str]
@@ -179,6 +180,10 @@ class Backend(Protocol):
     def optimiser_family(self, name: str) -> str:
         """One name for an optimiser that is registered under several."""
         return name
+
+    def keeping_wide(self, options: Options, nodes: Sequence[Node], stored: Sequence[Node]) -> Options | None:
+        """Options under which `nodes` compute in fp32, and `stored` keep their outputs so. None if it has no such."""
+        return None
 
     def option_code(self, options: Options) -> list[str]:
         """How the user's own program sets these options."""

@@ -1,11 +1,13 @@
 """A stand-in for TensorRT 8.5 and for the GPU below Polygraphy's real runner, since no engine runs on a CPU.
 
 It evaluates with onnx.reference, has int32 where a model has int64, and has one planted bug: with a profile
-that spans a range, Erf gives zeros. FAKE_TENSORRT=broken makes every result wrong.
+that spans a range, Erf gives zeros. FAKE_TENSORRT=broken makes every result wrong. With FP16, it rounds what a layer
+reads and writes, unless the layer is told otherwise and the builder must obey.
 """
 
 import ctypes
 import enum
+import functools
 import os
 import sys
 from types import SimpleNamespace
@@ -18,7 +20,8 @@ from polygraphy.cuda import cuda
 __version__ = "8.5.3.1"
 DataType = enum.Enum("DataType", "FLOAT HALF INT32 INT8 BOOL")
 float32, float16, int32, int8, bool = DataType
-BuilderFlag = enum.IntEnum("BuilderFlag", "FP16 INT8 TF32")
+BuilderFlag = enum.IntEnum("BuilderFlag", "FP16 INT8 TF32 OBEY_PRECISION_CONSTRAINTS")
+LayerType = enum.Enum("LayerType", "CONSTANT OTHER")
 NetworkDefinitionCreationFlag = enum.IntEnum("NetworkDefinitionCreationFlag", {"EXPLICIT_BATCH": 0})
 TensorIOMode = enum.Enum("TensorIOMode", "NONE INPUT OUTPUT")
 TensorFormat = enum.Enum("TensorFormat", "LINEAR HWC CHW16")
@@ -40,8 +43,42 @@ Logger = ILogger
 IOutputAllocator = type("IOutputAllocator", (), {})
 
 
+class ILayer:
+    precision, stored, type, num_outputs = None, None, LayerType.OTHER, 1
+
+    def __init__(self, node):
+        self.name = node.name or f"node_of_{node.output[0]}"
+
+    def get_output(self, at):
+        return SimpleNamespace(dtype=float32, is_shape_tensor=False)
+
+    def set_output_type(self, at, dtype):
+        self.stored = dtype
+
+
+def _in_fp16(network, obeys):
+    model = onnx.shape_inference.infer_shapes(network.model)
+    graph, nodes = model.graph, []
+    floats = {v.name for v in (*graph.input, *graph.value_info, *graph.output) if v.type.tensor_type.elem_type == 1}
+
+    def rounding(source, target):
+        nodes.append(onnx.helper.make_node("Cast", [source], [f"{target} half"], to=10))
+        nodes.append(onnx.helper.make_node("Cast", [f"{target} half"], [target], to=1))
+        return target
+
+    for node, layer in zip(graph.node, network.layers, strict=True):
+        if not (obeys and layer.precision is float32):
+            node.input[:] = [rounding(n, f"{n} {len(nodes)}") if n in floats else n for n in node.input]
+        nodes.append(node)
+        if (name := node.output[0]) in floats and not (obeys and layer.stored is float32):
+            node.output[0] = f"{name} exact"
+            rounding(node.output[0], name)
+    graph = onnx.helper.make_graph(nodes, "engine", graph.input, graph.output, graph.initializer)
+    return onnx.helper.make_model(graph, opset_imports=model.opset_import)
+
+
 class IBuilderConfig:
-    ranged = False
+    ranged, flags = False, ()
 
     def add_optimization_profile(self, profile):
         self.ranged = profile.ranged
@@ -57,6 +94,7 @@ class IBuilderConfig:
 
     def set_flag(self, flag):
         assert flag in BuilderFlag
+        self.flags += (flag,)
 
 
 class _Profile:
@@ -68,6 +106,19 @@ class _Profile:
 
 class _Network:
     model = None
+
+    @functools.cached_property
+    def layers(self):
+        return [ILayer(node) for node in self.model.graph.node]
+
+    @property
+    def num_layers(self):
+        return len(self.layers)
+
+    def __getitem__(self, at):
+        return self.layers[at]
+
+    get_layer = __getitem__
 
     @property
     def num_inputs(self):
@@ -90,7 +141,8 @@ class Builder:
         return _Network()
 
     def build_serialized_network(self, network, config):
-        return network.model, config.ranged
+        obeys = BuilderFlag.OBEY_PRECISION_CONSTRAINTS in config.flags
+        return _in_fp16(network, obeys) if BuilderFlag.FP16 in config.flags else network.model, config.ranged
 
 
 class OnnxParser:

@@ -18,6 +18,7 @@ from reducer.subjects.runtime import Runtime
 
 if TYPE_CHECKING:
     from reducer.graph.case import Case
+    from reducer.graph.node import Node
 
 _INTEGERS = {6, 7}  # An input of these types may be a shape tensor.
 _NARROWED = {7, 11}  # Before release 10, an engine holds these types as others.
@@ -128,6 +129,12 @@ class TensorRT(Backend):
         obeyed = [{"constraints": "obey"}] if case.options.keys() & {"layers", "layer-outputs", "fp16", "best"} else []
         return [{"tf32": "0"}, *obeyed, *builder.variations(case), {"bf16": ""}, {"typed": ""}]
 
+    def keeping_wide(self, options: Options, nodes: Sequence[Node], stored: Sequence[Node]) -> Options | None:
+        if "typed" in options:
+            return None
+        layers = {**named.in_fp32(options, "layers", nodes), **named.in_fp32(options, "layer-outputs", stored)}
+        return {**options, "constraints": options.get("constraints", "obey"), **layers}
+
     def option_code(self, options: Options) -> list[str]:
         size, task = options.get("workspace"), self.task(Runtime("trt", options), Workload())
         lines = [f"config.set_flag(trt.BuilderFlag.{flag})" for flag in task["flags"]]
@@ -136,6 +143,15 @@ class TensorRT(Backend):
                 f"| 1 << int(trt.TacticSource.{source})" if sign == "+" else f"& ~(1 << int(trt.TacticSource.{source}))"
             )
             lines.append(f"config.set_tactic_sources(config.get_tactic_sources() {change})")
+        if task["layer_types"] or task["layer_outputs"]:
+            from reducer.backends.tensorrt import trtexec
+
+            lines.append("layers = {layer.name: layer for layer in network}")
+            kinds = task["layer_types"].items()
+            lines += [f"layers[{name!r}].precision = trt.DataType.{kind}" for name, kind in kinds if name != named.ALL]
+            for name, kinds in (item for item in task["layer_outputs"].items() if item[0] != named.ALL):
+                lines += [f"layers[{name!r}].set_output_type({at}, trt.DataType.{k})" for at, k in enumerate(kinds)]
+            lines.append(f"# For {self.program}: {trtexec.layer_flags(options)}")
         forms = {
             "level": f"config.builder_optimization_level = {options.get('level')}",
             "workspace": f"config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, {size} << 20)",

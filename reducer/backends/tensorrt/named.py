@@ -14,7 +14,10 @@ from reducer.base.errors import ReducerError
 from reducer.subjects.backend import Options
 
 if TYPE_CHECKING:
+    from onnx import NodeProto
+
     from reducer.graph.case import Case
+    from reducer.graph.node import Node
 
 ALL = "*"
 _UNNAMED = "node_of_"  # With its first output, the layer of a node that has no name.
@@ -83,6 +86,16 @@ def current(case: Case) -> Options:
     return options
 
 
+def in_fp32(options: Options, key: str, nodes: Iterable[Node]) -> Options:
+    """What the option says of other nodes stays."""
+    given = {**entries(options.get(key, "")), **{_layer(node.proto): "fp32" for node in nodes}}
+    return {key: joined(given)} if given else {}
+
+
+def _layer(node: NodeProto) -> str:
+    return str(node.name or _UNNAMED + "".join(node.output[:1]))
+
+
 def _original(name: str, case: Case) -> str:
     if name.startswith(_UNNAMED) and (tensor := name.removeprefix(_UNNAMED)) in case.aliases:
         return _UNNAMED + case.aliases[tensor]
@@ -92,7 +105,7 @@ def _original(name: str, case: Case) -> str:
 def _layers(case: Case) -> list[str]:
     from reducer.graph.node import walk
 
-    return [inner.name or _UNNAMED + "".join(inner.output[:1]) for node in case.nodes for inner in walk(node.proto)]
+    return [_layer(inner) for node in case.nodes for inner in walk(node.proto)]
 
 
 def _read_calibration(path: Path, case: Case) -> dict[str, str]:

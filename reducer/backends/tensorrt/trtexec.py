@@ -18,6 +18,11 @@ from reducer.graph.profile import quoted, shape_flags
 
 _CALIBRATION = "inputs/calibration.cache"
 _NUMPY_TYPES = {"fp32": "float32", "fp16": "float16"}
+_LAYER_FLAGS: dict[str, Callable[[str], str]] = {
+    "constraints": lambda value: f"--precisionConstraints={value}",
+    "layers": lambda value: f"--layerPrecisions={_by_layer(value)}",
+    "layer-outputs": lambda value: f"--layerOutputTypes={_by_layer(value)}",
+}
 
 
 def command(
@@ -34,9 +39,7 @@ def command(
     spelt: dict[str, Callable[[str], str]] = {
         "workspace": lambda value: f"--memPoolSize=workspace:{value}",
         "level": lambda value: f"--builderOptimizationLevel={value}",
-        "constraints": lambda value: f"--precisionConstraints={value}",
-        "layers": lambda value: f"--layerPrecisions={_by_layer(value)}",
-        "layer-outputs": lambda value: f"--layerOutputTypes={_by_layer(value)}",
+        **_LAYER_FLAGS,
         "input-formats": lambda value: f"--inputIOFormats={_formats(value, case, inputs=True)}",
         "output-formats": lambda value: f"--outputIOFormats={_formats(value, case, inputs=False)}",
         "tactics": lambda value: f"--tacticSources={','.join(re.findall('[+-][A-Z_]+', value))}",
@@ -50,6 +53,10 @@ def command(
     if "dynamic-plugins" in libraries:
         words.append("--dynamicPlugins=DYNAMIC_PLUGIN.so")
     return shlex.join(words)
+
+
+def layer_flags(options: Mapping[str, str]) -> str:
+    return shlex.join(spell(options[key]) for key, spell in _LAYER_FLAGS.items() if key in options)
 
 
 def attachments(case: Case, found: Mapping[str, str]) -> dict[str, bytes]:

@@ -103,6 +103,14 @@ class Reduction:
         )
 
     @property
+    def bench(self) -> Bench:
+        return self._bench
+
+    @property
+    def workspace(self) -> Workspace:
+        return self._workspace
+
+    @property
     def original(self) -> Case:
         return self._baseline.case
 

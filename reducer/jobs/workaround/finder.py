@@ -100,7 +100,7 @@ class Finder:
                     yield f"{place.node.op_type}: {KINDS[kind]}", [Move(kind, site) for site in sites]
 
     def _precision_plans(self, ours: Sequence[Place]) -> Iterator[tuple[str, list[Move]]]:
-        """An overflow may start before the repro's nodes and end after them, so the set grows around them."""
+        """For a missing or faulty kernel. It may fuse the repro's nodes with others, so the set grows around them."""
         narrow = [place.site for place in self._sites.everywhere if is_narrow(self._original, place)]
         exact = [site for place in ours for site in self._sites.exact(place.node)]
         alike = [site for place in ours for sites in self._sites.widening(place.node) for site in sites]

@@ -1,4 +1,4 @@
-"""Reduce a model, then look for a workaround, and write both."""
+"""Look for a workaround, and write it. All but a loss of precision is reduced first."""
 
 from __future__ import annotations
 
@@ -6,16 +6,24 @@ import contextlib
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from reducer.base.files import replacing
+from reducer.base.failure import Kind
+from reducer.base.files import replacing, write_text
 from reducer.base.progress import Progress
 from reducer.bundle.report import write_json
 from reducer.jobs.common.runtimes import start_runtimes
 from reducer.jobs.common.settings import Settings
 from reducer.jobs.reduce.job import reduction_in
 from reducer.jobs.workaround.report import MODEL, PARTIAL_MODEL, WorkaroundReport, works
+from reducer.oracle.evidence import CauseKind
+
+if TYPE_CHECKING:
+    from reducer.graph.case import Case
+    from reducer.jobs.reduce.reduction import Reduction
+    from reducer.jobs.workaround.precision.study import Study
 
 _INLINE_BYTES = 1 << 30
 
@@ -23,28 +31,82 @@ _INLINE_BYTES = 1 << 30
 def work_around(folder: Path, model: Path, settings: Settings, progress: Progress) -> WorkaroundReport:
     started = time.monotonic()
     with reduction_in(folder, model, settings, progress) as reduction:
-        from reducer.graph.save import WeightsFile, write_model
+        study = _study(reduction, model)
+        if study and study.suited and (report := _without_reducing(reduction, study)):
+            return report
         from reducer.jobs.common.bench import Bench
         from reducer.jobs.workaround.course import Course
+        from reducer.jobs.workaround.precision.job import keep_precise
 
         reduced = reduction.run(model, started)
         if reduction.reused and (found := _found_before(folder)):
             return found
-        oracle, executor = reduction.oracle, reduction.oracle.tracer.executor
+        oracle, executor, cause = reduction.oracle, reduction.oracle.tracer.executor, reduced["cause"]["kind"]
         if settings.from_log:  # The whole model has not been timed.
             oracle.options = replace(oracle.options, timeout=max(oracle.options.timeout, reduced["timeout"]))
         bench = Bench.open(settings, start_runtimes(settings, executor), executor, progress)
         bench = replace(bench, subject=oracle.subject)
-        course = Course(bench, oracle, reduction.original, reduction.result, reduced["timeout"])
-        changed, report = course.run(reduced["cause"]["kind"])
-        for name in (MODEL, PARTIAL_MODEL):  # An earlier run's.
-            (folder / name).unlink(missing_ok=True)
-            (folder / f"{name}.data").unlink(missing_ok=True)
-        if changed:
-            name = MODEL if works(report) else PARTIAL_MODEL
-            with replacing(folder / name) as partial:
-                write_model(changed, partial, WeightsFile(folder / f"{name}.data"), _INLINE_BYTES)
-        write_json(folder / "workaround.json", report)
+        if study and oracle.signature.failure.in_outputs:
+            imprecise = study.suited and cause in (CauseKind.OVERFLOW, CauseKind.ROUNDING)
+            if (imprecise or study.case.original) and (mended := keep_precise(bench, study, strictly=True)):
+                return _write(folder, *mended)
+        return _write(
+            folder, *Course(bench, oracle, reduction.original, reduction.result, reduced["timeout"]).run(cause)
+        )
+
+
+def _study(reduction: Reduction, model: Path) -> Study | None:
+    """None if the user asks about a failure that precision cannot cause."""
+    from reducer.jobs.common.samples import load_cases
+    from reducer.jobs.workaround.precision.study import Study
+
+    bench, notes = reduction.bench, list[str]()
+    settings, runtime = bench.settings, bench.subject.runtime
+    narrowed = settings.fail_regex or settings.fail_code or settings.from_log or settings.expected is not None
+    if runtime is None or narrowed or settings.kind not in (None, Kind.NAN, Kind.MISMATCH):
+        return None
+    return Study(bench, load_cases(model, settings, runtime, bench.store, notes.append), notes)
+
+
+def _without_reducing(reduction: Reduction, study: Study) -> WorkaroundReport | None:
+    from reducer.jobs.common.samples import identity
+    from reducer.jobs.workaround.precision.job import keep_precise
+
+    bench, workspace = reduction.bench, reduction.workspace
+    bench.announce()
+    run, folder = identity(study.samples, bench.settings, bench.subject.versions()), workspace.folder
+    # The mark also shows the folder to be ours, as no report.json does that.
+    mark = workspace.journal.with_name("precision")
+    known = mark.exists() and mark.read_text(encoding="utf-8") == run
+    if known and (found := _found_before(folder)) and "precision" in found:
+        bench.progress.note(f"{folder} already holds this result, which stays as it is")
+        return found
+    if not (mended := keep_precise(bench, study)):
+        return None
+    if workspace.previous_identity() != run and (archive := workspace.set_aside()):
+        bench.progress.note(f"an earlier run's files are now in {archive}")
+    mark.write_text("", encoding="utf-8")
+    report = _write(folder, *mended)
+    if report["precision"]["minimal"]:
+        write_text(mark, run)
+    return report
+
+
+def _write(folder: Path, changed: Case | None, report: WorkaroundReport) -> WorkaroundReport:
+    from reducer.graph.save import WeightsFile, write_model
+    from reducer.jobs.workaround.precision.page import write_page
+
+    for name in (MODEL, PARTIAL_MODEL):  # An earlier run's.
+        (folder / name).unlink(missing_ok=True)
+        (folder / f"{name}.data").unlink(missing_ok=True)
+    if changed:
+        name = MODEL if works(report) else PARTIAL_MODEL
+        (folder / name).parent.mkdir(exist_ok=True)
+        with replacing(folder / name) as partial:
+            write_model(changed, partial, WeightsFile(folder / f"{name}.data"), _INLINE_BYTES)
+    if "precision" in report:
+        write_page(folder, report)
+    write_json(folder / "workaround.json", report)
     return report
 
 

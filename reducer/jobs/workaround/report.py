@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypedDict
 
-from reducer.oracle.evidence import Blocker
+from reducer.oracle.evidence import Blocker, Cause
 
 if TYPE_CHECKING:
     from reducer.graph.scopes import Place
@@ -51,7 +51,58 @@ class Partial(TypedDict):
     failure: str  # How it still fails.
 
 
+class Quality(TypedDict):
+    """Of the worst output, on the worst of some samples."""
+
+    samples: int
+    score: float | None  # The metric's figure.
+    excess: float | None  # The loss as a multiple of what is allowed. None for NaN, Inf or a wrong shape.
+
+
+class RankedNode(TypedDict):
+    """Errors are relative, and at most 1."""
+
+    op: str
+    name: str
+    position: int
+    kept: bool
+    local: float
+    inherited: float
+    peak: float
+    overflows: bool
+    effect: float | None  # The outputs' error when this node alone is narrow.
+
+
+class Converter(TypedDict):
+    """The choice, for converting the original again."""
+
+    argument: str
+    names: list[str]
+    unnamed: int  # Kept nodes that no list can name.
+    neighbours: bool  # Some pass each other tensors, which the converter must leave wide.
+
+
+class Precision(TypedDict):
+    cause: Cause
+    metric: str | None  # None if a tolerance judged.
+    kept: int
+    of: int
+    minimal: bool
+    margin: float  # The share of the allowed loss that the search could use.
+    before: Quality
+    chosen: Quality
+    unseen: Quality | None
+    taken_in: int
+    bytes_before: int
+    bytes_after: int
+    converter: Converter | None
+    simulated: bool  # The curve was not measured on the runtime.
+    curve: list[tuple[int, Quality]]  # By the number of nodes kept.
+    ranking: list[RankedNode]  # The kept ones come first.
+
+
 class _Otherwise(TypedDict, total=False):
+    precision: Precision  # The change keeps some nodes precise.
     together: Together  # Neither is enough alone.
     partial: Partial  # Nothing works, but this model is nearer.
     blockers: list[Blocker]  # The refused nodes that were not rewritten.

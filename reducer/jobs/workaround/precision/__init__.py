@@ -1,0 +1,1 @@
+"""Find the fewest nodes to keep in the original precision."""

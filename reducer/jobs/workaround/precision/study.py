@@ -1,0 +1,179 @@
+"""The user's model, the wide one that it should match, and the runs of both."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from functools import cached_property
+
+from onnx import TensorProto
+
+from reducer.base.failure import Stage
+from reducer.compare.alignment import align
+from reducer.compare.drift import region_errors, relative_error
+from reducer.compare.lineage import is_narrow, lineage
+from reducer.compare.metric import FOR_HALVES, FOR_INTEGERS, Metric
+from reducer.compare.side import Side
+from reducer.compare.tolerance import Tolerance, default_metric
+from reducer.edits.precision import widened
+from reducer.edits.samples import sampled
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
+from reducer.jobs.common.bench import Bench, default_timeout
+from reducer.jobs.workaround.precision.mix import Layers, Mix, Part, varying
+from reducer.jobs.workaround.precision.splice import Splice
+from reducer.jobs.workaround.precision.survey import Errors, Reading, simulated, survey
+from reducer.jobs.workaround.precision.trial import Goal, Kept, Score, Trial
+from reducer.oracle.trace import Trace
+from reducer.subjects import references
+from reducer.subjects.runs import Run, RunOptions, run_case
+
+_TIMED_RUNS = 7
+_WORTH_TIMING_SECONDS = 0.5  # A run that takes longer is timed once.
+
+
+class Study:
+    def __init__(self, bench: Bench, samples: Sequence[Case], notes: Sequence[str] = ()) -> None:
+        """`notes` are about the loading of the samples."""
+        self.notes = notes
+        assert bench.subject.runtime
+        self.samples, self.case, self.runtime = samples, samples[0], bench.subject.runtime
+        self.started = time.monotonic()
+        self._bench, self._runs = bench, 0
+        self._timeout = bench.settings.timeout or default_timeout(self.case.original or self.case, self.runtime)
+        self._tracer = bench.tracer(self._timeout, Stage.RUN)
+        self._allowed = bench.subject.tolerance.narrowest_allowed(self.case)
+        self._seconds: dict[str, float] = {}
+
+    @cached_property
+    def suited(self) -> Metric | None:
+        """The default metric. None if no precision was taken away."""
+        if self.case.original and (metric := default_metric(self.case, self.case.original)):
+            return metric
+        return {0: None, TensorProto.FLOAT16: FOR_HALVES}.get(self.narrow_type, FOR_INTEGERS)
+
+    @cached_property
+    def narrow_type(self) -> int:
+        """The float that is simulated, or 0."""
+        case = self.case
+        added = is_narrow(case) and not (case.original and is_narrow(case.original))
+        if added:
+            half = any(TensorProto.FLOAT16 in lineage(case, name).types for name in case.outputs)
+            return TensorProto.FLOAT16 if half else TensorProto.BFLOAT16
+        return self._allowed if self._pins and not case.original else 0
+
+    @property
+    def simulates(self) -> bool:
+        """Whether a run costs so much that the search is done on a simulation."""
+        backend = self.runtime.backend
+        only_floats = not self.case.original or default_metric(self.case, self.case.original) is FOR_HALVES
+        return bool(self.narrow_type) and only_floats and (backend.builds_slowly or backend.rounds_every_step)
+
+    @cached_property
+    def mix(self) -> Mix:
+        case, backend = self.case.replace(original=None), self.runtime.backend
+        if not (self.case.original or is_narrow(case)):
+            return Layers(case, Trace(self._tracer, case).types, backend)
+        wide = self._wide[0]
+        matches = {origin: name for name, origin in align(self.case).roots.items()} if self.case.original else {}
+        # The alignment leaves out what depends only on shapes, as a position's embedding does. Names may tell those.
+        if 2 * sum(origin == name for origin, name in matches.items()) >= len(matches):
+            unlinked = varying(case) & varying(wide)
+            unlinked = unlinked.difference(Side.of(wide).data) if self.case.original else unlinked
+            matches |= {name: name for name in unlinked}
+        types = Trace(self._tracer, case).types, Trace(self._tracer, wide).types
+        return Splice(case, wide, matches, types, backend if self._pins else None, everything=not self.suited)
+
+    def goal(self, tolerance: Tolerance) -> Goal | None:
+        """None if no reference runs the wide model."""
+        expected = self._expected
+        return Goal(self.case, tolerance, expected) if len(expected) == len(self.samples) else None
+
+    def on_runtime(self, goal: Goal) -> Trial:
+        def judge(case: Case, sample: int) -> Score:
+            return goal.score(self._run(case, sample), sample)
+
+        backend = self.runtime.backend
+        width = 1 if backend.on_gpu or backend.builds_slowly else self._bench.settings.workers
+        return Trial(self.built, judge, width)
+
+    def in_simulation(self, goal: Goal) -> Trial:
+        def judge(case: Case, sample: int) -> Score:
+            return goal.score(self._on_reference(case.replace(feeds=self._wide[sample].feeds)), sample)
+
+        mix = self.mix
+        return Trial(lambda kept: simulated(mix, kept, self.narrow_type), judge, self._bench.settings.workers)
+
+    def built(self, kept: Kept) -> Case:
+        return self.mix.build(kept) if kept else self.case.replace(original=None)
+
+    def holds_afresh(self, goal: Goal, kept: Kept, sample: int) -> bool:
+        """In a new process, where a builder chooses its kernels anew."""
+        return goal.score(self._run(self.built(kept), sample, fresh=True), sample).excess <= 1
+
+    def readings(self, samples: Sequence[int]) -> dict[Part, Reading]:
+        """The errors are those of the first of these samples."""
+        errors = self._errors(self.samples[samples[0]]) if self.case.original else None
+        wide = [self._wide[at] for at in (samples if self.narrow_type else samples[:1])]
+        return survey(self.mix, self.narrow_type, wide, self._on_reference, errors)
+
+    def seconds(self, kept: Kept, sample: int) -> float | None:
+        """The best of several runs, without building."""
+        case = self._fed(self.built(kept), sample)
+        if not self.runtime.backend.builds_slowly and self._seconds.get(case.key, 0) < _WORTH_TIMING_SECONDS:
+            self._run(case, sample, runs=_TIMED_RUNS)
+        return self._seconds.get(case.key)
+
+    @cached_property
+    def _pins(self) -> bool:
+        """Whether the runtime's options narrow the model, and others can exempt its nodes."""
+        return bool(self._allowed) and self.runtime.backend.keeping_wide(self.case.options, (), ()) is not None
+
+    @cached_property
+    def _wide(self) -> list[Case]:
+        store = self._bench.store
+        return [s.original or (widened(s, store, TensorProto.FLOAT) if is_narrow(s) else s) for s in self.samples]
+
+    @cached_property
+    def _expected(self) -> list[Run]:
+        found = []
+        for wide in self._wide:
+            if not (run := self._on_reference(wide)):
+                break
+            found.append(run)
+            self._tracer.references = [run.runtime]
+        return found
+
+    def _errors(self, pair: Case) -> Errors:
+        """Of a part that the alignment leaves out, the whole error is taken to be its own."""
+        assert pair.original and isinstance(self.mix, Splice)
+        ours, theirs = (Candidate(side, Trace(self._tracer, side)) for side in (pair, pair.original))
+        errors = {each.region.origin: (each.local, each.inherited) for each in region_errors(ours, align(pair))}
+        outputs = (name for part in self.mix.parts for name in part.outputs)
+        if left := {n: self.mix.narrow_name(n) for n in outputs if n not in errors and self.mix.is_float(n)}:
+            got, want = sampled(ours, left.values()), sampled(theirs, left)
+            errors |= {name: (relative_error(got.get(other), want.get(name)), 0.0) for name, other in left.items()}
+        return {name: (min(local, 1.0), min(inherited, 1.0)) for name, (local, inherited) in errors.items()}
+
+    def _fed(self, case: Case, sample: int) -> Case:
+        return case.replace(feeds=self.samples[sample].feeds, profiles=self.samples[sample].profiles)
+
+    def _run(self, case: Case, sample: int, runs: int = 1, fresh: bool = False) -> Run:
+        """Where a build is dear, every run is timed, so that timing needs none of its own."""
+        case, backend = self._fed(case, sample), self.runtime.backend
+        runs = _TIMED_RUNS if backend.builds_slowly else runs
+        options = RunOptions(self._timeout, fresh=fresh, runs=runs, reuse=backend.times_kernels)
+        run = run_case(self._bench.executor, self.runtime.for_case(case), case, options)
+        if (seconds := run.reply.result.get("run_seconds")) is not None:
+            self._seconds[case.key] = min(seconds, self._seconds.get(case.key, seconds))
+        self._count()
+        return run
+
+    def _on_reference(self, case: Case) -> Run | None:
+        self._count()
+        options = RunOptions(max(self._timeout, default_timeout(case, None)))
+        return references.first_outputs(self._bench.executor, self._tracer.references, case, options)
+
+    def _count(self) -> None:
+        self._runs += 1
+        self._bench.progress.checked(self._runs)

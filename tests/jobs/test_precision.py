@@ -1,0 +1,154 @@
+"""`workaround` keeps the fewest nodes precise. Real converters make the models, and plain runs judge the results."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.reference
+import pytest
+
+from benchmarks.precision_gpu import cosine
+from benchmarks.zoo import sort_nodes
+from tests.backends.conftest import stand_in  # noqa: F401
+from tests.helpers import all_bytes, evaluate, needs_ort, noise, parse
+
+pytestmark = [needs_ort, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
+
+# Two mean squares, far apart, leave the range of fp16. The second is also read by a node that need not be kept.
+NORMS = """g (float[4,16] x) => (float[4,16] y) <float k = {200}> {
+    [scale1] a = Mul(x, k)  [square1] b = Mul(a, a)  [mean1] c = ReduceSum(b, axes)  [root1] d = Sqrt(c)
+    [norm1] e = Div(a, d)  [tanh] f = Tanh(e)  [sin] g = Sin(f)  [cos] h = Cos(g)  [mix] i = Mul(g, h)
+    [scale2] j = Mul(i, k)  [again] l = Mul(j, eight)  [square2] m = Mul(l, l)  [cast] n = Cast<to=1>(m)
+    [mean2] o = ReduceSum(n, axes)  [share] p = Div(n, o)  [sign] q = Sign(m)  [out] y = Mul(p, q) }""".replace(
+    "{200}", "{200}, float eight = {16}, int64[1] axes = {1}"
+)
+NEEDED = {"square1", "mean1", "root1", "square2", "mean2", "share"}
+
+
+def halved(model, blocked=()):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    half = convert_float_to_float16(copy, keep_io_types=True, node_block_list=list(blocked))
+    sort_nodes(half.graph)
+    OnnxModel(half).remove_cascaded_cast_nodes()
+    return half
+
+
+def in_true_fp16(model, feed):
+    return cosine(onnx.reference.ReferenceEvaluator(model).run(None, feed)[0], evaluate(parse(NORMS), feed)["y"])
+
+
+@pytest.fixture
+def mend(cli):
+    def mend(model, original, feeds, *flags, status=0):
+        onnx.save(model, "model.onnx")
+        if original:
+            onnx.save(original, "original.onnx")
+            flags = (*flags, "--against", "original.onnx")
+        for at, feed in enumerate(feeds):
+            np.savez(f"{at}.npz", **feed)
+            flags = (*flags, "--inputs", f"{at}.npz")
+        ran = cli("workaround", "model.onnx", "-o", "out", "--json", "-j1", *flags)
+        assert ran.status == status, ran
+        return json.loads(ran.out), " ".join(ran.err.split())
+
+    return mend
+
+
+@pytest.mark.parametrize("with_original", [True, False])
+def test_overflows_far_apart_are_mended_by_nodes_of_which_none_can_go(mend, with_original):
+    original, feed = parse(NORMS), {"x": noise(4, 16)}
+    assert not in_true_fp16(halved(original), feed) > 0.9
+    found, printed = mend(halved(original), with_original and original, [feed], "--runtime", "reference")
+    assert found["cause"]["kind"] == "overflow" and "judging by --metric cosine:0.999" in printed
+    assert {node.split()[1] for node in found["model"]["nodes"]} == NEEDED
+    onnx.checker.check_model("out/workaround.onnx", full_check=True)
+    assert in_true_fp16(onnx.load("out/workaround.onnx"), feed) >= 0.999
+    names = found["precision"]["converter"]["names"]
+    assert in_true_fp16(halved(original, names), feed) >= 0.999
+    assert not any(in_true_fp16(halved(original, set(names) - {name}), feed) >= 0.999 for name in NEEDED)
+
+
+def test_a_sample_that_was_held_back_and_overflows_is_taken_in(mend):
+    feeds = [{"x": noise(4, 16) / 20}, {"x": noise(4, 16)}]
+    found, printed = mend(halved(parse(NORMS)), None, feeds, "--runtime", "reference", "--rtol", "0.05")
+    assert found["precision"]["taken_in"] == 1 and found["precision"]["unseen"] is None and "Caution" in printed
+    assert all(in_true_fp16(onnx.load("out/workaround.onnx"), feed) >= 0.999 for feed in feeds)
+
+
+def test_a_model_that_meets_the_metric_needs_nothing(mend):
+    graph = "g (float[4,16] x) => (float[4,16] y) { y = Tanh(x) }"
+    mend(halved(parse(graph)), None, [{"x": noise(4, 16)}], "--runtime", "reference", status=3)
+
+
+def with_outliers():
+    """Eight products. In two of them one weight is so large that the others are lost, and it is never used."""
+    steps = " ".join(f"[product{i}] p{i} = MatMul(t{i}, w{i})  [sum{i}] t{i + 1} = Add(t{i}, p{i})" for i in range(8))
+    model, rng = parse(f"g (float[8,32] t0) => (float[8,32] t8) {{ {steps} }}"), np.random.default_rng(0)
+    for i in range(8):
+        weight = rng.standard_normal((32, 32)).astype(np.float32) / 12
+        weight[:, 0], weight[0, 1] = 0, 30 * (i in (1, 6))
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, f"w{i}"))
+    return model, [{"t0": rng.standard_normal((8, 32), np.float32) * np.arange(32).astype(bool)} for _ in range(9)]
+
+
+def quantised(model, feeds, static, excluded=()):
+    from onnxruntime import quantization
+
+    onnx.save(model, "source.onnx")
+    if static:
+        rest = iter(feeds)
+        reader = type("Reader", (), {"get_next": lambda _: next(rest, None)})()
+        quantization.quantize_static("source.onnx", "q.onnx", reader, nodes_to_exclude=list(excluded))
+    else:
+        quantization.quantize_dynamic("source.onnx", "q.onnx", reduce_range=True, nodes_to_exclude=list(excluded))
+    return onnx.load("q.onnx")
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_a_quantised_model_gets_its_worst_products_back(mend, static):
+    original, feeds = with_outliers()
+
+    def worst(model):
+        return min(cosine(evaluate(model, feed)["t8"], evaluate(original, feed)["t8"]) for feed in feeds)
+
+    model = quantised(original, feeds, static)
+    assert worst(model) < 0.95
+    found, _ = mend(model, original, feeds[:6], "--runtime", "ort-cpu", "--metric", "cosine:0.99")
+    precision = found["precision"]
+    assert precision["converter"]["names"] == ["product1", "product6"] and precision["unseen"]["samples"] == 2
+    assert found["cause"]["kind"] != "overflow" and precision["bytes_after"] > precision["bytes_before"]
+    onnx.checker.check_model("out/workaround.onnx", full_check=True)
+    assert worst(onnx.load("out/workaround.onnx")) >= 0.99
+    assert worst(quantised(original, feeds, static, precision["converter"]["names"])) >= 0.99
+
+
+def test_a_builder_is_told_which_layers_to_keep(mend, cli, stand_in):  # noqa: F811
+    graph = NORMS.replace("[cast] n = Cast<to=1>(m)", "").replace("(n, ", "(m, ")
+    found, printed = mend(parse(graph), None, [{"x": noise(4, 16)}], "--runtime", "trt", "--fp16")
+    options = found["setting"]["options"]
+    assert found["model"] is None and not Path("out/workaround.onnx").exists()
+    assert set(options["layers"].replace(":fp32", "").split("+")) == NEEDED
+    assert set(options["layer-outputs"].replace(":fp32", "").split("+")) == NEEDED - {"root1", "share"}
+    flags = printed[printed.index("--precisionConstraints=obey") :].split()[:3]
+    words = ["check", "model.onnx", "--inputs", "0.npz", "--runtime", "trt", "--fp16", "--metric", "cosine:0.999"]
+    assert cli(*words).status == 1 and cli(*words, *flags).status == 0
+
+
+def test_the_plots_join_a_bundles_page_and_no_name_reaches_its_zip(mend, cli):
+    model, feeds = halved(parse(NORMS.replace("square1", "secret_layer"))), [{"x": noise(4, 16)}]
+    mend(model, None, feeds, "--runtime", "reference")
+    assert "already holds" in mend(model, None, feeds, "--runtime", "reference")[1]
+    assert not Path("out/repro.zip").exists()
+    assert cli("model.onnx", "--inputs", "0.npz", "--runtime", "reference", "-o", "out").status == 0
+    mend(model, None, feeds, "--runtime", "reference")
+    page = Path("out/report.html").read_text()
+    assert page.count("</html>") == 1 and all(text in page for text in ("Reduced graph", "secret_layer", "<polyline"))
+    for _ in range(2):
+        assert zipfile.is_zipfile("out/repro.zip")
+        assert b"secret_layer" not in all_bytes(Path("out/repro.zip").read_bytes())
+        assert cli("explain", "out").status == 0
