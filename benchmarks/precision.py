@@ -61,6 +61,7 @@ def restored(quantised: onnx.ModelProto, original: onnx.ModelProto, nodes: Seque
     for node in model.graph.node:
         if node.output[0] in wanted:
             node.CopyFrom(wanted[node.output[0]])
+            node.ClearField("name")
     model.graph.initializer.extend(tensor for tensor in original.graph.initializer if tensor.name in read)
     return ort.InferenceSession(model.SerializeToString())
 
