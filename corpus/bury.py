@@ -47,7 +47,7 @@ def bury(known: Known, host: Host, depth: float = 0.6, filler: int = 0, model: M
         padded = b.op("Concat", row, b.constant(np.zeros(site.width)), axis=0)
         part = b.op("Reshape", b.op("Slice", padded, b.integers(0), b.integers(site.width)), b.integers(site.width))
         merged = b.op("Add", merged, part)
-    _splice(graph, site, merged, b)
+    splice(graph, site, merged, b)
     return host
 
 
@@ -92,7 +92,7 @@ def _digestible(value: ValueInfoProto, known: Known, b: Builder) -> str:
     return str(value.name) if offset is None else b.op("Sub", value.name, b.constant(offset, np.int64))
 
 
-def _splice(graph: GraphProto, site: Site, merged: str, b: Builder) -> None:
+def splice(graph: GraphProto, site: Site, merged: str, b: Builder) -> None:
     """Insert the new nodes after the site's producer, and make all that came later read `merged`."""
     nodes = list(graph.node)
     after = next(at for at, node in enumerate(nodes) if site.name in node.output) + 1

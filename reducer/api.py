@@ -28,6 +28,7 @@ class Result:
     inputs: dict[str, NDArray[Any]]
     report: dict[str, Any]  # The content of report.json.
     output: Path | None  # The bundle's folder, if one was asked for.
+    original: ModelProto | None = None  # The other side, if `against` was a model.
 
 
 def reduce(
@@ -36,7 +37,7 @@ def reduce(
     *,
     output: str | os.PathLike[str] | None = None,
     runtime: str | None = None,
-    against: str | None = None,
+    against: Any = None,
     control: str | None = None,
     inputs: Source | Sequence[Source] | None = None,
     expected: Source | None = None,
@@ -67,7 +68,8 @@ def reduce(
 
     `model` is a path, a `ModelProto` or a graphsurgeon `Graph`, and is never changed. `predicate(model)` or
     `predicate(model, inputs)` returns true while a candidate fails; without it, `runtime` or `check` judges.
-    The keywords mean what the command line's options of the same names do.
+    The keywords mean what the command line's options of the same names do. `against` is a runtime, or the
+    model from which `model` was converted, in any of the same three forms.
 
     Raises `DoesNotFail` if the model passes, and `ReducerError` for bad input or a broken environment.
     """
@@ -112,5 +114,6 @@ def reduce(
         from reducer.inputs.fit import read_inputs
 
         reduced = onnx.load(folder / "model.onnx")
+        original = onnx.load(folder / "original.onnx") if "pair" in report else None
         arrays = read_inputs(folder / "inputs.npz", Case.of(reduced))
-    return Result(reduced, arrays, json.loads(json.dumps(report)), None if output is None else folder)
+    return Result(reduced, arrays, json.loads(json.dumps(report)), None if output is None else folder, original)

@@ -21,11 +21,12 @@ _MOST_CHARACTERS = 12_000
 def rebuilding(case: Case, expected: Mapping[str, Tensor]) -> str | None:
     """None if the repro is too large for that."""
     if (
-        case.model_bytes > _MOST_MODEL_BYTES
+        case.model_bytes + (case.original.model_bytes if case.original else 0) > _MOST_MODEL_BYTES
         or case.feed_bytes + sum(t.nbytes for t in expected.values()) > _MOST_ARRAY_BYTES
     ):
         return None
-    lines = [_model(self_contained(case))]
+    sides = {"model.onnx": case, "original.onnx": None if expected else case.original}
+    lines = [_model(self_contained(side), file) for file, side in sides.items() if side]
     for file, tensors in (("inputs.npz", case.feeds), *([("expected.npz", expected)] if expected else [])):
         items = "".join(f"    {name!r}: {_array(plain(t.array(), t.dtype))},\n" for name, t in tensors.items())
         lines.append(f'save(HERE / "{file}", {{\n{items}}})')
@@ -33,10 +34,10 @@ def rebuilding(case: Case, expected: Mapping[str, Tensor]) -> str | None:
     return text if len(text) <= _MOST_CHARACTERS else None
 
 
-def _model(model: ModelProto) -> str:
+def _model(model: ModelProto, file: str) -> str:
     """As bytes: an older onnx cannot parse the text that a newer one prints."""
     encoded = "\n".join(textwrap.wrap(base64.b64encode(model.SerializeToString()).decode(), 100))
-    return f'(HERE / "model.onnx").write_bytes(base64.b64decode("""\n{encoded}\n"""))'
+    return f'(HERE / "{file}").write_bytes(base64.b64decode("""\n{encoded}\n"""))'
 
 
 def _array(array: Array) -> str:

@@ -8,9 +8,9 @@ import zlib
 from pathlib import Path
 
 from reducer.base.errors import ReducerError
-from reducer.bundle.report import REPORT, Report, parse_report
+from reducer.bundle.report import ORIGINAL, REPORT, Report, parse_report
 
-_REPLAYED_FILES = (REPORT, "model.onnx", "model.onnx.data", "inputs.npz")
+_REPLAYED_FILES = (REPORT, "model.onnx", "model.onnx.data", "inputs.npz", ORIGINAL)
 
 
 def open_bundle(path: Path, scratch: Path) -> tuple[Path, Report]:

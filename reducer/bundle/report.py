@@ -18,6 +18,7 @@ from reducer.oracle.evidence import Cause, Differences, Rounding
 TOOL: Final = "onnx-reducer"
 FORMAT = 1
 REPORT, PRIVATE = "report.json", "private.json"
+ORIGINAL = "original.onnx"
 
 
 class Status(StrEnum):
@@ -126,6 +127,14 @@ class Releases(TypedDict):
     rows: list[ReleaseRow]
 
 
+class Pair(TypedDict):
+    """The other side, which is in original.onnx."""
+
+    graph: str
+    nodes: int
+    converter_at_fault: bool
+
+
 class _Always(TypedDict):
     tool: Literal["onnx-reducer"]
     format: int
@@ -156,6 +165,7 @@ class Report(_Always, total=False):
     minimal: bool
     cause: Cause  # A report of the first release lacks it.
     graph: str
+    pair: Pair
     commands: list[str]
     snippet: str | None
     keep_names: bool

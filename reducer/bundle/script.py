@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from reducer.base.failure import Failure, Kind
+from reducer.base.failure import Failure, Kind, Wrong
 from reducer.bundle.excerpt.cutting import Excerpt, excerpt, without_unused_imports
 from reducer.bundle.excerpt.source import literal
 from reducer.bundle.inline import rebuilding
@@ -118,7 +118,8 @@ class Repro:
 
     def _call(self, task: int) -> str:
         assert self._excerpt
-        return f"run(model, inputs{self._excerpt.arguments[task]})"
+        model = 'str(HERE / "original.onnx")' if task and self.case.original else "model"
+        return f"run({model}, inputs{self._excerpt.arguments[task]})"
 
     def _status(self) -> int | None:
         """How the process ends while the failure is there."""
@@ -159,6 +160,8 @@ class Repro:
             return "not np.isfinite(actual.astype(float)).all()"
         if failure.kind is Kind.NAN:
             return "(~np.isfinite(actual.astype(float)) & np.isfinite(expected.astype(float))).any()"
+        if self.case.original and failure.code == Wrong.SHAPE:  # Their types may differ by design.
+            return "actual.shape != expected.shape"
         if not failure.wrong_values:
             return "(actual.shape, actual.dtype) != (expected.shape, expected.dtype)"
         if metric := self._metric:

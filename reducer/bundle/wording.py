@@ -48,10 +48,16 @@ def title(report: Report) -> str:
         Kind.ERROR: f"{failure['stage']} error on {ops}: {gist}",
         Kind.CHECK: f"A check fails on {ops}",
     }[failure["kind"]]
+    if blames_converter(report):
+        return f"The converted model differs from its original: {what}"
     product = backend and f"{backend.title(report['environment'])} {release(report)}".strip()
     if "cause" in report and report["cause"]["kind"] is CauseKind.UNSUPPORTED:
         what = f"feature request: support this use of {ops}"
     return f"{product}: {what}" if product else what
+
+
+def blames_converter(report: Report) -> bool:
+    return "pair" in report and report["pair"]["converter_at_fault"]
 
 
 def not_for_upstream(report: Report) -> bool:
@@ -65,18 +71,20 @@ def not_for_upstream(report: Report) -> bool:
 def tracker(report: Report) -> str:
     """Where to send it. Empty if it is not to be sent, or if no address is known."""
     backend = backend_of(report)
-    return backend.tracker if backend and not not_for_upstream(report) else ""
+    return backend.tracker if backend and not (not_for_upstream(report) or blames_converter(report)) else ""
 
 
 def sending(report: Report) -> str:
     feature = "cause" in report and report["cause"]["kind"] is CauseKind.UNSUPPORTED
+    if blames_converter(report):
+        return "To file it with the converter"
     return "To request the feature" if feature else "To file it"
 
 
 def expected(report: Report) -> str:
     kind = report["failure"]["kind"]
     if kind in (Kind.MISMATCH, Kind.NAN) and report["against"]:
-        return f"The same outputs as on {report['against']}."
+        return f"The same outputs as {'original.onnx gives ' * ('pair' in report)}on {report['against']}."
     return {Kind.NAN: "Finite outputs.", Kind.CHECK: "The check passes."}.get(kind, "The model loads, builds and runs.")
 
 

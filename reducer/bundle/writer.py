@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from reducer.base.files import replacing, write_text
-from reducer.bundle.report import REPORT, Report, write_json
+from reducer.bundle.report import ORIGINAL, REPORT, Report, write_json
 from reducer.bundle.workspace import Workspace
+from reducer.edits.pair.sides import original_as_written
 from reducer.graph.case import Case
 from reducer.graph.save import WeightsFile, write_arrays, write_model
 from reducer.graph.tensor import Tensor
@@ -27,7 +28,7 @@ class BundleWriter:
     def write_unfinished(self, case: Case, report: Report) -> None:
         self.write_report(report)  # First, so that no report calls another model verified.
         self._write_case(case, self._shared_weights, _INLINE_UNFINISHED)
-        self._workspace.remove_results(keep=["model.onnx", "model.weights", "inputs.npz", "report.json"])
+        self._workspace.remove_results(keep=[*_files_of(case), "model.weights"])
 
     def write_min_good(self, case: Case, path: Path | None) -> Path:
         path = path or self.folder / "min-good.onnx"
@@ -40,7 +41,7 @@ class BundleWriter:
         weights = WeightsFile(self.folder / "model.onnx.data")
         weights.path.unlink(missing_ok=True)
         self._write_case(case, weights, _INLINE_FINISHED)
-        self._workspace.remove_results(keep=["model.onnx", weights.path.name, "inputs.npz", "report.json"])
+        self._workspace.remove_results(keep=[*_files_of(case), weights.path.name])
         self._shared_weights = WeightsFile(self._shared_weights.path)
 
     def write_script(self, script: str, expected: Mapping[str, Tensor]) -> None:
@@ -56,6 +57,13 @@ class BundleWriter:
         with replacing(self.folder / "model.onnx") as model, replacing(self.folder / "inputs.npz") as inputs:
             write_model(case, model, weights, inline_limit)
             write_arrays(case.feeds, inputs)
+            if case.original:
+                with replacing(self.folder / ORIGINAL) as original:
+                    write_model(original_as_written(case), original, weights, inline_limit)
+
+
+def _files_of(case: Case) -> list[str]:
+    return ["model.onnx", "inputs.npz", REPORT, *([ORIGINAL] if case.original else [])]
 
 
 class BackgroundWriter:

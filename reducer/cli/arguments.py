@@ -135,7 +135,11 @@ def _add_failure_options(parser: argparse.ArgumentParser) -> None:
         metavar="SPEC",
         help=f"NAME[:key=value,...] with NAME one of {', '.join(registry.names())} (default: the best that works)",
     )
-    add("--against", metavar="SPEC", help="the reference, or none (default: ort-cpu:opt=none, then reference)")
+    add(
+        "--against",
+        metavar="SPEC",
+        help="the model before its conversion; or the reference, or none (default: ort-cpu:opt=none)",
+    )
     add("--control", metavar="SPEC", help="a runtime on which every candidate must pass")
     add("--expected", metavar="FILE", help="recorded outputs, to judge the original by")
     add("--fail", choices=KINDS, metavar="KIND", help=f"one of {', '.join(KINDS)} (default: find out)")

@@ -21,6 +21,9 @@ _GITHUB_LIMIT = 25_000_000
 
 def show_reduction(console: Console, report: Report, folder: Path) -> None:
     say(console, "", "\n" + textwrap.indent(report["graph"], "  ") + "\n")
+    if "pair" in report:
+        say(console, "Its original", "")
+        say(console, "", "\n" + textwrap.indent(report["pair"]["graph"], "  ") + "\n")
     private = read_private(folder)
     show_cause(console, report["cause"], private["cause"])
     before, after = wording.size(report["original"]), wording.size(report["reduced"])

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from reducer.compare.side import Side, attributes
+from reducer.edits.pair.view import Side, attributes
 from reducer.graph.case import Case
 from reducer.graph.node import Node
 

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from reducer.compare.alignment import Alignment, Region
-from reducer.compare.side import Side
-from reducer.edits.pair import converted_to, facts_of_original
-from reducer.edits.samples import Sample, sampled
+from reducer.edits.pair.sides import converted_to, facts_of_original
+from reducer.edits.pair.view import Side
+from reducer.edits.samples import Sample, sample_of, sampled
 from reducer.graph.facts import Candidate
 from reducer.graph.node import Node
 from reducer.graph.tensor import Array, Tensor
@@ -19,6 +20,7 @@ from reducer.graph.types import element_type
 
 # Masks hold values like -1e9, which converters clamp. Two that are both beyond this, on the same side, are alike.
 _MASKED = 9e3
+_FEW = 8  # So few regions are not worth a run of the whole original.
 
 
 class RegionError(NamedTuple):
@@ -84,7 +86,11 @@ def local_errors(pair: Candidate, alignment: Alignment, regions: Iterable[Region
         nodes=tuple(nodes.get(node.id, node) for node in case.nodes), constants={**case.constants, **fed}, original=None
     )
     got = sampled(Candidate(apart, pair.facts.renewed(apart)), (region.output for region in regions))
-    want = samples_of_both(pair)[1]
+    if len(regions) > _FEW or "samples" in case.memo:
+        want = samples_of_both(pair)[1]
+    else:
+        values = facts_of_original(pair).values(region.origin for region in regions)
+        want = {name: sample_of(value) for name, value in values.items() if value.dtype != TensorProto.STRING}
     return {region: relative_error(got.get(region.output), want.get(region.origin)) for region in regions}
 
 

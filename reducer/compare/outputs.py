@@ -11,14 +11,17 @@ from onnx import TensorProto
 
 from reducer.base.failure import Difference, Failure, Kind, Stage, Wrong
 from reducer.compare.tolerance import Tolerance, scale, stepped_tensors
+from reducer.edits.pair.sides import converted_to
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
+from reducer.graph.store import Store
 from reducer.graph.tensor import FLOATS, Array, Tensor, numpy_type, type_name
 from reducer.graph.types import format_shape
 
 Outputs = Mapping[str, Tensor]
 _HUGE = 1e300  # Stands for an infinite error, which JSON cannot hold.
 _MOST_REPORTED = 16
+_INTEGERS = frozenset({TensorProto.INT32, TensorProto.INT64})
 
 
 def random_outputs(case: Case) -> set[str]:
@@ -75,6 +78,16 @@ def differences(case: Case, actual: Outputs, expected: Outputs, tolerance: Toler
     ]
     found.sort(key=lambda f: (f.kind is not Kind.NAN, f.wrong_values, -f.difference.severity if f.difference else 0))
     return found[:_MOST_REPORTED]
+
+
+def in_types_of(actual: Outputs, expected: Outputs, store: Store) -> dict[str, Tensor]:
+    """A converter may change an output from one float to another, or from one integer to another."""
+
+    def like(tensor: Tensor, other: Tensor) -> Tensor:
+        related = any({tensor.dtype, other.dtype} <= family for family in (FLOATS, _INTEGERS))
+        return converted_to(tensor, other.dtype, store) if related else tensor
+
+    return {name: like(tensor, expected.get(name, tensor)) for name, tensor in actual.items()}
 
 
 def _compare(case: Case, name: str, got: Tensor | None, want: Tensor | None, tolerance: Tolerance) -> list[Failure]:

@@ -94,6 +94,10 @@ def default_metric(converted: Case, original: Case | None = None) -> Metric | No
         coarse = any(map(is_quantised, case.ops)) or TensorProto.BFLOAT16 in types
         return {*([FOR_INTEGERS] if coarse else []), *([FOR_HALVES] if TensorProto.FLOAT16 in types else [])}
 
+    if original:  # An input that is only widened, as in a bundle, leaves the original its precision.
+        readers = original.index.consumers
+        feeds = {n: feed for n, feed in original.feeds.items() if any(node.op != "Cast" for node in readers.get(n, ()))}
+        original = original if len(feeds) == len(original.feeds) else original.replace(feeds=feeds)
     added = narrowings(converted) - (narrowings(original) if original else set())
     return min(added, key=lambda metric: metric.value, default=None)
 

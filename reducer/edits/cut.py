@@ -56,7 +56,7 @@ class Cut:
         dynamic = feed is Feed.INPUT or (feed is Feed.AS_BEFORE and case.dynamic)
         profiles = facts.profiles(feeds) if dynamic or (case.profiles and feed is Feed.AS_BEFORE) else {}
         dynamic = dynamic or bool(profiles)
-        inputs = {name: _declare_input(name, value, facts, dynamic) for name, value in feeds.items()}
+        inputs = {name: declare_input(name, value, facts, dynamic) for name, value in feeds.items()}
         constants = {name: value.named(name) for name, value in values.items() if name not in feeds}
         after = case.replace(
             nodes=kept,
@@ -134,7 +134,7 @@ def _is_constant(value: Tensor, was_constant: bool, feed: Feed) -> bool:
     return was_constant or (feed is Feed.FIXED_SHAPES and describes_shape and value.dtype != TensorProto.STRING)
 
 
-def _declare_input(name: str, value: Tensor, facts: Facts, dynamic: bool) -> ValueInfoProto:
+def declare_input(name: str, value: Tensor, facts: Facts, dynamic: bool) -> ValueInfoProto:
     dims = dims_of(facts.types.get(name))
     if not dynamic:
         return value_info(name, value.dtype, value.shape)

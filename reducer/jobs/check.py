@@ -77,10 +77,10 @@ def _bundle(path: Path, settings: Settings, executor: Executor, progress: Progre
 def _diagnosed(bench: Bench, baseline: Baseline, minimal: bool = False) -> Checked:
     from reducer.bundle import describe
     from reducer.cause.blockers import find_blockers
-    from reducer.cause.decide import BY_OWN_CHECK, decide
+    from reducer.cause.decide import BY_OWN_CHECK
     from reducer.graph.node import label
     from reducer.graph.source import source_of
-    from reducer.jobs.common.inquiry import inquiry_into
+    from reducer.jobs.common.inquiry import cause_of, inquiry_into
     from reducer.passes.windows import named_nodes
 
     signature, settings = baseline.signature, bench.settings
@@ -89,7 +89,7 @@ def _diagnosed(bench: Bench, baseline: Baseline, minimal: bool = False) -> Check
     if not (inquiry := inquiry_into(bench.subject, tracer, baseline)):
         return checked
     bench.progress.begin("find the cause")
-    answer = decide(replace(inquiry, minimal=minimal))
+    answer = cause_of(replace(inquiry, minimal=minimal))
     named = named_nodes(baseline.case, bench.subject.messages.hint(signature.failure))
     sources = [f"The source of {label(node)}: {line}" for node in named if (line := source_of(node.proto))]
     sources = sources if signature.failure.stops_the_run else []

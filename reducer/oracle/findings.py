@@ -35,11 +35,10 @@ def gather(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeo
             and not difference.finite_in
             and all(difference.output in r.outputs for r in (run, expected))
         ):
-            found["differences"] = _locate(
-                run.outputs[difference.output], expected.outputs[difference.output], difference
-            )
+            outputs = compare.in_types_of(run.outputs, expected.outputs, tracer.store) if case.original else run.outputs
+            found["differences"] = _locate(outputs[difference.output], expected.outputs[difference.output], difference)
     if difference and failure.wrong_values:
-        evidence = rounding.weigh(subject, tracer, case, difference, options, thorough=True)
+        evidence = rounding.weigh(subject, tracer, case.original or case, difference, options, thorough=True)
         found["rounding"] = {
             "verdict": evidence.verdict,
             "evidence": str(evidence),
@@ -52,6 +51,7 @@ def gather(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeo
 def _on_references(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeout: float) -> dict[str, str]:
     if failure.difference:
         said = "gives NaN or Inf too" if failure.difference.finite_in else "runs, and gives the expected outputs"
+        said = f"the original {said}" if case.original else said
         return {str(each.portable): said for each in subject.references[:1]}
     others = [runtime for runtime in subject.references or tracer.references if runtime != subject.runtime]
     runs = references.attempts(tracer.executor, others, case, RunOptions(min(timeout, tracer.timeout)))

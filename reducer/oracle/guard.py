@@ -54,6 +54,8 @@ class Guard:
 
     def keeps_cause(self, case: Case, found: Failure, parent: Case, before: Failure, options: RunOptions) -> bool:
         """For a candidate with other values, which shows the failure."""
+        if case.original and found.kind is not before.kind:
+            return False
         if found.kind is Kind.NAN and not found.code:
             # With no reference, a new NaN cannot be told from the old one, unless only one node can make it,
             # or rounding explains both.
@@ -81,7 +83,8 @@ class Guard:
             return True
 
         def measure() -> tuple[CauseKind | None, bool]:
-            verdict = Simulation.of(self._subject, self._tracer, candidate, found).verdict
+            alone = Candidate(case.replace(original=None), candidate.facts) if case.original else candidate
+            verdict = Simulation.of(self._subject, self._tracer, alone, found).verdict
             return verdict.cause, verdict.clears
 
         cause, clears = self._remember(f"explained {case.key} {found.difference.output}", measure)
@@ -95,7 +98,7 @@ class Guard:
     def _is_rounding(self, case: Case, failure: Failure, options: RunOptions) -> bool:
         def decide() -> bool:
             assert failure.difference
-            evidence = rounding.weigh(self._subject, self._tracer, case, failure.difference, options)
+            evidence = rounding.weigh(self._subject, self._tracer, case.original or case, failure.difference, options)
             return evidence.verdict is RoundingVerdict.ROUNDING
 
         return bool(self._remember(f"rounding {case.key}", decide))

@@ -164,6 +164,8 @@ class Oracle:
         self._keep(failure, case)
 
     def _keep(self, failure: Failure, case: Case) -> None:
+        if case.original and failure.in_outputs:  # One side alone would not show it.
+            return
         with self._lock:
             known = next((f for f in self.side_findings if f.signature.matches(failure, case)), None)
             if known is None and len(self.side_findings) < _MOST_SIDE_FINDINGS:

@@ -73,6 +73,9 @@ class Signature:
 
     def matches(self, other: Failure, case: Case) -> bool:
         first, messages = self.failure, self.messages
+        if case.original and first.in_outputs and other.in_outputs and first.kind is not other.kind:
+            # Where two models first part, NaN may be what ends as wrong values, and the reverse.
+            return self.demands.admits(other) and (not other.wrong_values or self._is_plain(other.difference))
         if (other.kind, other.stage) != (first.kind, first.stage) or not self.demands.admits(other):
             return False
         if first.kind is Kind.MISMATCH:

@@ -22,6 +22,7 @@ from reducer.graph.case import Size
 from reducer.graph.facts import Candidate
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.verdict import Verdict, logs_checks
+from reducer.passes import pair
 from reducer.passes.base import Context, Ladder, Mode, Pass
 from reducer.search import rate
 from reducer.search.shortcuts import Shortcuts, last_that_fails
@@ -55,6 +56,7 @@ class Search:
         keep_names: bool = False,
     ) -> None:
         self.history = [start]
+        self._passes = pair if start.case.original else passes
         self.rate: rate.Rate | None = None
         self.inconclusive = 0  # Among the edits tried on the best case.
         self._oracle = oracle
@@ -117,7 +119,7 @@ class Search:
 
     def _open(self) -> None:
         for _ in range(2):
-            for opening in passes.OPENING:
+            for opening in self._passes.OPENING:
                 self._run_pass(opening)
             if len(self.history) > 1 or not self._oracle.side_findings or not self._follow_usual_failure():
                 return
@@ -131,7 +133,7 @@ class Search:
 
     def _to_fixed_point(self) -> None:
         position = 0
-        while position < len(tiers := passes.tiers(self.best.case.size.nodes)):
+        while position < len(tiers := self._passes.tiers(self.best.case.size.nodes)):
             before = self.best
             for each in tiers[position].passes:
                 self._run_pass(each)
@@ -143,7 +145,7 @@ class Search:
         if self._keep_names:
             return
         undecided, before = self.inconclusive, self.best
-        at_once, *one_by_one = passes.CLOSING
+        at_once, *one_by_one = self._passes.CLOSING
         self._run_pass(at_once)
         if self.best is before:
             self._suspicious = True  # A failure seldom needs a name.

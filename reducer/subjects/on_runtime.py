@@ -63,7 +63,7 @@ class RuntimeSubject(Subject):
         return f"{self.runtime} ({described})" if described else str(self.runtime)
 
     def renewed(self) -> RuntimeSubject:
-        return RuntimeSubject(self._executor, self.runtime, self.references, self.tolerance)
+        return type(self)(self._executor, self.runtime, self.references, self.tolerance)
 
     def versions(self) -> dict[str, str]:
         return self._executor.versions(self.runtime.launch)

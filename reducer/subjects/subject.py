@@ -66,6 +66,10 @@ class Subject(Protocol):
     def versions(self) -> dict[str, str]:
         return {}
 
+    def settle(self, case: Case) -> str:
+        """Make the choices that depend on the user's model, and say what the user should know of them."""
+        return ""
+
     def prefetch(self, case: Case) -> None:
         """While the subject starts, do in the background what the first check of this case will need."""
         return

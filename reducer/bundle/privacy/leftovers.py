@@ -26,6 +26,20 @@ _SMALL_WHOLE = range(-8, 9)
 
 def leftovers(case: Case, runtime: Runtime | None) -> Privacy:
     """Shapes, axes, settings and everyday constants such as 0.5 belong to the graph, and are not listed."""
+    left = _of_model(case, runtime)
+    if case.original:
+        more = _of_model(case.original, None)
+        left["values"] += (
+            {**value, "name": f"{value['name']} of the original"}
+            for value in more["values"]
+            if value["name"] not in case.feeds or value not in left["values"]
+        )
+        for key in ("names", "metadata", "operators"):
+            left[key] = list(dict.fromkeys([*left[key], *more[key]]))
+    return left
+
+
+def _of_model(case: Case, runtime: Runtime | None) -> Privacy:
     model = case.model()
     local = {(function.domain, function.name) for function in model.functions}
     nodes = [node for node in all_nodes(model) if (node.domain, node.op_type) not in local]

@@ -44,14 +44,16 @@ class Marks(msgspec.Struct):
     def of(cls, original: Case, result: Case, keep_names: bool) -> Marks:
         """With `keep_names`, the result's names and metadata are no marks. Nor are inputs that we generated."""
         marks = cls()
-        feeds = (feed.proto for name, feed in original.feeds.items() if name not in original.origins)
-        for message in (original.model(), *feeds):
-            marks._add(_leaves(message))
+        for side in filter(None, (original, original.original)):
+            feeds = (feed.proto for name, feed in side.feeds.items() if name not in side.origins)
+            for message in (side.model(), *feeds):
+                marks._add(_leaves(message))
         marks.texts |= {word for text in marks.texts for word in _IDENTIFIER.findall(text)}
         marks.texts = {text[:_LONGEST] for text in marks.texts if len(text) >= _SHORTEST}
         if keep_names:
             kept = cls()
-            kept._add(_named(result.model()))
+            for side in filter(None, (result, result.original)):
+                kept._add(_named(side.model()))
             marks.texts -= _occurring(marks.texts, [b"\n".join(kept.texts)])
             marks.integers -= kept.integers
         return marks

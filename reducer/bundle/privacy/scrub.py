@@ -50,7 +50,11 @@ class Scrubber:
         self._paths = sorted((path for path in folders if path != "/"), key=len, reverse=True)
         words = {
             socket.gethostname(),
-            *(path.name for path in paths if path.suffix and path.name not in ("model.onnx", "inputs.npz")),
+            *(
+                path.name
+                for path in paths
+                if path.suffix and path.name not in ("model.onnx", "original.onnx", "inputs.npz")
+            ),
         }
         with contextlib.suppress(KeyError, OSError):
             words.add(getpass.getuser())

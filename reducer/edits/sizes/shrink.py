@@ -40,10 +40,10 @@ class Shrink:
             tries = range(edit.size, sizes.get(ties.root(number), 0))[:_MOST_TRIES]
             sizes = next(filter(None, (ties.shrink(sizes, number, size) for size in tries)), sizes)
         changed = {n: sizes[ties.root(n)] for n, size in ties.sizes.items() if sizes[ties.root(n)] != size}
-        return _resize(base, ties, changed, edit.from_end) if changed else None
+        return resize(base, ties, changed, edit.from_end) if changed else None
 
 
-def _resize(base: Candidate, ties: Ties, changed: Mapping[Number, int], from_end: bool) -> Candidate:
+def resize(base: Candidate, ties: Ties, changed: Mapping[Number, int], from_end: bool) -> Candidate:
     draft, tables = Draft(base.case), dict[str, Number]()
     for place in draft.places.values():
         node = place.node

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 
 from reducer.base.errors import DoesNotFail, ReducerError
 from reducer.base.failure import Kind, Stage
+from reducer.compare.tolerance import default_metric, is_quantised
 from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
 from reducer.jobs.common import false_alarms, guesses
 from reducer.jobs.common.bench import Bench
 from reducer.jobs.common.original import OriginalRuns
@@ -16,6 +18,7 @@ from reducer.oracle.guard import Cache
 from reducer.oracle.recorded import Record, confirm, read_recorded
 from reducer.oracle.signature import Signature
 from reducer.oracle.simulation import Simulation
+from reducer.oracle.trace import Trace
 from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
 from reducer.subjects.runtime import Runtime
@@ -35,6 +38,8 @@ def find_baseline(bench: Bench, samples: Sequence[Case], cache: Cache) -> Baseli
     """Raise `DoesNotFail` if the model passes, and `ReducerError` if that cannot be told."""
     settings, runs = bench.settings, OriginalRuns(bench, cache, samples[0])
     guesses.announce_shapes(bench, samples[0])
+    if choice := bench.subject.settle(samples[0]):
+        bench.progress.note(choice)
     bench.progress.begin("run the original")
     records = read_recorded(settings.expected, samples[0], len(samples)) if settings.expected is not None else []
     failing = (at for at, sample in enumerate(samples) if runs.demands.select(runs.observe(sample)))
@@ -66,6 +71,8 @@ def _examine(runs: OriginalRuns, case: Case) -> Baseline:
     seen = runs.observe(case)
     if subject.gives_outputs:
         case, seen = guesses.revise_profile(runs, *guesses.revise_inputs(runs, case, seen))
+        if case.original:
+            return _examine_pair(runs, case, seen)
         if seen.invalid and not settings.against:
             seen = _without_reference(runs, case, seen)
     with SecondOpinion(runs, case, seen) as opinion:
@@ -83,6 +90,30 @@ def _examine(runs: OriginalRuns, case: Case) -> Baseline:
     simulation = false_alarms.rule_out_noise(runs, case, seen, failure)
     signature = replace(signature, failure=simulation.failure) if simulation else signature
     signature = false_alarms.rule_out_broken_check(runs, case, signature)
+    return Baseline(case, signature, seen.seconds, runs.timeout, attempts, simulation)
+
+
+def _examine_pair(runs: OriginalRuns, case: Case, seen: Observation) -> Baseline:
+    bench, subject, alone = runs.bench, runs.bench.subject, case.replace(original=None)
+    if seen.invalid:
+        raise ReducerError(f"no reference can run the original model: {seen.invalid}")
+    seen, failure, attempts = runs.until_it_fails(case, seen)
+    if failure and not failure.in_outputs:
+        bench.progress.note("the model gives no outputs to compare, so its original is not needed")
+        return _examine(runs, alone)
+    for note in seen.notes:
+        bench.progress.note(note)
+    if failure is None:
+        raise _no_failure(runs, case, seen, attempts)
+    simulation = None
+    if not default_metric(case, case.original):
+        false_alarms.rule_out_tf32(runs, case, Signature.of(failure, case, subject.messages))
+        simulation = false_alarms.rule_out_noise(runs, alone, seen, failure)
+    elif not any(map(is_quantised, case.ops)):  # What quantising loses is not simulated.
+        tracer = bench.tracer(runs.timeout, Stage.RUN)
+        simulation = Simulation.of(subject, tracer, Candidate(alone, Trace(tracer, alone)), failure)
+    failure = simulation.failure if simulation else failure
+    signature = Signature.of(failure, case, subject.messages, runs.demands, plain=subject.tolerance.automatic)
     return Baseline(case, signature, seen.seconds, runs.timeout, attempts, simulation)
 
 
@@ -134,7 +165,7 @@ def _no_failure(runs: OriginalRuns, case: Case, seen: Observation, attempts: int
     if settings.until:
         return DoesNotFail(f"the model {settings.until}s on {subject.runtime}{often}, and was not run.")
     compared = seen.compared and subject.reference and settings.kind in (None, Kind.NAN, Kind.MISMATCH)
-    agrees = f", and agrees with {subject.reference}" if compared else ""
+    agrees = f", and agrees with {'its original on ' * bool(case.original)}{subject.reference}" if compared else ""
     agrees += ", whose outputs hold NaN or Inf too" if agrees and seen.reference_not_finite else ""
     generated = settings.generates_inputs and case.feeds
     hint = " Its inputs were generated; if values matter, give real ones with --inputs." if generated else ""

@@ -18,6 +18,7 @@ from reducer.sandbox.executor import Executor
 from reducer.subjects.command import CommandSubject
 from reducer.subjects.function import FunctionSubject
 from reducer.subjects.on_runtime import RuntimeSubject
+from reducer.subjects.pair import PairSubject
 from reducer.subjects.runtime import Runtime
 from reducer.subjects.subject import Subject
 
@@ -66,7 +67,8 @@ def make_subject(settings: Settings, runtimes: Runtimes, executor: Executor, scr
     )
     metric = Metric.parse(settings.metric) if settings.metric else None
     tolerance = Tolerance(settings.atol, settings.rtol, tf32, _precisions(runtimes.tested), coarse, metric)
-    return RuntimeSubject(executor, runtimes.tested, runtimes.references, tolerance)
+    kind = RuntimeSubject if settings.original is None else PairSubject
+    return kind(executor, runtimes.tested, runtimes.references, tolerance)
 
 
 def _precisions(runtime: Runtime) -> dict[str, int]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from reducer.cause.inquiry import Inquiry
+from reducer.cause.conversion import decide_pair
+from reducer.cause.decide import decide
+from reducer.cause.inquiry import Answer, Inquiry
 from reducer.jobs.common.baseline import Baseline
 from reducer.oracle.trace import Tracer
 from reducer.subjects.subject import Subject
@@ -14,3 +16,7 @@ def inquiry_into(subject: Subject, tracer: Tracer, baseline: Baseline) -> Inquir
     if runtime is None:
         return None
     return Inquiry(subject, runtime, tracer, case, case, failure, baseline.timeout, whole=baseline.simulation)
+
+
+def cause_of(inquiry: Inquiry) -> Answer:
+    return decide_pair(inquiry) if inquiry.case.original else decide(inquiry)

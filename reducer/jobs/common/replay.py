@@ -10,6 +10,7 @@ from reducer.base.failure import Failure, Kind
 from reducer.base.progress import Progress
 from reducer.bundle.reading import open_bundle
 from reducer.bundle.report import (
+    ORIGINAL,
     Report,
     failure_in,
 )
@@ -71,6 +72,8 @@ class Replay:
 def _settings(report: Report, recorded: Failure, given: Settings, folder: Path) -> Settings:
     """The user's own options win. Of the bundle's runtimes only the portable part is used: never `python=`."""
     given = replace(given, inputs=given.inputs or folder / "inputs.npz")
+    if given.original is None and not given.external and (folder / ORIGINAL).is_file():
+        given = replace(given, original=folder / ORIGINAL)
     if given.external:
         return given
     if not (report["runtime"] or given.runtime):

@@ -45,7 +45,8 @@ def start_runtimes(settings: Settings, executor: Executor, reducing: bool = True
         executor.warm(against.launch)
         return Runtimes(tested, [against], defaults if against.backend.builds_slowly else [against, *defaults])
     executor.warm(defaults[0].launch)
-    return Runtimes(tested, [runtime for runtime in defaults if runtime != tested], defaults)
+    others = [runtime for runtime in defaults if runtime != tested or settings.original is not None]
+    return Runtimes(tested, others, defaults)
 
 
 def default_references(tested: Runtime | None = None) -> list[Runtime]:

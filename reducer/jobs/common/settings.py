@@ -119,7 +119,12 @@ class Settings:
                 raise ReducerError(f"--fail {self.fail} needs a runtime; narrow a check by --fail-regex or --fail-code")
 
     def _check_pair(self) -> None:
-        others = {"--expected": self.expected, "--without": self.without, "--check": self.check or self.predicate}
+        others: dict[str, object] = {
+            "--expected": self.expected,
+            "--without": self.without,
+            "--check": self.check or self.predicate,
+        }
+        others |= {"--min-good": self.min_good or None, "--from-log": self.from_log}
         if flag := next((flag for flag, value in others.items() if value is not None), None):
             raise ReducerError(f"{flag} does not go with an original model to compare with; drop one")
 

@@ -16,6 +16,7 @@ from reducer.bundle.privacy.leftovers import leftovers
 from reducer.bundle.privacy.marks import Marks
 from reducer.bundle.privacy.scrub import Scrubber, anonymous
 from reducer.bundle.report import (
+    ORIGINAL,
     PRIVATE,
     Private,
     Report,
@@ -24,14 +25,15 @@ from reducer.bundle.report import (
 from reducer.bundle.script import Repro
 from reducer.bundle.text import graph_text
 from reducer.bundle.writer import BundleWriter
-from reducer.cause.decide import BY_OWN_CHECK, decide
+from reducer.cause.conversion import Mistake
+from reducer.cause.decide import BY_OWN_CHECK
 from reducer.cause.inquiry import Answer
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.load import load_model
 from reducer.inputs.fit import read_inputs
 from reducer.jobs.common.baseline import Baseline
-from reducer.jobs.common.inquiry import inquiry_into
+from reducer.jobs.common.inquiry import cause_of, inquiry_into
 from reducer.jobs.common.settings import Settings
 from reducer.jobs.reduce.rest import inherited_flags
 from reducer.oracle import findings
@@ -82,6 +84,9 @@ class Finisher:
         written = Case.of(load_model(folder / "model.onnx", store))
         feeds = {name: store.put(array) for name, array in read_inputs(folder / "inputs.npz", written).items()}
         written = written.replace(feeds=feeds, profiles=case.profiles, options=self._options(case))
+        if case.original:
+            original = Case.of(load_model(folder / ORIGINAL, store))
+            written = written.replace(original=original.replace(feeds=feeds, aliases=case.original.aliases))
         self._written = written
         options, attempts = oracle.verification(self._baseline.timeout)
         for _ in range(attempts):
@@ -126,6 +131,9 @@ class Finisher:
                 for f in oracle.side_findings
             ],
         }
+        if original := (self._written or case).original:
+            blamed = isinstance(answer, Mistake)
+            report["pair"] = {"graph": graph_text(original), "nodes": original.size.nodes, "converter_at_fault": blamed}
         met = {str(number): finding for number, finding in enumerate(oracle.side_findings, 1)}
         mine: Private = {
             "cause": answer.private,
@@ -151,7 +159,7 @@ class Finisher:
         written, noted = (self._written or case).replace(aliases=case.aliases), report.get("rounding")
         exact = bool(noted and noted["response"] is None and noted["verdict"] is RoundingVerdict.WRONG)
         weighed = Evidence(noted["response"], noted["float64"], exact) if noted else None
-        return decide(replace(inquiry, case=written, failure=failure, minimal=complete, weighed=weighed))
+        return cause_of(replace(inquiry, case=written, failure=failure, minimal=complete, weighed=weighed))
 
     def _public(self, finding: SideFinding) -> Signature:
         return replace(finding.signature, failure=self._scrubber.failure(finding.signature.failure))

@@ -33,7 +33,7 @@ def reduce_into(folder: Path, model: Any, settings: Settings, progress: Progress
 def reduction_in(folder: Path, model: Any, settings: Settings, progress: Progress) -> Iterator[Reduction]:
     with (
         os_errors(),
-        Workspace(folder, [model, *settings.input_sources, settings.without]) as workspace,
+        Workspace(folder, [model, settings.original, *settings.input_sources, settings.without]) as workspace,
         make_executor(workspace.scratch, settings) as executor,
     ):
         runtimes = start_runtimes(settings, executor)  # Before the slow imports, so that the two overlap.

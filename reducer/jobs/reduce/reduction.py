@@ -94,6 +94,8 @@ class Reduction:
         """At the rest of the original. A fault of the model or of its inputs must be mended first."""
         if not self._complete or report["cause"]["kind"] in (CauseKind.INVALID_MODEL, CauseKind.BAD_INPUT):
             return
+        if self._settings.original is not None:
+            return
         bench, baseline, whole = self._bench, self._baseline, self._whole
         if not self.oracle.tracer.values_matter:
             whole = Candidate(baseline.case, Trace(bench.tracer(baseline.timeout, Stage.RUN), baseline.case))
@@ -120,7 +122,7 @@ class Reduction:
 
     def _prepare(self, source: Any, resume: bool) -> None:
         bench, settings, workspace = self._bench, self._settings, self._workspace
-        self._scrubber = Scrubber([source, *settings.input_sources, workspace.folder])
+        self._scrubber = Scrubber([source, settings.original, *settings.input_sources, workspace.folder])
         check_min_good(settings, workspace.folder)
         samples = load_cases(source, settings, bench.subject.runtime, bench.store, self._progress.note)
         case = self._loaded = samples[0]

@@ -13,8 +13,8 @@ from reducer.compare.alignment import align
 from reducer.compare.drift import region_errors, relative_error
 from reducer.compare.lineage import is_narrow, lineage
 from reducer.compare.metric import FOR_HALVES, FOR_INTEGERS, Metric
-from reducer.compare.side import Side
 from reducer.compare.tolerance import Tolerance, default_metric
+from reducer.edits.pair.view import Side
 from reducer.edits.precision import widened
 from reducer.edits.samples import sampled
 from reducer.graph.case import Case

@@ -76,6 +76,10 @@ class Side:
             return tensor.shape, tuple((first.astype(np.float16) if tensor.dtype in ULP else first).tolist())
 
     @cached_property
+    def computing_ids(self) -> frozenset[int]:
+        return frozenset(node.id for node in self.computing)
+
+    @cached_property
     def _readers(self) -> dict[str, list[Node]]:
         readers = defaultdict(list)
         for node in self.computing:

@@ -1,0 +1,192 @@
+"""Why a converted model differs from its original: the converter's mistake, the precision, or the runtime."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from onnx import TensorProto
+
+from reducer.base.errors import debugging
+from reducer.base.failure import Failure
+from reducer.base.units import percent
+from reducer.cause import validity
+from reducer.cause.decide import decide
+from reducer.cause.inquiry import EXPERIMENT_ERRORS, Answer, Inquiry
+from reducer.compare import outputs as compare
+from reducer.compare.alignment import Alignment, Region
+from reducer.compare.divergence import borne_out, suspects
+from reducer.compare.drift import local_errors
+from reducer.compare.likeness import is_alike, operators
+from reducer.compare.lineage import is_narrow
+from reducer.compare.metric import cosine
+from reducer.compare.tolerance import default_metric, is_quantised
+from reducer.edits.pair.view import Side
+from reducer.edits.precision import LARGEST, widened
+from reducer.edits.samples import sample_of
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
+from reducer.graph.node import Node, label
+from reducer.graph.tensor import Tensor, numpy_type
+from reducer.oracle.evidence import CauseKind, RoundingVerdict
+from reducer.oracle.rounding import weigh
+from reducer.oracle.trace import Trace, Tracer
+from reducer.subjects import references
+
+# Relative errors of one region: more than 16 bits lose, and more than a quantiser does.
+_BEYOND_ROUNDING, _BEYOND_QUANTISING = 0.02, 0.5
+_BEYOND_NOISE = 1e-5
+_SAME_WEIGHT = 0.5  # A correlation. Scales for each channel lower that of a weight's integers.
+_MOST_MEASURED, _MOST_NAMED = 8, 3
+_AFFORDABLE_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Mistake(Answer):
+    """A bug of the tool that wrote the model, and none of the runtime."""
+
+
+def decide_pair(inquiry: Inquiry) -> Answer:
+    try:
+        return _decide(inquiry)
+    except EXPERIMENT_ERRORS as error:
+        if debugging():
+            raise
+        return Answer(CauseKind.UNKNOWN, f"An experiment could not be made on these models ({type(error).__name__}).")
+
+
+def _decide(inquiry: Inquiry) -> Answer:
+    case, tracer, whole = inquiry.case, inquiry.tracer, inquiry.original
+    assert case.original
+    if answer := validity.invalid_model(inquiry, validity.objection(tracer.executor, case)):
+        return answer
+    lossy = default_metric(whole, whole.original) is not None
+    # What the converter wrote, with no rounding but that of its weights.
+    wide = widened(case, tracer.store, TensorProto.FLOAT) if lossy and is_narrow(case) else case
+    run = references.first_in_time(tracer.executor, tracer.references, wide)
+    expected = inquiry.subject.expected(case, inquiry.options)
+    if not (run and expected and expected.executed):
+        return Answer(CauseKind.UNKNOWN, "No reference runs the converted model, so converter or runtime may be wrong.")
+    outputs = compare.in_types_of(run.outputs, expected.outputs, tracer.store)
+    if not (found := compare.differences(case, outputs, expected.outputs, inquiry.subject.tolerance)):
+        alone = case.replace(original=None)
+        answer = decide(replace(inquiry, case=alone, original=alone if whole is case else whole.replace(original=None)))
+        right = f"On {run.runtime.portable}{'' if wide is case else ', in float32'}, it agrees with the original."
+        return replace(answer, evidence=[*answer.evidence, right])
+    pair = Candidate(wide, Trace(tracer, wide))
+    if lossy:
+        return _of_lossy(inquiry, pair, found[0])
+    if found[0].wrong_values and found[0].difference and case.original.size.bytes <= _AFFORDABLE_BYTES >> 4:
+        weighed = weigh(inquiry.subject, tracer, case.original, found[0].difference, inquiry.options)
+        if weighed.verdict is RoundingVerdict.ROUNDING:
+            return Answer(
+                CauseKind.ROUNDING, "The model amplifies ordinary rounding.", [f"In the original, {weighed}."]
+            )
+    errors = local_errors(pair, borne_out(pair), suspects(pair)[:_MOST_MEASURED])
+    return _mistake(inquiry, found[0], next((each for each in errors.items() if each[1] > _BEYOND_NOISE), None))
+
+
+def _of_lossy(inquiry: Inquiry, pair: Candidate, found: Failure) -> Answer:
+    case, whole = inquiry.case, inquiry.original
+    losses = _losses(pair)
+    if clamped := next(
+        filter(None, (_clamped(case, region) for region, loss in losses if loss > _BEYOND_ROUNDING)), ""
+    ):
+        return Answer(CauseKind.OVERFLOW, "A weight is too large for its new type. Keep that node wide.", [clamped])
+    alignment = borne_out(pair)
+    if mistake := next((each for each in losses if _is_mistake(alignment, *each, inquiry.tracer)), None):
+        return _mistake(inquiry, found, mistake)
+    private = []
+    if whole is not case and whole.size.bytes <= _AFFORDABLE_BYTES:
+        private = _table(_losses(Candidate(whole, Trace(inquiry.tracer, whole))))
+    what = "quantisation" if any(map(is_quantised, whole.ops)) else "rounding"
+    return Answer(CauseKind.ROUNDING, f"The conversion loses this much by ordinary {what}.", _table(losses), private)
+
+
+def _losses(pair: Candidate) -> list[tuple[Region, float]]:
+    alignment = borne_out(pair)
+    return sorted(local_errors(pair, alignment, alignment.regions).items(), key=lambda each: -each[1])
+
+
+def _table(losses: Sequence[tuple[Region, float]]) -> list[str]:
+    return [
+        f"Fed the original's values, {_nodes(region.original)} is off by {_amount(loss)} once converted."
+        for region, loss in losses[:_MOST_NAMED]
+        if loss and region.original
+    ]
+
+
+def _is_mistake(alignment: Alignment, region: Region, loss: float, tracer: Tracer) -> bool:
+    if loss <= _BEYOND_ROUNDING or is_alike(alignment, region):
+        return False
+    if not any(is_quantised(node.op) for node in region.converted):
+        return True
+    ours = operators(Side.of(alignment.case), region.converted)
+    rewired = ours == operators(Side.of(alignment.original), region.original)
+    if rewired and not is_alike(alignment, region, weights=False):
+        return True
+    return loss > _BEYOND_QUANTISING and _has_other_weight(alignment, region, tracer)
+
+
+def _has_other_weight(alignment: Alignment, region: Region, tracer: Tracer) -> bool:
+    """Whether some weight of the original is like none of the converted side's. Outliers may cost a quantiser all."""
+    case, ours = alignment.case, Side.of(alignment.case)
+    fixed = (name for node in region.converted for name in node.reads if name not in ours.data)
+    held = [sample_of(value) for value in Trace(tracer, case).values(fixed).values()]
+    for weight in map(sample_of, _weights(Side.of(alignment.original), region.original).values()):
+        rivals = [each.values for each in held if each.shape == weight.shape and weight.values.std() > 0]
+        likeness = [cosine(each - each.mean(), weight.values - weight.values.mean()) for each in rivals]
+        if likeness and max(likeness) < _SAME_WEIGHT:
+            return True
+    return False
+
+
+def _clamped(case: Case, region: Region) -> str:
+    """Converters bring a weight that the narrow type cannot hold into its range."""
+    assert case.original
+    theirs, limit = Side.of(case.original), LARGEST[TensorProto.FLOAT16]
+    if not any(weight.dtype == TensorProto.FLOAT16 for weight in _weights(Side.of(case), case.nodes).values()):
+        return ""
+    peaks = {name: _peak(weight) for name, weight in _weights(theirs, region.original).items()}
+    if name := next((name for name, peak in peaks.items() if limit < peak < math.inf), None):
+        return f"'{name}' truly reaches {peaks[name]:.6g}, and {numpy_type(TensorProto.FLOAT16)} ends at {limit:.6g}."
+    return ""
+
+
+def _weights(side: Side, nodes: Sequence[Node]) -> dict[str, Tensor]:
+    return {name: weight for node in nodes for name in node.reads if (weight := side.weight(name))}
+
+
+def _peak(weight: Tensor) -> float:
+    return max((float(abs(piece).max()) for piece in weight.pieces()), default=0) if weight.dtype in LARGEST else 0
+
+
+def _mistake(inquiry: Inquiry, found: Failure, place: tuple[Region, float] | None) -> Mistake:
+    case, shell = inquiry.case, inquiry.original.shell
+    assert case.original
+    evidence, private = [f"With both on the reference, {found.message}."], []
+    if place:
+        region, error = place
+        ours, theirs = _nodes(region.converted), _nodes(region.original)
+        evidence.append(f"Fed the same values, {ours} is off by {_amount(error)} from {theirs} of the original.")
+        if aliases := case.original.aliases:
+            names = (aliases.get(node.proto.name) or aliases.get(node.outputs[0]) for node in region.original)
+            private += (
+                [f"In your original, see {', '.join(map(repr, named))}."] if (named := [*filter(None, names)]) else []
+            )
+    if shell.producer_name:
+        producer = f"{shell.producer_name} {shell.producer_version}".strip()
+        private.append(f"The model names {producer} as its producer; a converter may have left that as it found it.")
+    summary = "The tool that converted the model changed what it computes. The runtime is not at fault."
+    return Mistake(CauseKind.BUG, summary, evidence, private)
+
+
+def _nodes(nodes: Sequence[Node]) -> str:
+    named = [node for node in nodes if node.op != "Constant"] or list(nodes)
+    before = ", ".join(dict.fromkeys(node.op for node in named[:-1]))
+    return "".join(label(node) for node in named[-1:]) + (f" (with {before[:80]})" if before else "") or "an input"
+
+
+def _amount(error: float) -> str:
+    return f"{percent(error)} of its size" if math.isfinite(error) else "NaN, Inf or its shape"

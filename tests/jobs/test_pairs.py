@@ -1,0 +1,175 @@
+"""A converted model against its original. The judge is ONNX Runtime, run here on the files that were written."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import reducer
+from corpus import hosts
+from corpus.conversions import MISTAKES, plant, without_names
+from tests.helpers import all_bytes, buried, evaluate, needs_ort, noise, ops, parse, run_script
+
+CULPRITS = {
+    "swapped operands": {"Sub"},
+    "lost attribute": {"LeakyRelu"},
+    "wrong axis": {"LogSoftmax"},
+    "bad fold": {"Add", "Mul"},
+    "stale weight": {"MatMul"},
+}
+PAIR = ["model.onnx", "--against", "original.onnx", "--inputs", "inputs.npz", "--runtime", "ort-cpu"]
+
+
+def save_pair(folder, converted, original, **inputs):
+    onnx.save(converted, folder / "model.onnx")
+    onnx.save(original, folder / "original.onnx")
+    np.savez(folder / "inputs.npz", **inputs)
+
+
+def with_weights(graph, **weights):
+    model = parse(graph)
+    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in weights.items())
+    return model
+
+
+def both(folder):
+    feeds = dict(np.load(folder / "inputs.npz"))
+    return [evaluate(onnx.load(folder / name), feeds) for name in ("model.onnx", "original.onnx")]
+
+
+def disagree(folder):
+    ours, theirs = both(folder)
+    return any(ours[n].shape != theirs[n].shape or not np.allclose(ours[n], theirs[n], 0.01, 1e-3) for n in theirs)
+
+
+def report_of(folder):
+    return json.loads((folder / "report.json").read_text())
+
+
+@pytest.mark.parametrize("names", [True, False])
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_planted_mistake_ends_at_its_own_nodes(cli, tmp_path, mistake, names):
+    converted, original = (plant(hosts.branchy(300, 17), mistake, wrong) for wrong in (True, False))
+    if not names:
+        without_names(converted.model)
+    save_pair(tmp_path, converted.model, original.model, **original.inputs)
+    ran, out = cli(*PAIR, "-o", "out"), tmp_path / "out"
+    assert ran.status == 0, ran.err
+    for side in ("model.onnx", "original.onnx"):
+        assert sorted(ops(out / side)) == sorted(CULPRITS[mistake])
+    assert disagree(out)
+    assert report_of(out)["cause"]["kind"] == "bug" and "github.com" not in ran.out
+    shared = all_bytes((out / "repro.zip").read_bytes())
+    assert b"original.onnx" in shared and b"host" not in shared and b"layer" not in shared
+
+
+def convolutions(fold, error=0.0, names=True):
+    """Three of Conv, BatchNormalization and Relu. Folded, each Conv keeps its name, which then means another tensor."""
+    rng, weights, lines = np.random.default_rng(1), {}, []
+    for at in range(3):
+        w, (scale, shift, mean) = rng.standard_normal((4, 4, 3, 3)) / 6, rng.standard_normal((3, 4))
+        var, last = rng.uniform(0.5, 2, 4), "y" if at == 2 else f"x{at + 1}"
+        if fold:
+            factor = scale / np.sqrt(var + 1e-5)
+            weights |= {f"w{at}": w * factor[:, None, None, None], f"b{at}": shift - mean * factor + error * (at == 1)}
+            lines += [f"c{at} = Conv<pads=[1,1,1,1]>(x{at}, w{at}, b{at}) {last} = Relu(c{at})"]
+        else:
+            weights |= {f"w{at}": w, f"s{at}": scale, f"b{at}": shift, f"m{at}": mean, f"v{at}": var}
+            lines += [
+                f"c{at} = Conv<pads=[1,1,1,1]>(x{at}, w{at}) "
+                f"n{at} = BatchNormalization(c{at}, s{at}, b{at}, m{at}, v{at}) {last} = Relu(n{at})"
+            ]
+    graph = f"g (float[1,4,8,8] x0) => (float[1,4,8,8] y) {{ {' '.join(lines)} }}"
+    model = with_weights(graph, **{name: value.astype(np.float32) for name, value in weights.items()})
+    if not names:
+        without_names(model)
+    return model
+
+
+def test_a_right_fold_passes(cli, tmp_path):
+    save_pair(tmp_path, convolutions(True), convolutions(False), x0=noise(1, 4, 8, 8))
+    ran = cli("check", *PAIR)
+    assert ran.status == 0 and "agrees with its original" in ran.out
+
+
+@pytest.mark.parametrize("names", [True, False])
+def test_among_right_folds_the_pair_shows_the_wrong_one_and_no_other_difference(cli, tmp_path, names):
+    save_pair(tmp_path, convolutions(True, 0.75, names), convolutions(False), x0=noise(1, 4, 8, 8))
+    assert cli(*PAIR, "-o", "out").status == 0
+    out = tmp_path / "out"
+    assert (ops(out / "model.onnx"), ops(out / "original.onnx")) == (["Conv"], ["Conv", "BatchNormalization"])
+    (ours,), (theirs,) = (outputs.values() for outputs in both(out))
+    assert np.allclose(ours - theirs, 0.75, atol=1e-4)
+
+
+NORM = """g ({t}[4,8] secret_input) => ({t}[4,8] secret_output) <{t} two = {{{two}}}> {{
+    secret_wide = Add(secret_input, secret_input)
+    secret_square = Pow(secret_wide, two)
+    secret_mean = ReduceMean<axes=[-1]>(secret_square)
+    secret_root = Sqrt(secret_mean)
+    secret_output = Div(secret_wide, secret_root)
+}}"""
+
+
+def test_an_overflow_ends_at_its_node_and_replays(cli, tmp_path):
+    converted, original = parse(NORM.format(t="float16", two=16384)), parse(NORM.format(t="float", two=2))
+    save_pair(tmp_path, converted, original, secret_input=noise(4, 8) * 300)
+    ran, out = cli(*PAIR[:-1], "reference", "--scrub", "-o", "out"), tmp_path / "out"
+    assert ran.status == 0 and "cosine:0.999" in ran.out + ran.err
+    assert (ops(out / "model.onnx"), ops(out / "original.onnx")) == (["Pow"], ["Cast", "Pow"])
+    (ours,), (theirs,) = (outputs.values() for outputs in both(out))
+    assert np.isinf(ours).all() and np.isfinite(theirs).all()
+    assert report_of(out)["cause"]["kind"] == "overflow"
+    assert b"secret" not in all_bytes((out / "repro.zip").read_bytes())
+    assert run_script(out).returncode == 1
+    replayed = cli("check", out / "repro.zip", "--json")
+    assert replayed.status == 1 and json.loads(replayed.out)["cause"]["kind"] == "overflow"
+    onnx.save(onnx.load(out / "original.onnx"), out / "model.onnx")
+    assert run_script(out).returncode == 0 and cli("check", out).status == 0
+
+
+def test_ordinary_loss_passes(cli, tmp_path):
+    converted, original = parse(NORM.format(t="float16", two=16384)), parse(NORM.format(t="float", two=2))
+    save_pair(tmp_path, converted, original, secret_input=noise(4, 8))
+    assert cli("check", *PAIR).status == 0
+
+
+@pytest.mark.parametrize(("step", "operands", "kind"), [(2.0, "q, h", "rounding"), (0.03, "h, q", "bug")])
+def test_coarse_quantisation_is_told_from_a_mistake_beside_it(cli, tmp_path, step, operands, kind):
+    head = "g (float[8,32] x) => (float[8,32] y)"
+    converted = parse(
+        f"""{head} <float step = {{{step}}}, int8 zero = {{0}}> {{
+            s = Sin(x) i = QuantizeLinear(s, step, zero) q = DequantizeLinear(i, step, zero)
+            h = Tanh(x) y = Sub({operands})
+        }}"""
+    )
+    save_pair(tmp_path, converted, parse(f"{head} {{ s = Sin(x) h = Tanh(x) y = Sub(s, h) }}"), x=noise(8, 32))
+    ran = cli("check", *PAIR, "--json")
+    assert ran.status == 1 and json.loads(ran.out)["cause"]["kind"] == kind
+
+
+def test_ports_that_do_not_correspond_are_named(cli, tmp_path):
+    converted = parse("g (float[2] x, float[2] extra) => (float[2] logits) { logits = Add(x, extra) }")
+    save_pair(tmp_path, converted, parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), x=noise(2))
+    ran = cli("check", *PAIR)
+    assert ran.status == 2 and all(name in ran.err for name in ("'extra'", "'logits'", "'y'"))
+    ran = cli("check", "model.onnx", "--against", "absent.onnx")
+    assert ran.status == 2 and "cannot read the model absent.onnx" in ran.err
+
+
+def test_the_api_takes_and_returns_both_models():
+    graph = "g (float[3,5] x) => (float[3,5] y) {{ a = Sin(x) b = Softmax<axis={}>(a) y = Exp(b) }}"
+    result = reducer.reduce(parse(graph.format(0)), against=parse(graph.format(1)), runtime="ort-cpu")
+    assert ops(result.model) == ops(result.original) == ["Softmax"]
+    (ours,), (theirs,) = (evaluate(side, result.inputs).values() for side in (result.model, result.original))
+    assert not np.allclose(ours, theirs)
+
+
+@needs_ort
+def test_a_runtime_that_is_wrong_on_a_right_conversion_is_blamed(cli, tmp_path):
+    model, inputs = buried(tmp_path, "ort-layernorm-pow4", nodes=20)
+    ran = cli("check", model, "--against", model, "--inputs", inputs, "--runtime", "ort-cpu", "--json")
+    cause = json.loads(ran.out)["cause"]
+    assert cause["kind"] == "bug" and "ONNX Runtime" in cause["summary"]
