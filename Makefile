@@ -30,10 +30,13 @@ clean:
 	rm -rf .venv .venv-demo .venv-gpu build dist demo-repro *.egg-info
 
 .venv/installed: EXTRAS = cpu,rtx,ray,dev
+# Without its dependencies, which are numpy and a package that sends usage data.
+.venv/installed: ALONE = openvino
 .venv-demo/installed: EXTRAS = cpu
 .venv-gpu/installed: EXTRAS = gpu,webgpu,dev
 
 %/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install -q -c constraints.txt -e ".[$(EXTRAS)]"
+	$(if $(ALONE),$*/bin/python -m pip install -q -c constraints.txt --no-deps $(ALONE))
 	touch $@

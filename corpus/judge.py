@@ -92,6 +92,30 @@ def _compare(actual: list[Any], expected: list[Any], options: dict[str, Any]) ->
     return "passes"
 
 
+def _run_openvino(options: dict[str, Any], model: str, given: Mapping[str, Any]) -> str:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import numpy as np
+    import onnxruntime as ort
+    import openvino as ov
+
+    try:
+        compiled = ov.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        feeds = {}
+        for x in compiled.inputs:
+            name = next((name for name in x.names if name in given), x.any_name)
+            noise = np.random.default_rng(0).standard_normal([max(dim.min_length, 1) for dim in x.partial_shape])
+            feeds[name] = given[name] if name in given else noise.astype(x.element_type.to_dtype())
+        results = compiled(feeds)
+    except RuntimeError as error:
+        return f"error: {error}"
+    settings = ort.SessionOptions()
+    settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = ort.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+    expected = session.run(None, {x.name: {**given, **feeds}[x.name] for x in session.get_inputs()})
+    return _compare([results[at] for at in range(len(expected))], expected, options)
+
+
 def _run_classic_tensorrt(options: dict[str, Any], model: str, given: Mapping[str, Any]) -> str:
     """Build, run and compare with the CPU, all through Polygraphy."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -159,7 +183,8 @@ def main(arguments: list[str]) -> int:
 
     case, model, *inputs = arguments[1:]
     facts = _facts(case)
-    run = {"onnxruntime": _run_onnxruntime, "tensorrt": _run_classic_tensorrt}.get(facts["runtime"], _run_tensorrt)
+    runs = {"onnxruntime": _run_onnxruntime, "openvino": _run_openvino, "tensorrt": _run_classic_tensorrt}
+    run = runs.get(facts["runtime"], _run_tensorrt)
     print("RESULT", run(facts["options"], model, np.load(inputs[0]) if inputs else {}))
     return 0
 

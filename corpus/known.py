@@ -12,7 +12,7 @@ from onnx import GraphProto, ModelProto
 
 CASES = Path(__file__).parent / "cases"
 # Upstream fixes these bugs, so the tests run these releases. constraints.txt installs them.
-PINNED = {"onnxruntime": "1.32.0", "tensorrt_rtx": "1.7.1.116"}
+PINNED = {"onnxruntime": "1.32.0", "openvino": "2026.5.1", "tensorrt_rtx": "1.7.1.116"}
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class Known:
         """The `--runtime` on which it fails."""
         if self.facts["runtime"] == "onnxruntime":
             return "ort-cuda" if self.on_gpu else "ort-cpu"
+        if self.facts["runtime"] == "openvino":
+            return "openvino"
         if self.facts["runtime"] == "tensorrt":
             return "trt:tf32=0"
         workspace = self.options.get("workspace_bytes")

@@ -34,6 +34,7 @@ def _needs(distribution, version):
 
 
 needs_ort = _needs("onnxruntime", PINNED["onnxruntime"])
+needs_openvino = _needs("openvino", PINNED["openvino"])
 needs_rtx = _needs("tensorrt-rtx", PINNED["tensorrt_rtx"])
 
 
@@ -88,7 +89,9 @@ def environment_with(folder, *packages, python=sys.executable):
     """Make an environment that has only these packages and numpy, and return its interpreter."""
     uv = [sys.executable, "-m", "uv", "-q"]
     subprocess.run([*uv, "venv", "--python", python, folder], check=True)
-    subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", folder, "numpy", *packages], check=True)
+    alone = ["--no-deps"] if any(name.startswith("openvino") for name in packages) else []  # Not its telemetry.
+    install = [*uv, "pip", "install", "--compile-bytecode", "--python", folder, *alone]
+    subprocess.run([*install, "numpy", *packages], check=True)
     return folder / "bin/python"
 
 

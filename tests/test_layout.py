@@ -9,7 +9,9 @@ PACKAGE = ROOT / "reducer"
 
 
 def test_only_backends_and_the_command_line_name_a_runtime():
-    named = re.compile(r"tensor-?rt|onnx ?runtime|\b(ort|trt|rtx|trtexec|myelin)\b|\b(ort|trt)_", re.IGNORECASE)
+    named = re.compile(
+        r"tensor-?rt|onnx ?runtime|openvino|\b(ort|trt|rtx|trtexec|myelin)\b|\b(ort|trt)_", re.IGNORECASE
+    )
     files = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".j2")]
     others = [path for path in files if path.relative_to(PACKAGE).parts[0] not in ("backends", "cli")]
     assert len(others) > 100 and [str(path) for path in others if named.search(path.read_text())] == []

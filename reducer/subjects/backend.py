@@ -36,6 +36,7 @@ class Setting:
     changes_rounding: bool = False  # A search for wrong values never drops it.
     precision: int = 0  # ONNX's number for the float type in which it lets the runtime compute. Tolerances follow.
     holds_data: bool = False  # Its value is computed from the user's data.
+    precision_by_value: Mapping[str, int] = field(default_factory=dict)  # As `precision`, where the value names it.
 
 
 # For a driver that multiplies no matrices in numpy, whose import otherwise starts a thread for each core.
@@ -108,6 +109,7 @@ class Backend(Protocol):
     modules: Sequence[str] = ()  # What must be installed. The first is also the key of its release in `versions`.
     extra: str = ""  # Our extra that installs it.
     package: str = ""  # What `versions` installs, with any extras.
+    without_dependencies: bool = False  # That package is installed with numpy alone, so no extra can hold it.
     tracker: str = ""  # The address at which its bugs are filed. It is shown, and never fetched.
     settings: Mapping[str, Setting] = _NOTHING  # Every runtime has `python` too.
     messages: MessageReader = MessageReader()
@@ -125,10 +127,12 @@ class Backend(Protocol):
     reads_weights_in_place: bool = False  # The driver honours `Workload.weights_folder`, so no weight is copied.
     logs_errors: bool = False  # The whole message is in its log, and not in the exception.
     rounds_every_step: bool = False  # So on its own it is no witness against a runtime, in 16-bit floats.
+    has_double: bool = True  # False if it computes float64 tensors in float32.
     joins_scripts: bool = False  # As the reference, it can run in the process of another backend with its driver.
 
     default_ranks: tuple[int, int] = (0, 0)  # Without and with a GPU. The highest that works is the default runtime.
     reference_rank: int = 0  # If not 0, it is a default reference. The highest comes first.
+    is_witness: bool = False  # It is asked when no independent reference answers, but never overrules one.
     reference_options: Options = _NOTHING
     demo: Demo | None = None
 
@@ -151,6 +155,10 @@ class Backend(Protocol):
     def why_incomparable(self, case: Case) -> str:
         """Why the case's outputs mean nothing with its options, if so."""
         return ""
+
+    def remarks(self, options: Options, found: Mapping[str, str]) -> list[str]:
+        """What the user should know about outputs that were computed with these options. `found` has the versions."""
+        return []
 
     def read_log(self, text: str) -> LogReading | None:
         return None

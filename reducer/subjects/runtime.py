@@ -112,9 +112,7 @@ class Runtime:
                 s.variable: self.settings[k] for k, s in backend.settings.items() if s.variable and k in self.settings
             },
             lends=tuple(backend.lends),
-            install_hint=f"The '{backend.extra}' extra of onnx-reducer installs it."
-            if backend.extra and not python
-            else "",
+            install_hint=_install_hint(backend, python),
             final_log=backend.messages.final_log,
             fatal_errors=backend.messages.fatal_errors,
         )
@@ -142,6 +140,15 @@ class Runtime:
     def describe(self, versions: Mapping[str, str]) -> str:
         releases = [f"{module} {versions[module]}" for module in self.backend.modules if module in versions]
         return ", ".join([*releases, *filter(None, [versions.get("gpu")])])
+
+
+def _install_hint(backend: Backend, python: str | None) -> str:
+    pip = f"{python} -m pip install" if python else "pip install"
+    if backend.extra and not python:
+        return f"The '{backend.extra}' extra of onnx-reducer installs it: {pip} 'onnx-reducer[{backend.extra}]'"
+    if backend.without_dependencies:
+        return f"Install it with: {pip} --no-deps {backend.package}{' numpy' if python else ''}"
+    return f"Install it with: {pip} '{backend.package}'" if backend.package else ""
 
 
 def _quoted(value: str) -> str:

@@ -11,13 +11,13 @@ from corpus import hosts, judge
 from corpus.bury import bury, opset_of, save
 from corpus.known import CASES as CASE_FOLDER
 from corpus.known import PINNED, Known, all_known, count_nodes
-from tests.helpers import buried, environment_with, needs_ort, needs_rtx, ops, run_script
+from tests.helpers import buried, environment_with, needs_openvino, needs_ort, needs_rtx, ops, run_script
 
 CASES = [
     pytest.param(
         known,
         id=known.name,
-        marks=needs_ort if known.name.startswith("ort") else needs_rtx,
+        marks={"ort": needs_ort, "ov": needs_openvino, "trt": needs_rtx}[known.name.partition("-")[0]],
     )
     for known in all_known()
     if known.fails_when_pinned and not known.on_gpu and known.facts["cause"] != "rounding"
@@ -37,6 +37,8 @@ def bare(tmp_path_factory):
 @pytest.mark.parametrize("known", CASES)
 def test_reduces_to_its_known_size(known, bare, cli, tmp_path):
     model, inputs = buried(tmp_path, known.name, filler=50)
+    if "processor" in known.facts and not judge.shows(known.name, model, inputs):
+        pytest.skip(f"it is known to fail on {known.facts['processor']}, and does not on this processor")
     before = model.read_bytes()
     assert count_nodes(onnx.load(model).graph) >= 300
 

@@ -136,4 +136,4 @@ def _packages(node: ast.AST) -> set[str]:
 def _spaced(text: str, between: int) -> str:
     """That many empty lines before each statement of the top level that had some, and one at most elsewhere."""
     text = re.sub(r"\n\n+(?=[^\s])", "\n" * (between + 1), text.strip())
-    return re.sub(r"  # noqa: \w+", "", re.sub(r"\n\n+(?=[ ])", "\n\n", text))
+    return re.sub(r"  # (noqa: \w+|type: ignore\S*)", "", re.sub(r"\n\n+(?=[ ])", "\n\n", text))

@@ -45,8 +45,8 @@ def releases(package: str) -> list[str]:
     return sorted(filter(is_release, listed[1].split(", ")), key=Version)
 
 
-def interpreter(package: str, release: str, old_numpy: bool = False) -> Path:
-    """`package` may have extras. Releases from before numpy 2 do not all say that they need numpy 1."""
+def interpreter(package: str, release: str, old_numpy: bool = False, alone: bool = False) -> Path:
+    """`package` may have extras, or come `alone`. Releases from before numpy 2 do not all ask for numpy 1."""
     name = f"{Requirement(package).name}-{release}-py{sys.version_info[0]}{sys.version_info[1]}"
     folder = cache_folder() / (f"{name}-numpy1" if old_numpy else name)
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
@@ -55,6 +55,7 @@ def interpreter(package: str, release: str, old_numpy: bool = False) -> Path:
         if not ((folder / "complete").exists() and python.exists()):
             shutil.rmtree(folder, ignore_errors=True)
             wanted = [f"{package}=={release}", "numpy<2" if old_numpy else "numpy"]
+            wanted += ["--no-deps"] if alone else []
             venv.create(folder, symlinks=os.name != "nt")
             install = [*_pip(), "--python", str(python), "install", "-q", "--no-compile", "--prefer-binary", *wanted]
             done = subprocess.run(install, capture_output=True, text=True)

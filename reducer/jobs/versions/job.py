@@ -148,10 +148,10 @@ def boundary(releases: Sequence[str], outcome: Callable[[str], Result]) -> tuple
 
 
 def _install_and_run(replay: Replay, case: Case, runtime: Runtime, release: str, scratch: Path) -> Outcome:
-    outcome = Outcome(Result.NOT_INSTALLABLE)
+    outcome, backend = Outcome(Result.NOT_INSTALLABLE), runtime.backend
     for old_numpy in (False, True):
         try:
-            python = environments.interpreter(runtime.backend.package, release, old_numpy)
+            python = environments.interpreter(backend.package, release, old_numpy, backend.without_dependencies)
             return _run(replay, case, runtime, str(python), scratch / f"{release}-{old_numpy}")
         except environments.NotInstallable:
             break

@@ -1,0 +1,1 @@
+"""OpenVINO, through its own reader of ONNX files."""

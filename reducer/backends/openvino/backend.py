@@ -1,0 +1,122 @@
+"""The backend of OpenVINO."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from reducer.backends.openvino.messages import OpenVinoMessages
+from reducer.base.failure import Stage
+from reducer.graph.dtypes import BFLOAT16, FLOAT16, STRING, is_beyond_numpy
+from reducer.subjects.backend import NO_BLAS_THREADS, Backend, Options, Purpose, Setting, Workload, libraries
+from reducer.subjects.runtime import Runtime
+
+if TYPE_CHECKING:
+    from reducer.graph.case import Case
+
+# Its own default depends on the processor, so a repro would pass on one machine and fail on the next.
+_PRECISION = "f32"
+_NARROW = {"f16": FLOAT16, "bf16": BFLOAT16}
+_CAPABILITIES = {"f16": "FP16", "bf16": "BF16"}
+_RARE_TYPES = {"bf16": BFLOAT16, "f8e4m3": 17, "f8e5m2": 19, "u4": 21, "i4": 22, "f4e2m1": 23, "f8e8m0": 24, "u2": 25}
+_LOCAL_KEY = re.compile(r"config\..*(PATH|DIR|FILE|DUMP|BLOB|CONFIG)", re.IGNORECASE)
+_QUANTISED = re.compile(r"Quantize|QLinear|Integer|NBits")
+
+
+class OpenVino(Backend):
+    product = "OpenVINO"
+    tracker = "https://github.com/openvinotoolkit/openvino/issues"
+    driver = "reducer.backends.openvino.driver"
+    modules = ("openvino",)
+    package = "openvino"
+    without_dependencies = True  # They are numpy and its telemetry.
+    settings = MappingProxyType(
+        {
+            "device": Setting(r"[A-Z]+(\.\d+)?(:[-\w.,()]+)?", "a device, like CPU, GPU.1, NPU or AUTO"),
+            "precision": Setting("f32|f16|bf16", "f32, f16 or bf16", changes_rounding=True, precision_by_value=_NARROW),
+            "threads": Setting(r"[1-9]\d*", "a number of threads"),
+            "static": Setting(),
+            "extensions": libraries("EXTENSIONS"),
+            "config.KEY": Setting(".+", "a value"),
+        }
+    )
+    messages = OpenVinoMessages()
+    environment = MappingProxyType(NO_BLAS_THREADS)
+    file_formats = ((rb"<\?xml[^>]*>\s*<net ", "in OpenVINO's own format; give the ONNX model that it came from"),)
+    first_stage = Stage.PARSE
+    reads_weights_in_place = is_witness = True
+    has_double = False
+
+    def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
+        options, in_worker = runtime.options, workload.purpose is not Purpose.SCRIPT
+        device, outputs = options.get("device", "CPU"), workload.outputs.values()
+        shares_cores = {"ENABLE_CPU_PINNING": "NO"} if in_worker and device == "CPU" else {}
+        return {
+            "device": device,
+            "config": {**shares_cores, **_config(options)},
+            "static": "static" in options,
+            "extensions": "extensions" in runtime.settings,
+            "outputs": list(workload.outputs),
+            "strings": STRING in workload.inputs.values(),
+            "rare_inputs": [name for name, dtype in workload.inputs.items() if is_beyond_numpy(dtype)],
+            "rare_outputs": any(is_beyond_numpy(dtype) or not dtype for dtype in outputs),
+            "rare_types": _RARE_TYPES,
+            "weights_folder": workload.weights_folder,
+            "runs": workload.runs,
+        }
+
+    def is_local(self, key: str, value: str) -> bool:
+        return bool(_LOCAL_KEY.match(key)) or super().is_local(key, value)
+
+    def why_incomparable(self, case: Case) -> str:
+        return "OpenVINO takes only tensors as inputs" if case.container_inputs else ""
+
+    def remarks(self, options: Options, found: Mapping[str, str]) -> list[str]:
+        chosen, default = options.get("precision"), found.get("default precision", _PRECISION)
+        if options.get("device", "CPU") != "CPU":
+            return [] if chosen else [f"it ran in {_PRECISION}; most accelerators default to precision=f16"]
+        if not chosen and default in _NARROW:
+            return [f"it ran in {_PRECISION}; OpenVINO's default on this processor is precision={default}"]
+        if chosen in _NARROW and _CAPABILITIES[chosen] not in found.get("capabilities", "").split():
+            return [f"this processor lacks {chosen}, so OpenVINO may have computed in f32"]
+        return []
+
+    def variations(self, case: Case) -> Iterable[Options]:
+        on_cpu = case.options.get("device", "CPU") == "CPU"
+        if case.dynamic:
+            yield {"static": ""}
+        if on_cpu:
+            yield {"config.SNIPPETS_MODE": "DISABLE"}  # Its compiler of fused kernels.
+        if any(map(_QUANTISED.search, case.ops)):
+            yield {"config.LP_TRANSFORMS_MODE": "NO"}
+            yield {"config.EXECUTION_MODE_HINT": "ACCURACY"}
+        if on_cpu:
+            yield {"threads": "1"}
+
+    def option_code(self, options: Options) -> list[str]:
+        static = ["model.reshape({name: value.shape for name, value in inputs.items()})"] if "static" in options else []
+        return [*static, f"core.compile_model(model, {options.get('device', 'CPU')!r}, {_config(options)})"]
+
+    def has_int64(self, found: Mapping[str, str]) -> bool:
+        return False
+
+    def tracker_fields(self, found: Mapping[str, str], latest_tried: str) -> list[tuple[str, str]]:
+        return [
+            ("OpenVINO version", found.get("build", self.release(found))),
+            ("Operating system", found.get("os", "")),
+            ("Processor", found.get("processor", "")),
+            ("Framework", "ONNX"),
+            ("Python", found.get("python", "")),
+        ]
+
+
+def _config(options: Options) -> dict[str, str]:
+    config = {"INFERENCE_PRECISION_HINT": options.get("precision", _PRECISION)}
+    if "threads" in options:
+        config["INFERENCE_NUM_THREADS"] = options["threads"]
+    return config | {key.removeprefix("config."): value for key, value in options.items() if key.startswith("config.")}
+
+
+OPENVINO = OpenVino()

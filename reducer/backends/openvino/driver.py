@@ -1,0 +1,114 @@
+"""Run a model on OpenVINO."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+# Importing OpenVINO sends a usage event, unless this package cannot be imported.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+import openvino as ov
+
+if TYPE_CHECKING:
+    from ...sandbox.worker.task import Task
+
+core: Any
+accepted: list[Any] = []
+
+
+def start(task: Task) -> None:
+    global core
+    core = ov.Core()
+    if task.extensions:
+        for library in filter(None, os.environ.get("EXTENSIONS", "").split(os.pathsep)):
+            core.add_extension(library)
+
+
+def versions(task: Task) -> dict[str, str]:
+    build = ov.get_version()
+    found = {"openvino": build.partition("-")[0], "build": build}
+    found["processor"] = core.get_property("CPU", "FULL_DEVICE_NAME").strip()
+    found["default precision"] = core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+    found["capabilities"] = " ".join(core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"))
+    return found
+
+
+def check(task: Task) -> None:
+    """A device or a property that OpenVINO lacks is no failure of the model."""
+    if [task.device, task.config] in accepted:
+        return
+    x = ov.op.Parameter(ov.Type.f32, ov.Shape([1]))
+    try:
+        core.compile_model(ov.Model([x], [x]), task.device, task.config)
+    except RuntimeError as error:
+        reason = str(error).strip().splitlines()[-1]
+        raise RuntimeError(f"{reason} (the devices here: {', '.join(core.available_devices)})") from None
+    accepted.append([task.device, task.config])
+
+
+def run(model: str, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
+    task.stage("parse")
+    network = read_with_weights_in(task.weights_folder, model) if task.weights_folder else core.read_model(model)
+    task.stage("build")
+    if task.static:
+        network.reshape({name: ov.PartialShape(list(inputs[name].shape)) for name in fed(network, inputs)})
+    compiled = core.compile_model(network, task.device, task.config)
+    request = compiled.create_infer_request()
+    feeds = {name: inputs[name] for name in fed(compiled, inputs)}
+    if task.strings:
+        feeds = {name: value.astype(str) if value.dtype == object else value for name, value in feeds.items()}
+    if task.rare_inputs:
+        for name in feeds.keys() & task.rare_inputs:
+            feeds[name] = to_tensor(inputs[name], compiled.input(name).element_type)
+    for _ in range(task.runs):
+        task.stage("run")
+        results = request.infer(feeds)
+    task.stage("worker")
+    # By position, since it merges the names of tensors that it finds to be the same.
+    names = task.outputs or [port.any_name for port in compiled.outputs]
+    outputs = {name: results[at] for at, name in enumerate(names)}
+    if task.rare_outputs:
+        for name, tensor in zip(names, request.output_tensors):
+            if (kind := tensor.element_type.get_type_name()) in task.rare_types:
+                task.declare(name, task.rare_types[kind], min(tensor.element_type.bitwidth, 8))
+                outputs[name] = to_array(tensor)
+    return outputs
+
+
+def read_with_weights_in(folder: str, model: str) -> Any:
+    """It follows no link out of a model's folder, but takes the current folder for that of a model in memory."""
+    with open(model, "rb") as file:
+        content, here = file.read(), os.getcwd()
+    os.chdir(folder)
+    try:
+        return core.read_model(content)
+    finally:
+        os.chdir(here)
+
+
+def fed(network: Any, inputs: dict[str, Any]) -> list[str]:
+    """It may drop an input that nothing reads."""
+    return [name for port in network.inputs for name in port.names if name in inputs]
+
+
+def to_tensor(array: Any, kind: Any) -> Any:
+    """numpy has no bf16 or float8. The .npz files hold bf16 as float32, and narrower types as their bits."""
+    tensor = ov.Tensor(kind, ov.Shape(array.shape))
+    if kind == ov.Type.bf16:
+        data = (array.ravel().view(np.uint32) >> 16).astype(np.uint16)
+    else:
+        bits = np.unpackbits(array.reshape(-1, 1), axis=1, count=kind.bitwidth, bitorder="little")
+        data = np.packbits(bits, bitorder="little")
+    tensor.data.reshape(-1).view(np.uint8)[:] = data.view(np.uint8)
+    return tensor
+
+
+def to_array(tensor: Any) -> Any:
+    data, width = tensor.data.reshape(-1).view(np.uint8), tensor.element_type.bitwidth
+    if tensor.element_type == ov.Type.bf16:
+        return (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32).reshape(tensor.shape)
+    bits = np.unpackbits(data, count=tensor.size * width, bitorder="little")
+    return np.packbits(bits.reshape(-1, width), axis=1, bitorder="little").reshape(tensor.shape)
