@@ -37,10 +37,14 @@ _LEVELS = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
+_SWITCHES = {"mem-reuse": "enable_mem_reuse", "mem-pattern": "enable_mem_pattern", "arena": "enable_cpu_mem_arena"}
 _ANY_VALUE = Setting(".+", "a value")
 _SETTINGS = {
     "opt": Setting("|".join(_LEVELS), "none, basic, extended or all"),
     "disable": Setting(r"\w+(\+\w+)*", "optimisers' names, like MatmulTransposeFusion+GeluFusionL2"),
+    **dict.fromkeys(_SWITCHES, Setting("0|1", "0 or 1")),
+    "threads": Setting(r"[1-9]\d*", "a number of threads"),
+    "mode": Setting("sequential|parallel", "sequential or parallel"),
     "custom-ops": libraries("CUSTOM_OPS"),
     "session.KEY": _ANY_VALUE,
 }
@@ -86,6 +90,9 @@ class OnnxRuntime(Backend):
             "provider_options": self.provider_options(options, workload),
             "profile": self.profile(options, workload),
             "level": _LEVELS[options.get("opt", "all")],
+            "switched_off": [name for key, name in _SWITCHES.items() if options.get(key) == "0"],
+            "threads": int(options.get("threads", 0)),
+            "parallel": options.get("mode") == "parallel",
             "config": {**self._our_entries(workload), **_config_entries(options)},
             "disabled": options["disable"].split("+") if "disable" in options else None,
             "custom_ops": "custom-ops" in runtime.settings,
@@ -121,7 +128,11 @@ class OnnxRuntime(Backend):
         return bool(_LOCAL_KEY.match(key)) or is_path
 
     def variations(self, case: Case) -> Iterable[Options]:
-        return [{"opt": level} for level in ("extended", "basic", "none")]
+        """The session's switches cost memory or little, and a lower level every fusion above it."""
+        levels = [{"opt": level} for level in ("extended", "basic", "none")]
+        if self.builds_slowly:  # The engine does its own planning, and each try would be a build.
+            return levels
+        return [*({key: "0"} for key in _SWITCHES), *levels, {"threads": "1"}, {"mode": "parallel"}]
 
     def optimisers(self, log: str) -> Sequence[Sequence[str]]:
         logged = list(dict.fromkeys(re.findall(r"GraphTransformer (\w+) modified", log)))
@@ -138,6 +149,11 @@ class OnnxRuntime(Backend):
         lines = []
         if "opt" in options:
             lines.append(f"options.graph_optimization_level = GraphOptimizationLevel.{_LEVELS[options['opt']]}")
+        lines += [f"options.{name} = {options[key] == '1'}" for key, name in _SWITCHES.items() if key in options]
+        if "threads" in options:
+            lines.append(f"options.intra_op_num_threads = {options['threads']}")
+        if "mode" in options:
+            lines.append(f"options.execution_mode = ExecutionMode.ORT_{options['mode'].upper()}")
         if "disable" in options:
             lines.append(f"InferenceSession(..., disabled_optimizers={options['disable'].split('+')})")
         lines += [

@@ -73,6 +73,16 @@ def run(model: Any, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
     task.stage("build")
     options = ort.SessionOptions()
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, task.level)
+    if "enable_mem_reuse" in task.switched_off:
+        options.enable_mem_reuse = False
+    if "enable_mem_pattern" in task.switched_off:
+        options.enable_mem_pattern = False
+    if "enable_cpu_mem_arena" in task.switched_off:
+        options.enable_cpu_mem_arena = False
+    if task.threads:
+        options.intra_op_num_threads = task.threads
+    if task.parallel:
+        options.execution_mode = ort.ExecutionMode.ORT_PARALLEL
     if task.in_worker:
         options.log_severity_level = task.severity
     if task.weights_folder:
