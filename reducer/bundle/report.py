@@ -223,6 +223,7 @@ class Private(TypedDict, total=False):
     nodes: list[OriginalNode]
     names: dict[str, str]
     check: list[str] | None
+    variables: dict[str, str]  # Those through which repro.py finds the user's own files and modules.
     log: str
     side_findings: list[SideCommand]
     rest: Rest

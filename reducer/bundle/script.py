@@ -113,7 +113,7 @@ class Repro:
         if not self._excerpt:
             return "the check command"
         packages = dict.fromkeys(["numpy", *self._excerpt.packages])
-        *first, last = [*packages, *(f"your own file, named in ${name}" for name in self.plan.libraries)]
+        *first, last = [*packages, *(f"your own code, named in ${name}" for name in self.plan.libraries)]
         return f"{', '.join(first)} and {last}" if first else last
 
     def _call(self, task: int) -> str:

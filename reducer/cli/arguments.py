@@ -133,7 +133,8 @@ def _add_failure_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--runtime",
         metavar="SPEC",
-        help=f"NAME[:key=value,...] with NAME one of {', '.join(registry.names())} (default: the best that works)",
+        help=f"NAME[:key=value,...] with NAME one of {', '.join(registry.names())}; or FILE.py, which defines "
+        "run(model_path, inputs) (default: the best that works)",
     )
     add(
         "--against",

@@ -40,7 +40,7 @@ class Tolerance:
     atol: float | None = None
     rtol: float | None = None
     tf32: bool = False
-    precisions: Mapping[str, int] = field(default_factory=dict)  # The type that each option lets the runtime use.
+    precisions: Mapping[str, int] = field(default_factory=dict)  # The type that `key` or `key=value` allows.
     reference_types: frozenset[int] = frozenset()
     metric: Metric | None = None  # It decides in their place, for the outputs that it suits.
 
@@ -72,7 +72,8 @@ class Tolerance:
         return min(self._allowed(case), key=lambda dtype: dtype != TensorProto.FLOAT16, default=0)
 
     def _allowed(self, case: Case) -> set[int]:
-        return {dtype for key, dtype in self.precisions.items() if key in case.options}
+        chosen = option_keys(case.options)
+        return {dtype for key, dtype in self.precisions.items() if key in chosen}
 
     def _coarsest(self, case: Case, output: str, output_type: int) -> int:
         used = lineage(case, output).types | {output_type} | self._allowed(case) | self.reference_types
@@ -80,6 +81,11 @@ class Tolerance:
 
     def _uses_tf32(self, case: Case, output: str, coarsest: int) -> bool:
         return self.tf32 and coarsest == TensorProto.FLOAT and lineage(case, output).products
+
+
+def option_keys(options: Mapping[str, str]) -> set[str]:
+    """The keys of `Tolerance.precisions` that these options choose."""
+    return {*options, *(f"{key}={value}" for key, value in options.items())}
 
 
 def is_quantised(op: str) -> bool:

@@ -28,6 +28,7 @@ class Launch:
     devices: tuple[int, ...] = ()  # The GPUs on which its workers take turns.
     environment: Mapping[str, str] = field(default_factory=dict)
     libraries: Mapping[str, str] = field(default_factory=dict)  # For each variable, paths joined by +.
+    names: Mapping[str, str] = field(default_factory=dict)  # For each variable, another value that no bundle holds.
     lends: tuple[str, ...] = ()  # Pure Python packages of the coordinator's, for an interpreter that lacks them.
     install_hint: str = ""
     final_log: str = ""  # A pattern for a line of the log that settles a job, however long the runtime goes on.
@@ -44,13 +45,17 @@ class Launch:
 
     def variables(self, scratch: Path, turn: int = 0) -> dict[str, str]:
         """What to add to the environment, for a worker and for `repro.py` alike."""
-        added = {name: os.pathsep.join(self.library_paths(name)) for name in self.libraries}
+        added = self.users_variables()
         if self.devices:
             added["CUDA_VISIBLE_DEVICES"] = self._gpu(self.devices[turn % len(self.devices)])
         if self.python and self.lends:
             lent = self._lend(scratch / "packages")
             added["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(lent)]))
         return {**self.environment, **added}
+
+    def users_variables(self) -> dict[str, str]:
+        """Those that name the user's own files and modules. Raises if a file is missing."""
+        return {**self.names, **{name: os.pathsep.join(self.library_paths(name)) for name in self.libraries}}
 
     def library_paths(self, variable: str) -> list[str]:
         text = os.path.expanduser(self.libraries[variable])

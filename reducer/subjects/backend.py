@@ -36,6 +36,7 @@ class Setting:
     changes_rounding: bool = False  # A search for wrong values never drops it.
     precision: int = 0  # ONNX's number for the float type in which it lets the runtime compute. Tolerances follow.
     holds_data: bool = False  # Its value is computed from the user's data.
+    names_files: bool = True  # If not, its `variable` holds the value as it is.
     precision_by_value: Mapping[str, int] = field(default_factory=dict)  # As `precision`, where the value names it.
 
 
@@ -114,6 +115,7 @@ class Backend(Protocol):
     settings: Mapping[str, Setting] = _NOTHING  # Every runtime has `python` too.
     messages: MessageReader = MessageReader()
     environment: Mapping[str, str] = _NOTHING  # For every worker that may import it.
+    telemetry: Sequence[str] = ()  # Packages through which it would send usage data. Drivers keep them from loading.
     lends: Sequence[str] = ()  # Pure Python packages that the driver may borrow from our own interpreter.
     file_formats: Sequence[tuple[bytes, str]] = ()  # How its own files start, and what to say if one is given.
 
@@ -128,6 +130,7 @@ class Backend(Protocol):
     logs_errors: bool = False  # The whole message is in its log, and not in the exception.
     rounds_every_step: bool = False  # So on its own it is no witness against a runtime, in 16-bit floats.
     has_double: bool = True  # False if it computes float64 tensors in float32.
+    runs_own_code: bool = False  # Its required setting names the user's code, so two of its runtimes share nothing.
     joins_scripts: bool = False  # As the reference, it can run in the process of another backend with its driver.
 
     default_ranks: tuple[int, int] = (0, 0)  # Without and with a GPU. The highest that works is the default runtime.
@@ -217,6 +220,11 @@ class Backend(Protocol):
 
     def release(self, found: Mapping[str, str]) -> str:
         return next((found[module] for module in self.modules if module in found), "")
+
+    def summary(self, found: Mapping[str, str]) -> str:
+        """Its releases and its GPU, on one line."""
+        releases = [f"{module} {found[module]}" for module in self.modules if module in found]
+        return ", ".join([*releases, *filter(None, [found.get("gpu")])])
 
     def has_int64(self, found: Mapping[str, str]) -> bool:
         """False for a release that computes int64 tensors in int32."""

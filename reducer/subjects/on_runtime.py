@@ -172,7 +172,7 @@ class RuntimeSubject(Subject):
         return ScriptPlan(
             backend.driver,
             tasks,
-            list(runtime.launch.libraries),
+            [*runtime.launch.libraries, *runtime.launch.names],
             compares,
             executes,
             backend.logs_errors,
@@ -181,10 +181,13 @@ class RuntimeSubject(Subject):
 
     def run_script(self, folder: Path, timeout: float, warm: bool) -> Reply:
         launch = self.runtime.launch
-        return self._executor.run_script(launch, folder, timeout, warm and not launch.libraries)
+        return self._executor.run_script(launch, folder, timeout, warm and not launch.users_variables())
 
     def commands(self, case: Case) -> list[str]:
-        variables = "".join(f"{variable}=PATH " for variable in self.runtime.for_case(case).launch.libraries)
+        launch = self.runtime.for_case(case).launch
+        variables = "".join(
+            f"{name}={'NAME' if name in launch.names else 'PATH'} " for name in launch.users_variables()
+        )
         backend, shape_tensors = self.runtime.backend, None
         if backend.first_stage is Stage.PARSE and any(len(feed.shape) < 2 for feed in case.feeds.values()):
             shape_tensors = self._run(case, RunOptions(_LEAST_REFERENCE_SECONDS, Stage.PARSE)).reply.result.get(
@@ -209,7 +212,7 @@ class RuntimeSubject(Subject):
         if reason := run.runtime.backend.why_incomparable(case):
             return replace(timed, notes=(f"the outputs were not compared: {reason}",), compared=False)
         seen = self._judge_outputs(case, run, options)
-        notes = list(seen.notes)
+        notes = [*seen.notes, *run.runtime.backend.remarks(case.options, self.versions())]
         if left := reply.result.get("on_cpu"):
             listed = ", ".join([*left[:8], "..."] if len(left) > 8 else left)
             notes.append(f"{name} left {plural(len(left), 'node')} to the CPU: {listed}")

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _PYTHON = Setting(".+", "the path of an interpreter")
 # A comma ends a setting, unless it is in quotes, or what follows is a number or a name with a colon, as in shapes.
 _ITEM = re.compile(r'(?:"[^"]*"|[^,]|,(?=\d|[^,=]*:))+')
+_FILE, _FILE_BACKEND = re.compile(r"(.+?\.py)(?::(.*))?"), "file"  # FILE.py is short for file:path=FILE.py.
 _MODEL_PROGRAM = "reducer.sandbox.worker.models"
 
 
@@ -32,7 +33,10 @@ class Runtime:
     def parse(cls, text: str, portable: bool = False) -> Runtime:
         """A `portable` one comes from a bundle, which names no library."""
         name, _, rest = text.strip().partition(":")
-        known, settings = cls(name).known_settings, {}
+        settings = {}
+        if name not in registry.names() and (file := _FILE.fullmatch(text.strip())):
+            name, rest, settings = _FILE_BACKEND, file[2] or "", {"path": file[1]}
+        known = cls(name).known_settings
         for item in _ITEM.findall(rest):
             key, _, value = (part.strip() for part in item.partition("="))
             value = value[1:-1] if re.fullmatch(r'".*"', value) else value
@@ -50,8 +54,15 @@ class Runtime:
         return cls(name, settings)
 
     def __str__(self) -> str:
-        items = ",".join(f"{key}={_quoted(value)}" if value else key for key, value in self.settings.items())
-        return f"{self.name}:{items}" if items else self.name
+        shown = {key: value for key, value in self.settings.items() if key != "path" or self.label == self.name}
+        items = ",".join(f"{key}={_quoted(value)}" if value else key for key, value in shown.items())
+        return f"{self.label}:{items}" if items else self.label
+
+    @property
+    def label(self) -> str:
+        """What the user calls it."""
+        path = self.settings.get("path", "")
+        return path if self.name == _FILE_BACKEND and path.endswith(".py") else self.name
 
     @property
     def backend(self) -> Backend:
@@ -69,6 +80,12 @@ class Runtime:
     def installed(self) -> bool:
         """In our own interpreter."""
         return all(importlib.util.find_spec(module) is not None for module in self.backend.modules)
+
+    @property
+    def lacks_code(self) -> bool:
+        """Whether it comes from a bundle, which leaves out the file or module that it ran."""
+        required = (key for key, setting in self.backend.settings.items() if setting.required)
+        return self.backend.runs_own_code and not self.settings.keys() >= set(required)
 
     @property
     def process(self) -> Runtime:
@@ -98,8 +115,11 @@ class Runtime:
     def launch(self) -> Launch:
         backend, process = self.backend, self.process
         python, devices = process.settings.get("python"), process.settings.get("device")
+        given = [
+            (each, self.settings[k]) for k, each in backend.settings.items() if each.variable and k in self.settings
+        ]
         return Launch(
-            name=self.name,
+            name=self.label,
             key=str(process),
             program=_MODEL_PROGRAM,
             driver=backend.driver,
@@ -108,9 +128,8 @@ class Runtime:
             python=python,
             devices=tuple(map(int, devices.split("+"))) if devices else (),
             environment=dict(backend.environment),
-            libraries={
-                s.variable: self.settings[k] for k, s in backend.settings.items() if s.variable and k in self.settings
-            },
+            libraries={each.variable: value for each, value in given if each.names_files},
+            names={each.variable: value for each, value in given if not each.names_files},
             lends=tuple(backend.lends),
             install_hint=_install_hint(backend, python),
             final_log=backend.messages.final_log,
@@ -131,6 +150,8 @@ class Runtime:
 
     def is_related(self, other: Runtime) -> bool:
         """Whether one package serves both, so that an interpreter which has one has the other."""
+        if self.backend.runs_own_code:
+            return self.process == other.process
         return self.backend.driver == other.backend.driver
 
     def in_process_of(self, other: Runtime) -> Runtime:
@@ -138,8 +159,7 @@ class Runtime:
         return other.process.translated(self.name).with_options(self.options) if self.is_related(other) else self
 
     def describe(self, versions: Mapping[str, str]) -> str:
-        releases = [f"{module} {versions[module]}" for module in self.backend.modules if module in versions]
-        return ", ".join([*releases, *filter(None, [versions.get("gpu")])])
+        return self.backend.summary(versions)
 
 
 def _install_hint(backend: Backend, python: str | None) -> str:

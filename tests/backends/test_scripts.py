@@ -38,6 +38,16 @@ CALL = """
 import runpy, numpy as np
 np.savez("got.npz", **runpy.run_path("repro.py")["run"]("model.onnx", dict(np.load("inputs.npz"))))
 """
+OWN = """
+from types import SimpleNamespace
+from onnx.reference import ReferenceEvaluator
+
+def run(model, inputs):
+    return {"y": ReferenceEvaluator(model).run(None, inputs)[0]}
+
+def prepare(model, device):
+    return SimpleNamespace(run=lambda feeds: run(model, {"x": feeds[0]})["y"])
+"""
 
 
 def script_for(runtime, case, failure=WRONG, references=()):
@@ -52,8 +62,11 @@ def case_for(model, store, **fields):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("name", registry.names())
-def test_the_script_gives_the_workers_outputs(name, model, store, tmp_path, request):
-    runtime, case = Runtime(name), case_for(model, store)
+def test_the_script_gives_the_workers_outputs(name, model, store, tmp_path, request, monkeypatch):
+    (tmp_path / "mine.py").write_text(OWN)
+    own = {"file": {"path": str(tmp_path / "mine.py")}, "backend": {"module": "mine"}}
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    runtime, case = Runtime(name, own.get(name, {})), case_for(model, store)
     if name == "trt" and not runtime.installed:
         if model == "bf16":
             pytest.skip("the stand-in is release 8.5, which has no bf16")
@@ -71,7 +84,8 @@ def test_the_script_gives_the_workers_outputs(name, model, store, tmp_path, requ
 
     if executes and not run.failure:
         (tmp_path / "repro.py").write_text(script_for(runtime, case))
-        subprocess.run([sys.executable, "-c", CALL], cwd=tmp_path, check=True)
+        environment = {**os.environ, **runtime.launch.users_variables()}
+        subprocess.run([sys.executable, "-c", CALL], cwd=tmp_path, env=environment, check=True)
         _, x, right = MODELS[model]
         for got in (np.load(tmp_path / "got.npz")["y"], outputs["y"]):
             np.testing.assert_array_equal(got, right(x), strict=True)
@@ -84,7 +98,20 @@ def test_the_script_gives_the_workers_outputs(name, model, store, tmp_path, requ
 @pytest.mark.parametrize("name", registry.names())
 def test_every_setting_gives_a_script_that_is_python_38_with_no_loose_name(name, store, tmp_path):
     """Also for the backends that cannot run here."""
-    samples = ["", "1", "0", "basic", "-CUBLAS", "obey", "*:fp32", "*:fp16/hwc8", "x:2.5", os.devnull]
+    samples = [
+        "",
+        "1",
+        "0",
+        "basic",
+        "-CUBLAS",
+        "obey",
+        "*:fp32",
+        "*:fp16/hwc8",
+        "x:2.5",
+        "f16",
+        "parallel",
+        os.devnull,
+    ]
     known, reference = Runtime(name).known_settings, Runtime("ort-cpu", {"opt": "none"})
     every = {}
     for key, setting in known.items():

@@ -44,6 +44,7 @@ class OpenVino(Backend):
     )
     messages = OpenVinoMessages()
     environment = MappingProxyType(NO_BLAS_THREADS)
+    telemetry = ("openvino_telemetry",)
     file_formats = ((rb"<\?xml[^>]*>\s*<net ", "in OpenVINO's own format; give the ONNX model that it came from"),)
     first_stage = Stage.PARSE
     reads_weights_in_place = is_witness = True

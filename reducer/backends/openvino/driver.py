@@ -72,8 +72,9 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
     outputs = {name: results[at] for at, name in enumerate(names)}
     if task.rare_outputs:
         for name, tensor in zip(names, request.output_tensors):
-            if (kind := tensor.element_type.get_type_name()) in task.rare_types:
-                task.declare(name, task.rare_types[kind], min(tensor.element_type.bitwidth, 8))
+            kind = tensor.element_type
+            if kind.get_type_name() in task.rare_types:
+                task.declare(name, task.rare_types[kind.get_type_name()], min(kind.bitwidth, 8))
                 outputs[name] = to_array(tensor)
     return outputs
 

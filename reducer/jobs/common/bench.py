@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from onnx import TensorProto
+
 from reducer.base.failure import Stage
 from reducer.base.progress import Progress
 from reducer.compare.metric import Metric
-from reducer.compare.tolerance import Tolerance
+from reducer.compare.tolerance import Tolerance, option_keys
 from reducer.graph.case import Case
 from reducer.graph.store import Store
 from reducer.jobs.common.runtimes import Runtimes
@@ -63,8 +65,13 @@ def make_subject(settings: Settings, runtimes: Runtimes, executor: Executor, scr
     assert runtimes.tested
     tf32 = any(each.backend.uses_tf32(each.options) for each in (runtimes.tested, *runtimes.references))
     coarse = frozenset(
-        dtype for each in runtimes.references for key, dtype in _precisions(each).items() if key in each.settings
+        dtype
+        for each in runtimes.references
+        for key, dtype in _precisions(each).items()
+        if key in option_keys(each.settings)
     )
+    if not all(each.backend.has_double for each in (runtimes.tested, *runtimes.references)):
+        coarse |= {TensorProto.FLOAT}
     metric = Metric.parse(settings.metric) if settings.metric else None
     tolerance = Tolerance(settings.atol, settings.rtol, tf32, _precisions(runtimes.tested), coarse, metric)
     kind = RuntimeSubject if settings.original is None else PairSubject
@@ -72,7 +79,9 @@ def make_subject(settings: Settings, runtimes: Runtimes, executor: Executor, scr
 
 
 def _precisions(runtime: Runtime) -> dict[str, int]:
-    return {key: setting.precision for key, setting in runtime.backend.settings.items() if setting.precision}
+    settings = runtime.backend.settings.items()
+    by_value = {f"{key}={value}": dtype for key, each in settings for value, dtype in each.precision_by_value.items()}
+    return {**by_value, **{key: each.precision for key, each in settings if each.precision}}
 
 
 def default_timeout(case: Case, runtime: Runtime | None) -> float:

@@ -79,12 +79,19 @@ def _settings(report: Report, recorded: Failure, given: Settings, folder: Path) 
     if not (report["runtime"] or given.runtime):
         raise ReducerError("this bundle was made with its author's own check; give that check again with --check")
     against = Runtime.parse(report["against"], portable=True).portable if report["against"] else None
+    tested = None if given.runtime else Runtime.parse(report["runtime"] or "", portable=True).portable
+    for flag, runtime in {"--runtime": tested, "--against": None if given.against else against}.items():
+        if runtime and runtime.lacks_code:
+            raise ReducerError(
+                f"this bundle was made with its author's own code, and a bundle never runs any; name it again with "
+                f"{flag} FILE.py or {flag} backend:module=NAME"
+            )
     if against and given.runtime:
         against = against.in_process_of(Runtime.parse(given.runtime))
     compares = (given.against or against) not in (None, NO_REFERENCE) and not given.until
     return replace(
         given,
-        runtime=given.runtime or str(Runtime.parse(report["runtime"] or "", portable=True).portable),
+        runtime=given.runtime or str(tested),
         against=given.against or (str(against) if against else NO_REFERENCE if recorded.kind is Kind.NAN else None),
         fail=given.fail or (recorded.kind.value if recorded.difference and not given.runtime else None),
         atol=report["atol"] if given.atol is None and not given.metric else given.atol,

@@ -22,7 +22,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 def _is_model(against: object) -> bool:
     if not isinstance(against, str):
         return against is not None
-    if against == NO_REFERENCE or against.partition(":")[0] in registry.backends() or against.endswith(".py"):
+    if against == NO_REFERENCE or against.partition(":")[0] in registry.backends() or re.search(r"\.py(:|$)", against):
         return False
     return os.path.lexists(against) or any(mark in against.partition(":")[0] for mark in "./")
 

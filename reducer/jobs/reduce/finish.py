@@ -140,6 +140,7 @@ class Finisher:
             "nodes": private.original_nodes(case, self._baseline.case),
             "names": dict(case.aliases),
             "check": list(settings.check) if settings.check else None,
+            "variables": runtime.for_case(case).launch.users_variables() if (runtime := self._subject.runtime) else {},
             "log": failure.log,
             "side_findings": private.write_side_findings(folder, met, self._subject.runtime, inherited_flags(settings)),
         }

@@ -1,0 +1,117 @@
+"""Run a model on the user's own code. No bundle names that code, so the environment does."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import os
+import runpy
+import sys
+from importlib import metadata
+from typing import TYPE_CHECKING, Any, Mapping
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from ...sandbox.worker.task import Task
+
+    task: Task = Task({})
+
+for variable, value in task.quiet.items():
+    os.environ.setdefault(variable, value)
+for package in task.telemetry:
+    sys.modules[package] = None  # type: ignore[assignment]
+if task.is_module:
+    import onnx
+
+own: Any
+preloaded: set[str] = set()
+
+
+def start(task: Task) -> None:
+    """After the fork, since the code may open a GPU as it is imported."""
+    global own
+    if task.in_worker:
+        preloaded.update(sys.modules)
+    if task.is_module:
+        sys.path.append(os.environ.get("BACKEND_FOLDER", os.getcwd()))
+        own = importlib.import_module(os.environ["BACKEND_MODULE"])
+        if task.in_worker and not hasattr(own, "prepare"):
+            raise RuntimeError(f"the module {own.__name__} lacks prepare(model, device), which ONNX's backends have")
+    else:
+        sys.path.append(os.path.dirname(os.path.abspath(os.environ["RUNTIME_FILE"])))
+        own = runpy.run_path(os.environ["RUNTIME_FILE"], run_name="runtime_file")
+        if task.in_worker and not callable(own.get("run")):
+            raise RuntimeError("the file must define run(model_path: str, inputs: dict) -> dict")
+
+
+def versions(task: Task) -> dict[str, str]:
+    """The packages that the code itself imports, and a digest of all that it loaded from outside any package."""
+    new = [sys.modules[name] for name in sorted(sys.modules.keys() - preloaded)]
+    files = [str(getattr(module, "__dict__", {}).get("__file__")) for module in new]
+    digest = hashlib.sha1()
+    for path in files:
+        installed = "-packages" + os.sep in path or path.startswith(os.path.dirname(os.__file__))
+        if os.path.isfile(path) and not installed:
+            with open(path, "rb") as file:
+                digest.update(file.read())
+    values = [own, *vars(own).values()] if task.is_module else list(own.values())
+    homes = [str(getattr(value, "__module__", None) or getattr(value, "__package__", "")) for value in values]
+    releases = {name: release(name) for home in homes for name in [home.partition(".")[0]] if name}
+    listed = [f"{name} {number}" for name, number in releases.items() if number and name not in ("numpy", "onnx")]
+    return {"packages": ", ".join(listed), "source": digest.hexdigest()[:12]}
+
+
+def release(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return ""
+
+
+def check(task: Task) -> None:
+    if task.stops_early:
+        raise RuntimeError("its one function loads and runs a model, so there is no earlier stage to stop at")
+
+
+def run(model: str, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
+    task.stage("worker")
+    if task.rare_inputs:
+        inputs = {**inputs, **{name: from_plain(inputs[name], dtype) for name, dtype in task.rare_inputs.items()}}
+    if task.is_module:
+        proto = onnx.load(model)
+        feeds = [inputs[value.name] for value in proto.graph.input if value.name in inputs]
+        task.stage("build")
+        prepared = own.prepare(proto, task.device)
+        for _ in range(task.runs):
+            task.stage("run")
+            outputs = prepared.run(feeds)
+        if not isinstance(outputs, Mapping):
+            outputs = [outputs] if isinstance(outputs, np.ndarray) else outputs
+            outputs = dict(zip([value.name for value in proto.graph.output], outputs))
+    else:
+        for _ in range(task.runs):
+            task.stage("run")
+            outputs = own["run"](model, inputs)
+        if task.in_worker and not isinstance(outputs, Mapping):
+            raise RuntimeError(f"run must return a dict of arrays by name, and not a {type(outputs).__name__}")
+    if lacking := [name for name in task.outputs if name not in outputs]:
+        raise RuntimeError(f"the result lacks the output '{lacking[0]}'")
+    task.stage("worker")
+    return {name: to_plain(name, outputs[name], task) for name in task.outputs}
+
+
+def from_plain(array: Any, dtype: str) -> Any:
+    """The .npz files hold bf16 as float32, and narrower types as their bits."""
+    wanted = getattr(importlib.import_module("ml_dtypes"), dtype)
+    return array.astype(wanted) if dtype == "bfloat16" else array.view(wanted)
+
+
+def to_plain(name: str, value: Any, task: Task) -> Any:
+    if task.containers and name in task.containers:
+        return value
+    array = np.asarray(value)
+    if task.rare_types and array.dtype.name in task.rare_types:
+        task.declare(name, *task.rare_types[array.dtype.name])
+        return array.astype(np.float32) if array.dtype.name == "bfloat16" else array.view(np.uint8)
+    return array
