@@ -23,7 +23,7 @@ import onnx
 import onnx.reference
 import onnxruntime as ort
 
-from benchmarks.precision_gpu import cosine
+from benchmarks.precision_gpu import BAR, cosine
 from benchmarks.zoo import Feed, sort_nodes
 
 _BAR = 0.995
@@ -116,14 +116,23 @@ def t5(zoo: Path, out: Path) -> None:
     sentences = Sentences(home := zoo / "t5")
     found = sentences.mended("fp16.onnx", out, "--runtime", "reference")
     sentences.show("workaround.onnx", onnx.reference.ReferenceEvaluator(str(out / "workaround.onnx")))
-    again = import_module("onnxruntime.transformers.float16").convert_float_to_float16(
-        onnx.load(home / "fp32.onnx"), keep_io_types=True, node_block_list=found["converter"]["names"]
-    )
-    sort_nodes(again.graph)
-    import_module("onnxruntime.transformers.onnx_model").OnnxModel(again).remove_cascaded_cast_nodes()
-    sentences.show("converted again", onnx.reference.ReferenceEvaluator(again))
+    original, names = onnx.load(home / "fp32.onnx"), found["converter"]["names"]
+
+    def converted(blocked: Sequence[str]) -> onnx.reference.ReferenceEvaluator:
+        again = import_module("onnxruntime.transformers.float16").convert_float_to_float16(
+            onnx.ModelProto.FromString(original.SerializeToString()), keep_io_types=True, node_block_list=blocked
+        )
+        sort_nodes(again.graph)
+        import_module("onnxruntime.transformers.onnx_model").OnnxModel(again).remove_cascaded_cast_nodes()
+        return onnx.reference.ReferenceEvaluator(again)
+
+    sentences.show("converted again", converted(names))
+    fewer = ((name, converted([other for other in names if other != name])) for name in names)
+    spare = [name for name, each in fewer if all(score >= BAR for score in sentences.cosines(each))]
+    print(f"converted again without each in turn: {len(spare)} of {len(names)} can be dropped", *spare)
 
 
 if __name__ == "__main__":
     ort.set_default_logger_severity(3)
+    np.seterr(all="ignore")
     {"minilm": minilm, "t5": t5}[sys.argv[1]](*map(Path, sys.argv[2:]))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from reducer.edits.draft import Draft
 from reducer.graph.case import Case
+from reducer.graph.names import rename_tensors
 from reducer.graph.roles import describes, descriptions
 from reducer.graph.scopes import all_nodes, declarations, keep_only
 from reducer.graph.store import Store
@@ -79,14 +82,35 @@ def widened(case: Case, store: Store, wide: int = TensorProto.DOUBLE) -> Case:
 
 def restored(case: Case, store: Store, wide: int) -> Case:
     """As near as the case can be brought to what it was before it lost precision."""
-    case, lost = widened(case, store, wide), infinite_constants(case)
-    if lost:
-        draft, largest = Draft(case), LARGEST[TensorProto.FLOAT] / 4  # Several masks may be added up.
-        for slot in draft.slots():
-            if slot.name.removesuffix(_NARROW_SUFFIX) in lost:
-                slot.set(store.put(np.clip(slot.tensor.array().astype(numpy_type(wide)), -largest, largest)))
-        case = draft.case()
-    return _unquantised(case)
+    return _unquantised(widened_finite(case, store, wide))
+
+
+def widened_finite(case: Case, store: Store, wide: int) -> Case:
+    """Infinite 16-bit constants become huge. Several masks may still be added up."""
+    return bounded(widened(case, store, wide), store, infinite_constants(case), LARGEST[TensorProto.FLOAT] / 4, wide)
+
+
+def bounded(case: Case, store: Store, names: Collection[str], largest: float, dtype: int) -> Case:
+    """These constants are clipped, and get the type."""
+    if not names:
+        return case
+    draft = Draft(case)
+    for slot in draft.slots():
+        if slot.name.removesuffix(_NARROW_SUFFIX) in names:
+            slot.set(store.put(np.clip(slot.tensor.array().astype(numpy_type(dtype)), -largest, largest)))
+    return draft.case()
+
+
+def with_float_outputs(case: Case, names: Collection[str]) -> Case:
+    """A Cast to float follows each of these outputs, and takes its name."""
+    draft = Draft(case)
+    graph, narrow = draft.model.graph, {name: draft.fresh_name(name + _NARROW_SUFFIX) for name in names}
+    rename_tensors(graph, narrow)
+    outputs = {value.name: value for value in graph.output}
+    for name, inner in narrow.items():
+        graph.node.append(helper.make_node("Cast", [inner], [name], to=TensorProto.FLOAT))
+        outputs[inner].name, outputs[inner].type.tensor_type.elem_type = name, TensorProto.FLOAT
+    return draft.case()
 
 
 def infinite_constants(case: Case) -> dict[str, int]:

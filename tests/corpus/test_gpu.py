@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+from benchmarks.precision_gpu import on_ort
 from corpus import hosts, judge
 from corpus.bury import save
 from corpus.known import all_known, count_nodes
@@ -28,7 +29,12 @@ def test_buried_cuda_failure(known, cli, tmp_path):
     out = tmp_path / "out"
     assert ran.status == 0, ran
     assert count_nodes(onnx.load(out / "model.onnx").graph) <= known.facts["nodes"]
-    assert judge.shows(known.name, out / "model.onnx", out / "inputs.npz")
+    if known.facts["cause"] == "overflow":  # One node overflows on the CPU too, so the judge has no finite run.
+        feed = dict(np.load(out / "inputs.npz"))
+        assert all(np.isfinite(value).all() for value in feed.values())
+        assert not np.isfinite(on_ort(out / "model.onnx", feed)).all()
+    else:
+        assert judge.shows(known.name, out / "model.onnx", out / "inputs.npz")
     assert run_script(out).returncode == 1
     assert json.loads((out / "report.json").read_text())["cause"]["kind"] in (known.facts["cause"], "unknown")
 

@@ -152,3 +152,37 @@ def test_the_plots_join_a_bundles_page_and_no_name_reaches_its_zip(mend, cli):
         assert zipfile.is_zipfile("out/repro.zip")
         assert b"secret_layer" not in all_bytes(Path("out/repro.zip").read_bytes())
         assert cli("explain", "out").status == 0
+
+
+@pytest.mark.parametrize("with_original", [True, False])
+def test_an_output_that_fp16_cannot_hold_is_declared_wide(mend, with_original):
+    text = """g (T[4,8] x) => (T[4,8] y, T[4,8] z) {
+        [abs] a = Abs(x)  [square] s = Mul(a, a)  [neg] y = Neg(s)  z = Tanh(y) }"""
+    x = (noise(4, 8) * 300).astype(np.float16)
+    original = with_original and parse(text.replace("T[", "float["))
+    found, printed = mend(parse(text.replace("T[", "float16[")), original, [{"x": x}], "--runtime", "reference")
+    onnx.checker.check_model("out/workaround.onnx", full_check=True)
+    y, z = onnx.reference.ReferenceEvaluator("out/workaround.onnx").run(None, {"x": x})
+    assert y.dtype == np.float32 and z.dtype == np.float16 and np.allclose(y, -(x.astype(np.float32) ** 2))
+    assert found["model"]["nodes"] == ["Mul square", "Neg neg"] and "float32 the outputs beyond float16: y" in printed
+
+
+def with_infinity(nodes):
+    model = parse(f"g (float16[4,8] x, float16[4,8] keep) => (float16[4,8] y) {{ {nodes} }}")
+    for name, value in (("lowest", -np.inf), ("one", 1)):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(value, np.float16), name))
+    return model, {"x": noise(4, 8).astype(np.float16), "keep": np.tri(4, 8, dtype=np.float16)}
+
+
+def test_a_mask_of_infinity_becomes_finite(mend):
+    model, feed = with_infinity("a = Sub(one, keep)  b = Mul(a, lowest)  c = Add(x, b)  y = Softmax(c)")
+    found, _ = mend(model, None, [feed], "--runtime", "reference")
+    [y] = onnx.reference.ReferenceEvaluator("out/workaround.onnx").run(None, feed)
+    weights = np.exp(feed["x"].astype(np.float32)) * feed["keep"]
+    assert np.allclose(y, weights / weights.sum(1, keepdims=True), atol=2e-3) and "lowest" in found["model"]["change"]
+
+
+def test_a_constant_whose_lost_value_matters_is_not_guessed(mend):
+    model, feed = with_infinity("a = Mul(keep, lowest)  b = Abs(a)  c = Add(b, one)  y = Log(c)")
+    found, _ = mend(model, None, [feed], "--runtime", "ort-cpu", "--metric", "psnr:40", status=1)
+    assert not found["model"]

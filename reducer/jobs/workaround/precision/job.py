@@ -57,19 +57,23 @@ def keep_precise(bench: Bench, study: Study, strictly: bool = False) -> tuple[Ca
         progress.note(f"judging by --metric {metric}, which suits this precision")
     against = "the original" if study.case.original else "its run in fp32"
     progress.note(f"against {against}, the model has {shown(_quality(before, 1), str(metric) if metric else None)}")
+    given, (steps, study) = study, study.prepared()
+    tried = [missed] if study.simulates else everyone
+    at_first = _quality(real.worst((), tried)[0], len(tried))
+    if steps:
+        real = study.on_runtime(goal)
+        if real.meets((), everyone, 1.0) and study.holds_afresh(goal, (), missed):
+            return study.built(()), _report(given, missed, model=_change(steps, study.seconds((), missed)))
     if not (choice := choose(study, goal, real, bench.settings, progress)):
         progress.note("no choice of nodes to keep precise mends that")
         return None
     progress.begin("measure the result")
     case, hardest = study.built(choice.kept), choice.chosen_on[0]
     seconds, nodes = study.seconds(choice.kept, hardest), _nodes(choice.kept)
-    report = WorkaroundReport(
-        model=None, setting=None, tried=[], compared=True, original_seconds=study.seconds((), hardest)
-    )
-    report["precision"] = _described(study, choice, real, metric, case)
-    words, names = "keep it as it is in the original" if study.case.original else "run it in fp32", _labels(nodes)
-    model = ModelChange(change=words, nodes=names, extra_outputs=[], seconds=seconds)
-    model["steps"] = [Step(change=words, nodes=names)]
+    report = _report(given, hardest)
+    report["precision"] = _described(study, choice, real, metric, case, at_first)
+    words = "keep it as it is in the original" if study.case.original else "run it in fp32"
+    model = _change([*steps, Step(change=words, nodes=_labels(nodes))], seconds)
     setting = SettingChange(
         runtime=str(study.runtime.with_options(case.options)),
         options=dict(case.options),
@@ -86,7 +90,20 @@ def keep_precise(bench: Bench, study: Study, strictly: bool = False) -> tuple[Ca
     return case, report
 
 
-def _described(study: Study, choice: Choice, real: Trial, metric: Metric | None, case: Case) -> Precision:
+def _report(study: Study, sample: int, model: ModelChange | None = None) -> WorkaroundReport:
+    return WorkaroundReport(
+        model=model, setting=None, tried=[], compared=True, original_seconds=study.seconds((), sample)
+    )
+
+
+def _change(steps: list[Step], seconds: float | None) -> ModelChange:
+    words = "; then ".join(step["change"] for step in steps)
+    return ModelChange(change=words, nodes=steps[-1]["nodes"], extra_outputs=[], seconds=seconds, steps=steps)
+
+
+def _described(
+    study: Study, choice: Choice, real: Trial, metric: Metric | None, case: Case, before: Quality
+) -> Precision:
     def worst(kept: Sequence[Part], samples: Sequence[int]) -> Quality:
         return _quality(real.worst(kept, samples)[0], len(samples))
 
@@ -105,7 +122,7 @@ def _described(study: Study, choice: Choice, real: Trial, metric: Metric | None,
         of=(study.case.original or study.case).size.nodes,
         minimal=choice.minimal,
         margin=choice.margin,
-        before=worst((), [hardest] if study.simulates else range(len(study.samples))),
+        before=before,
         chosen=worst(kept, choice.chosen_on),
         unseen=worst(kept, choice.unseen) if choice.unseen else None,
         taken_in=choice.taken_in,

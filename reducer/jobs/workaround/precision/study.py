@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
 from onnx import TensorProto
 
 from reducer.base.failure import Stage
@@ -15,21 +16,23 @@ from reducer.compare.lineage import is_narrow, lineage
 from reducer.compare.metric import FOR_HALVES, FOR_INTEGERS, Metric
 from reducer.compare.tolerance import Tolerance, default_metric
 from reducer.edits.pair.view import Side
-from reducer.edits.precision import widened
+from reducer.edits.precision import LARGEST, bounded, infinite_constants, widened, widened_finite, with_float_outputs
 from reducer.edits.samples import sampled
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
+from reducer.graph.types import element_type
 from reducer.jobs.common.bench import Bench, default_timeout
 from reducer.jobs.workaround.precision.mix import Layers, Mix, Part, varying
 from reducer.jobs.workaround.precision.splice import Splice
 from reducer.jobs.workaround.precision.survey import Errors, Reading, simulated, survey
 from reducer.jobs.workaround.precision.trial import Goal, Kept, Score, Trial
+from reducer.jobs.workaround.report import Step
 from reducer.oracle.trace import Trace
 from reducer.subjects import references
 from reducer.subjects.runs import Run, RunOptions, run_case
 
 _TIMED_RUNS = 7
-_WORTH_TIMING_SECONDS = 0.5  # A run that takes longer is timed once.
+_QUICK_SECONDS = 0.5  # A run that takes longer is timed only twice more: the first may have warmed a GPU up.
 
 
 class Study:
@@ -89,6 +92,23 @@ class Study:
         expected = self._expected
         return Goal(self.case, tolerance, expected) if len(expected) == len(self.samples) else None
 
+    def prepared(self) -> tuple[list[Step], Study]:
+        """After the changes that no choice of nodes can stand in for."""
+        case, steps, half = self.case, list[Step](), TensorProto.FLOAT16
+        if self._spoiling:
+            case = bounded(case, self._bench.store, self._spoiling, LARGEST[half], half)
+            steps.append(Step(change=f"make infinite constants finite: {', '.join(self._spoiling)}", nodes=[]))
+        halves = [name for name, value in case.outputs.items() if element_type(value.type) == half]
+        if large := [name for name in halves if name in case.index.producer and self._peak(name) > LARGEST[half]]:
+            case = with_float_outputs(case, large)
+            steps.append(Step(change=f"declare as float32 the outputs beyond float16: {', '.join(large)}", nodes=[]))
+        if not steps:
+            return steps, self
+        samples = [case.replace(feeds=s.feeds, profiles=s.profiles, original=s.original) for s in self.samples]
+        study = Study(self._bench, samples)
+        study.started, study._runs = self.started, self._runs
+        return steps, study
+
     def on_runtime(self, goal: Goal) -> Trial:
         def judge(case: Case, sample: int) -> Score:
             return goal.score(self._run(case, sample), sample)
@@ -120,8 +140,8 @@ class Study:
     def seconds(self, kept: Kept, sample: int) -> float | None:
         """The best of several runs, without building."""
         case = self._fed(self.built(kept), sample)
-        if not self.runtime.backend.builds_slowly and self._seconds.get(case.key, 0) < _WORTH_TIMING_SECONDS:
-            self._run(case, sample, runs=_TIMED_RUNS)
+        if not self.runtime.backend.builds_slowly:
+            self._run(case, sample, runs=_TIMED_RUNS if self._seconds.get(case.key, 0) < _QUICK_SECONDS else 2)
         return self._seconds.get(case.key)
 
     @cached_property
@@ -131,8 +151,22 @@ class Study:
 
     @cached_property
     def _wide(self) -> list[Case]:
-        store = self._bench.store
-        return [s.original or (widened(s, store, TensorProto.FLOAT) if is_narrow(s) else s) for s in self.samples]
+        store, widen = self._bench.store, widened_finite if self._spoiling else widened
+        return [s.original or (widen(s, store, TensorProto.FLOAT) if is_narrow(s) else s) for s in self.samples]
+
+    @cached_property
+    def _spoiling(self) -> list[str]:
+        """The infinite fp16 constants, if the model gives NaN in fp32 too. A mask of -inf can be quite right."""
+        lost = [name for name, dtype in infinite_constants(self.case).items() if dtype == TensorProto.FLOAT16]
+        if self.case.original or not lost:
+            return []
+        runs = (self._on_reference(widened(sample, self._bench.store, TensorProto.FLOAT)) for sample in self.samples)
+        outputs = (output for run in runs if run for output in run.outputs.values())
+        return lost if any(not output.finite and np.isnan(output.mapped()).any() for output in outputs) else []
+
+    def _peak(self, output: str) -> float:
+        values = (run.outputs[output].mapped() for run in self._expected if output in run.outputs)
+        return max((float(np.abs(value).max(where=np.isfinite(value), initial=0)) for value in values), default=0.0)
 
     @cached_property
     def _expected(self) -> list[Run]:

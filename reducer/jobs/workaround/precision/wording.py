@@ -35,7 +35,9 @@ def facts(report: WorkaroundReport) -> list[tuple[str, str]]:
         where = f", at worst over {plural(count, 'sample')}" if count > 1 else " on 1 sample" if which else ""
         return f"{shown(quality, found['metric'])}{where}{which}"
 
-    rows = [("Before", at_worst(found["before"]))]
+    model = report["together"]["model"] if "together" in report else report["model"]
+    steps = model.get("steps", []) if model else []
+    rows = [*(("Also needed", step["change"]) for step in steps[:-1]), ("Before", at_worst(found["before"]))]
     rows.append(("After", at_worst(found["chosen"], " that the search used" if found["unseen"] else "")))
     if found["unseen"]:
         rows.append(("Unseen", at_worst(found["unseen"], " that it did not use")))
