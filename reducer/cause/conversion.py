@@ -170,16 +170,27 @@ def _mistake(inquiry: Inquiry, found: Failure, place: tuple[Region, float] | Non
         region, error = place
         ours, theirs = _nodes(region.converted), _nodes(region.original)
         evidence.append(f"Fed the same values, {ours} is off by {_amount(error)} from {theirs} of the original.")
-        if aliases := case.original.aliases:
-            names = (aliases.get(node.proto.name) or aliases.get(node.outputs[0]) for node in region.original)
-            private += (
-                [f"In your original, see {', '.join(map(repr, named))}."] if (named := [*filter(None, names)]) else []
-            )
+        evidence += _miswired(case, region)
+        if named := _names_before(case.original, region.original, inquiry.original.original):
+            private.append(f"In your original, see {', '.join(map(repr, named))}.")
     if shell.producer_name:
         producer = f"{shell.producer_name} {shell.producer_version}".strip()
         private.append(f"The model names {producer} as its producer; a converter may have left that as it found it.")
     summary = "The tool that converted the model changed what it computes. The runtime is not at fault."
     return Mistake(CauseKind.BUG, summary, evidence, private)
+
+
+def _names_before(reduced: Case, nodes: Sequence[Node], whole: Case | None) -> list[str]:
+    """A node that the reduction added has none."""
+    known = {name for node in whole.nodes for name in (node.proto.name, *node.outputs)} if whole else set()
+    names = (reduced.aliases.get(node.proto.name) or reduced.aliases.get(node.outputs[0]) for node in nodes)
+    return [name for name in names if name and name in known]
+
+
+def _miswired(case: Case, region: Region) -> list[str]:
+    ours, theirs = ({n for node in nodes for n in node.reads} for nodes in (region.converted, region.original))
+    alone = [[n for n in case.free_inputs if n in one - other] for one, other in ((ours, theirs), (theirs, ours))]
+    return [f"It reads '{alone[0][0]}' where the original reads '{alone[1][0]}'."] if all(alone) else []
 
 
 def _nodes(nodes: Sequence[Node]) -> str:

@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from reducer.compare.alignment import Alignment, Region, align
-from reducer.compare.drift import relative_error, samples_of_both, total_errors
+from reducer.compare.drift import local_errors, relative_error, samples_of_both, total_errors
 from reducer.compare.likeness import is_alike
 from reducer.compare.metric import FOR_HALVES
 from reducer.compare.tolerance import default_metric
@@ -30,6 +30,7 @@ from reducer.graph.types import element_type
 _EXACT, _HALVED, _QUANTISED = 1e-4, 0.02, 0.1
 _RELATED = 0.7  # After a lossy conversion, a name is believed up to here.
 _MOST_PATCHED, _MOST_RIVALS, _PATCHED_NODES = 24, 4, 40
+_MOST_MEASURED = 96
 _GLANCE = slice(None, None, 16)
 
 
@@ -75,7 +76,10 @@ def _ranked(pair: Candidate, alignment: Alignment) -> list[Region]:
         inherited = max((total.get(name, 0.0) for name in reads), default=0.0)
         growth[region] = error - inherited if math.isfinite(inherited) else 0.0
     grown = [region for region in alignment.regions if growth[region] > _EXACT]
-    grown.sort(key=lambda region: (region.origin not in lasting, 0 if floor == _EXACT else -growth[region]))
+    local: dict[Region, float] = {}
+    if floor > _EXACT:  # Errors add up in squares, so a late one hardly shows in the growth.
+        local = local_errors(pair, alignment, sorted(grown, key=lambda region: -growth[region])[:_MOST_MEASURED])
+    grown.sort(key=lambda region: (region.origin not in lasting, -local.get(region, 0.0)))
     return list(dict.fromkeys([*grown, *(r for r in alignment.regions if not is_alike(alignment, r))]))
 
 
@@ -133,8 +137,10 @@ class _Witness:
         sources = {roots[read] for node in nodes for read in node.reads if read in roots and read in self._ours.data}
         index = self._theirs.case.index
         reached = index.downstream(node for source in sources for node in index.consumers.get(source, ()))
-        shaped = (o for o in lost if o in reached and o in self._want and self._want[o].shape == sample.shape)
-        return list(dict.fromkeys([*([proposed] if proposed and proposed in lost else []), *shaped]))[:_MOST_RIVALS]
+        shaped = [o for o in lost if o in reached and o in self._want and self._want[o].shape == sample.shape]
+        named = [o for o in lost if o == proposed]
+        alike = [o for o in shaped if self._theirs.op(o) == self._ours.op(name)]
+        return list(dict.fromkeys([*named, *alike[:1], *shaped]))[:_MOST_RIVALS]
 
     def _patched(self, name: str, origin: str) -> Iterable[Sample]:
         """Samples of the tensors that follow `name`, once it holds the value of `origin`."""

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from onnx import ValueInfoProto
+import numpy as np
+from onnx import ValueInfoProto, helper, numpy_helper
 
 from reducer.edits.base import declare_outputs
 from reducer.edits.cut import declare_input
+from reducer.edits.draft import Draft
 from reducer.edits.pair.sides import converted_to, facts_of_original, joined, only, renamed
+from reducer.edits.pair.twins import has_same_operators
 from reducer.edits.pair.view import Side
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate, Facts
-from reducer.graph.tensor import PACKED, Tensor
-from reducer.graph.types import element_type
+from reducer.graph.node import Node
+from reducer.graph.tensor import PACKED, Shape, Tensor
+from reducer.graph.types import dims_of, element_type, value_info
 
 
 @dataclass(frozen=True)
@@ -22,9 +27,7 @@ class Keep:
     """Tensors are given by the original's names, and take the converted model's."""
 
     origins: frozenset[str]  # What the kept regions make.
-    outputs: Mapping[str, str] = field(
-        repr=False
-    )  # Those that become outputs, and what the converted model calls them.
+    outputs: Mapping[str, str] = field(repr=False)  # Those that become outputs, with the converted model's names.
     links: Mapping[str, str] = field(repr=False)  # As an alignment has them.
     dynamic: bool = False
 
@@ -46,6 +49,9 @@ class Keep:
         theirs = _part(original, list(edit.outputs), values, true, edit.dynamic)
         if not (ours.nodes and theirs.nodes):
             return None
+        if not has_same_operators(ours.replace(original=theirs)):
+            inner = {origin: name for origin, name in edit.outputs.items() if origin not in original.outputs}
+            theirs = _in_shapes_of(theirs, ours, inner, base.facts)
         return joined(ours, renamed(theirs, {**inputs, **edit.outputs}), base)
 
 
@@ -73,9 +79,42 @@ def _feeds(inputs: Mapping[str, str], base: Candidate) -> dict[str, Tensor]:
         name = inputs[origin]
         dtype = element_type(facts.types.get(name)) or facts.values([name]).get(name, value).dtype
         feed = converted_to(value, dtype, facts.store)
-        if dtype not in PACKED and (feed is value or feed.finite >= value.finite):
+        if dtype not in PACKED and (feed is value or feed.finite >= value.finite) and _fits(value, facts, name):
             feeds[origin] = feed
     return feeds
+
+
+def _fits(value: Tensor, facts: Facts, name: str) -> bool:
+    dims = dims_of(facts.types.get(name))
+    if dims is None:
+        return True
+    return len(dims) == len(value.shape) and all(
+        a == b for a, b in zip(dims, value.shape, strict=True) if isinstance(a, int)
+    )
+
+
+def _in_shapes_of(theirs: Case, ours: Case, outputs: Mapping[str, str], facts: Facts) -> Case:
+    """Other operators may hold the same elements in another shape by design, as a Gemm for a MatMul does."""
+    for origin, name in outputs.items():
+        if dims_of(theirs.outputs[origin].type) == dims_of(ours.outputs[name].type):
+            continue
+        got = facts.renewed(ours, altered=False).values([name]).get(name)
+        want = facts.renewed(theirs, altered=False).values([origin]).get(origin)
+        if got and want and got.shape != want.shape and math.prod(got.shape) == math.prod(want.shape):
+            theirs = _reshaped(theirs, value_info(origin, want.dtype, got.shape), got.shape)
+    return theirs
+
+
+def _reshaped(case: Case, output: ValueInfoProto, shape: Shape) -> Case:
+    draft = Draft(case)
+    inner, target = (draft.fresh_name(f"{output.name}_{part}") for part in ("before", "shape"))
+    case = renamed(case, {output.name: inner})
+    node = Node.of(1 + max(case.index.nodes), helper.make_node("Reshape", [inner, target], [output.name]))
+    return case.replace(
+        nodes=(*case.nodes, node),
+        constants={**case.constants, target: Tensor(numpy_helper.from_array(np.array(shape, np.int64), target))},
+        outputs=dict((output.name, output) if name == inner else (name, value) for name, value in case.outputs.items()),
+    )
 
 
 def _part(case: Case, outputs: list[str], fed: Mapping[str, Tensor], facts: Facts, dynamic: bool) -> Case:
