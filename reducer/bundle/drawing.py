@@ -27,7 +27,7 @@ class _Box:
     column: float = 0.0
 
 
-def draw(case: Case, wrong_output: str | None) -> str:
+def draw(case: Case, wrong_output: str | None, label: str = "The reduced graph") -> str:
     if case.size.nodes > _MOST_NODES:
         return f"<p>With {case.size.nodes:,} nodes, the graph is too large to draw.</p>"
     boxes = _boxes(case.replace(nodes=tuple(case.index.order)).model().graph, wrong_output)
@@ -55,7 +55,7 @@ def draw(case: Case, wrong_output: str | None) -> str:
     width, height = max(map(x, boxes)) + _WIDTH / 2 + 30, max(box.layer for box in boxes) * _DOWN + _HEIGHT + 4
     tip = '<marker id="tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="6" markerHeight="6" orient="auto">'
     return (
-        f'<svg role="img" aria-label="The reduced graph" width="{width}" viewBox="0 0 {width} {height}">'
+        f'<svg role="img" aria-label="{label}" width="{width}" viewBox="0 0 {width} {height}">'
         f'{tip}<path d="M0,0 L8,4 L0,8 z" class="tip"/></marker>{"".join(parts)}</svg>'
     )
 

@@ -25,13 +25,15 @@ class _Curve(NamedTuple):
 
 def page_text(report: Report, case: Case) -> str:
     difference, differences, timeline = report["failure"]["difference"], report.get("differences"), report["timeline"]
+    wrong = difference["output"] if difference else None
     times = [moment["seconds"] for moment in timeline]
     return render(
         "page.html.j2",
         report=report,
         wording=wording,
         style=resources.files("reducer.bundle").joinpath("templates/page.css").read_text(encoding="utf-8"),
-        drawing=draw(case, difference["output"] if difference else None),
+        drawing=draw(case, wrong),
+        original_drawing=draw(case.original, None, "Its original") if case.original else "",
         worst=[(row["index"], row["actual"], row["expected"]) for row in differences["worst"]] if differences else [],
         curves=[
             _curve("nodes", times, [moment["nodes"] for moment in timeline], lambda nodes: plural(nodes, "node")),

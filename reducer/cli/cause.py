@@ -21,7 +21,7 @@ _NEXT = {
     CauseKind.INVALID_MODEL: f"{_WORKAROUND} tries to repair it; the fault is that of the tool that wrote the model",
     CauseKind.BAD_INPUT: "correct the input, and run this again",
     CauseKind.OVERFLOW: f"{_WORKAROUND} finds the nodes to keep wide",
-    CauseKind.ROUNDING: f"{_WORKAROUND} finds the nodes to keep precise; or accept a difference with --atol and --rtol",
+    CauseKind.ROUNDING: f"{_WORKAROUND} finds the nodes to keep precise; or accept it with --atol, --rtol or --metric",
     CauseKind.RESOURCES: f"{_WORKAROUND} looks for a setting that works",
 }
 

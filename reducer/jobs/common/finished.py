@@ -9,6 +9,7 @@ from pathlib import Path
 from reducer.base.errors import ReducerError
 from reducer.bundle.archive import write_documents
 from reducer.bundle.report import REPORT, Report, Status
+from reducer.bundle.wording import blames_converter
 from reducer.bundle.workspace import Workspace
 from reducer.graph.case import Case
 from reducer.jobs.common.replay import Replay
@@ -32,6 +33,10 @@ def finished_bundle(folder: Path, settings: Settings) -> Iterator[tuple[Replay, 
             if key not in replay.report
         ]:
             raise ReducerError(f"{REPORT} in {folder} is damaged: it lacks {', '.join(lacking)}")
+        if blames_converter(replay.report):
+            raise ReducerError(
+                f"the converter made the difference in {folder}, so no setting or release of the runtime bears on it"
+            )
         yield replay, workspace.scratch
 
 

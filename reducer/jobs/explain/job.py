@@ -45,8 +45,10 @@ def explain_bundle(folder: Path, settings: Settings, progress: Progress) -> Expl
         invalid = "cause" in replay.report and replay.report["cause"]["kind"] is CauseKind.INVALID_MODEL
         if invalid:
             progress.note("only options are varied: the model is invalid, and an edit would repair it on the way")
-        oracle = make_oracle(bench, baseline, Journal())
-        found = Scrubber([folder]).fields(explain(oracle, baseline.case, progress, options_only=invalid))
+        elif baseline.case.original:
+            progress.note("only options are varied: after an edit, the model would no longer stand for its original")
+        oracle, options_only = make_oracle(bench, baseline, Journal()), invalid or bool(baseline.case.original)
+        found = Scrubber([folder]).fields(explain(oracle, baseline.case, progress, options_only))
         rewrite(replay, {**replay.report, "explanation": found}, baseline.case)
     return found
 
