@@ -1,6 +1,7 @@
 """A converted model against its original. The judge is ONNX Runtime, run here on the files that were written."""
 
 import json
+import os
 
 import numpy as np
 import onnx
@@ -48,8 +49,16 @@ def report_of(folder):
     return json.loads((folder / "report.json").read_text())
 
 
-@pytest.mark.parametrize("names", [True, False])
-@pytest.mark.parametrize("mistake", MISTAKES)
+# Each mistake once, by turns with and without names. `make test-all` takes both.
+PLANTED = [
+    (mistake, names)
+    for at, mistake in enumerate(MISTAKES)
+    for names in (True, False)
+    if os.environ.get("OPERATOR_TESTS") == "all" or names == bool(at % 2)
+]
+
+
+@pytest.mark.parametrize(("mistake", "names"), PLANTED)
 def test_a_planted_mistake_ends_at_its_own_nodes(cli, tmp_path, mistake, names):
     converted, original = (plant(hosts.branchy(300, 17), mistake, wrong) for wrong in (True, False))
     if not names:
@@ -104,6 +113,63 @@ def test_among_right_folds_the_pair_shows_the_wrong_one_and_no_other_difference(
     assert np.allclose(ours - theirs, 0.75, atol=1e-4)
 
 
+def test_a_tensor_that_the_converter_holds_in_another_shape_is_not_the_difference(cli, tmp_path):
+    head, weights = "g (float[2,3,4] x) => (float[2,3,4] y)", {"w": noise(4, 4), "b": noise(4) + 3}
+    original = with_weights(f"{head} {{ s = Sin(x) m = MatMul(s, w) a = Add(m, b) t = Sin(a) y = Exp(t) }}", **weights)
+    converted = with_weights(
+        f"""{head} <int64[2] flat = {{-1,4}}, int64[3] back = {{2,3,4}}> {{
+            s = Sin(x) r = Reshape(s, flat) a = Gemm(r, w) t = Sin(a) e = Exp(t) y = Reshape(e, back)
+        }}""",
+        w=weights["w"],
+    )
+    save_pair(tmp_path, converted, original, x=noise(2, 3, 4))
+    assert cli(*PAIR, "-o", "out").status == 0
+    out = tmp_path / "out"
+    assert ops(out / "model.onnx") == ["Reshape", "Gemm"]
+    (ours,), (theirs,) = (outputs.values() for outputs in both(out))
+    assert ours.shape == theirs.shape and np.isin((theirs - ours).round(3), weights["b"].round(3)).all()
+
+
+def test_a_wrong_shape_that_is_the_mistake_stays(cli, tmp_path):
+    graph = "g (float[4,4] x) => (float[4,4] y) {{ s = Sin(x) m = ReduceMax<axes=[1], keepdims={}>(s) y = Sub(s, m) }}"
+    save_pair(tmp_path, parse(graph.format(0)), parse(graph.format(1)), x=noise(4, 4))
+    assert cli(*PAIR, "-o", "out").status == 0
+    assert ops(tmp_path / "out/model.onnx") == ops(tmp_path / "out/original.onnx") == ["ReduceMax"]
+    assert disagree(tmp_path / "out")
+
+
+def test_a_wrong_operand_is_named_and_no_runtime_is_examined(cli, tmp_path):
+    graph = "g (float[3,5] x) => (float[3,5] y) {{ a = Sin(x) b = Cos(x) c = Add(a, b) d = Mul(c, {}) y = Exp(d) }}"
+    save_pair(tmp_path, parse(graph.format("a")), parse(graph.format("b")), x=noise(3, 5))
+    ran = cli(*PAIR, "-o", "out")
+    assert ops(tmp_path / "out/model.onnx") == ["Mul"] and "where the original reads" in ran.out
+    assert (tmp_path / "out/report.html").read_text().count(">Mul</text>") == 2
+    for command in ("explain", "versions"):
+        refused = cli(command, "out")
+        assert refused.status == 2 and "the converter made the difference" in refused.err
+
+
+def test_scrub_withholds_the_zip_for_a_weight_that_only_the_original_has(cli, tmp_path):
+    head = "g (float[4] x) => (float[4] y)"
+    original = with_weights(f"{head} {{ s = Sin(x) y = Mul(s, gain) }}", gain=noise(4))
+    save_pair(tmp_path, parse(f"{head} {{ s = Sin(x) y = Neg(s) }}"), original, x=noise(4))
+    ran = cli(*PAIR, "--scrub", "-o", "out")
+    assert ran.status == 2 and not (tmp_path / "out/repro.zip").exists()
+    assert "w0 of the original" in [value["name"] for value in report_of(tmp_path / "out")["privacy"]["values"]]
+
+
+def test_a_stopped_reduction_resumes_but_not_against_another_original(cli, tmp_path):
+    converted, original = (plant(hosts.branchy(40, 17), "wrong axis", wrong) for wrong in (True, False))
+    save_pair(tmp_path, converted.model, original.model, **original.inputs)
+    out = tmp_path / "out"
+    cli(*PAIR, "-o", "out", "--time-budget", "0.001")
+    assert disagree(out) and not report_of(out)["minimal"]
+    assert "resuming" in cli(*PAIR, "-o", "out").out
+    assert ops(out / "original.onnx") == ["LogSoftmax"] and report_of(out)["minimal"]
+    onnx.save(converted.model, tmp_path / "original.onnx")
+    assert cli(*PAIR, "-o", "out").status == 3
+
+
 NORM = """g ({t}[4,8] secret_input) => ({t}[4,8] secret_output) <{t} two = {{{two}}}> {{
     secret_wide = Add(secret_input, secret_input)
     secret_square = Pow(secret_wide, two)
@@ -126,6 +192,7 @@ def test_an_overflow_ends_at_its_node_and_replays(cli, tmp_path):
     assert run_script(out).returncode == 1
     replayed = cli("check", out / "repro.zip", "--json")
     assert replayed.status == 1 and json.loads(replayed.out)["cause"]["kind"] == "overflow"
+    assert "only options are varied" in cli("explain", out).out
     onnx.save(onnx.load(out / "original.onnx"), out / "model.onnx")
     assert run_script(out).returncode == 0 and cli("check", out).status == 0
 
