@@ -173,6 +173,8 @@ def _mistake(inquiry: Inquiry, found: Failure, place: tuple[Region, float] | Non
         evidence += _miswired(case, region)
         if named := _names_before(case.original, region.original, inquiry.original.original):
             private.append(f"In your original, see {', '.join(map(repr, named))}.")
+    if case.opset != case.original.opset:
+        evidence.append(f"The model has opset {case.opset}, and its original {case.original.opset}.")
     if shell.producer_name:
         producer = f"{shell.producer_name} {shell.producer_version}".strip()
         private.append(f"The model names {producer} as its producer; a converter may have left that as it found it.")

@@ -50,13 +50,22 @@ def _verdict(pair: Candidate) -> tuple[Alignment, list[Region]]:
         proposed = align(case)
         unlike = [region for region in proposed.regions if not is_alike(proposed, region)]
         # With all else written alike, the links around one region are true, and no value need be looked at.
-        if noise_floor(case) == _EXACT and len(unlike) <= 1 < len(proposed.regions):
+        if (
+            noise_floor(case) == _EXACT
+            and _defined_alike(case, proposed.original)
+            and len(unlike) <= 1 < len(proposed.regions)
+        ):
             case.memo["divergence"] = proposed, unlike
         else:
             alignment = _Witness(pair, proposed, unlike).alignment()
             case.memo["divergence"] = alignment, _ranked(pair, alignment)
     found: tuple[Alignment, list[Region]] = case.memo["divergence"]
     return found
+
+
+def _defined_alike(case: Case, original: Case) -> bool:
+    """Whether nodes that are written alike mean the same."""
+    return case.opset == original.opset and case.shell.functions == original.shell.functions
 
 
 def noise_floor(case: Case) -> float:

@@ -9,9 +9,10 @@ from typing import Any
 
 from reducer.compare.alignment import Alignment, Region
 from reducer.compare.divergence import borne_out, suspects
+from reducer.edits.lift import Lift
 from reducer.edits.pair.keep import Keep
 from reducer.edits.pair.shrink import ShrinkBoth, shared_axes
-from reducer.edits.pair.sides import AnonymiseBoth, OnOneSide, Settle, sides
+from reducer.edits.pair.sides import AnonymiseBoth, InStep, OnOneSide, Settle, sides
 from reducer.edits.pair.twins import same_values, twins_of
 from reducer.edits.pair.values import OnBothSides
 from reducer.edits.pair.view import Side
@@ -58,6 +59,20 @@ def parts(context: Context, dynamic: bool = False) -> Iterator[Keep]:
         step = 0 if step == 1 else (step + 1) // 2
     if regions and not dynamic:
         yield _keep(alignment, regions, dynamic)
+
+
+def taken_branches(context: Context) -> Iterator[OnOneSide]:
+    for at, (case, facts) in enumerate(sides(context.best)):
+        for node in (node for node in case.nodes if node.op == "If"):
+            for condition in facts.values(node.reads[:1]).values():
+                yield OnOneSide(at, Lift(node.outputs[:1], "then_branch" if condition.array().all() else "else_branch"))
+
+
+def first_trips(context: Context) -> Iterator[InStep]:
+    """Of a Loop that is all there is on each side."""
+    ours, theirs = ([n for n in side.case.nodes if n.op != "Constant"] for side in sides(context.best))
+    if [node.op for node in ours] == [node.op for node in theirs] == ["Loop"]:
+        yield InStep(Lift(ours[0].outputs[:1], "body"), Lift(theirs[0].outputs[:1], "body"))
 
 
 def constants(context: Context) -> Iterator[OnOneSide]:
@@ -123,6 +138,8 @@ _TIERS = (
     Tier(
         Pass("remove regions, with dynamic shapes", partial(parts, dynamic=True), Mode.FIRST),
         Pass("inline functions", _each(control_flow.functions), Mode.HALVE),
+        Pass("lift bodies", taken_branches, Mode.HALVE),
+        Pass("lift bodies", first_trips, Mode.FIRST),
         Pass("fold constants", constants, Mode.HALVE),
     ),
     Tier(

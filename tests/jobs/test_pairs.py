@@ -138,6 +138,32 @@ def test_a_wrong_shape_that_is_the_mistake_stays(cli, tmp_path):
     assert disagree(tmp_path / "out")
 
 
+INSIDE = "p = Cos(a) q = Softmax<axis=AXIS>(p) o = Exp(q)"
+HOLDERS = {
+    "If": f"""b = If(c) <
+        then_branch = t () => (float[3,5] o) {{ {INSIDE} }}, else_branch = e () => (float[3,5] n) {{ n = Abs(a) }}>""",
+    "Loop": f"""trips = Constant<value = int64 {{3}}>() b = Loop(trips, c, a) <
+        body = l (int64 i, bool go, float[3,5] s) => (bool on, float[3,5] next) {{
+            on = Identity(go) {INSIDE} next = Add(s, o) }}>""",
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_mistake_in_a_body_is_lifted_out(cli, tmp_path, holder):
+    graph = f"g (float[3,5] x, bool c) => (float[3,5] y) {{ a = Sin(x) {HOLDERS[holder]} y = Tanh(b) }}"
+    save_pair(tmp_path, *(parse(graph.replace("AXIS", axis)) for axis in "01"), x=noise(3, 5), c=np.array(True))
+    assert cli(*PAIR, "-o", "out").status == 0
+    assert ops(tmp_path / "out/model.onnx") == ops(tmp_path / "out/original.onnx") == ["Softmax"]
+    assert disagree(tmp_path / "out")
+
+
+def test_a_node_whose_meaning_changed_with_the_opset_is_named(cli, tmp_path):
+    graph = "g (float[2,3,5] x) => (float[2,3,5] y) { a = Sin(x) b = Softmax<axis=1>(a) y = Exp(b) }"
+    save_pair(tmp_path, parse(graph, opset=13), parse(graph, opset=11), x=noise(2, 3, 5))
+    ran = cli("check", *PAIR)
+    assert ran.status == 1 and "the Softmax that makes 'b'" in ran.out and "opset 13, and its original 11" in ran.out
+
+
 def test_a_wrong_operand_is_named_and_no_runtime_is_examined(cli, tmp_path):
     graph = "g (float[3,5] x) => (float[3,5] y) {{ a = Sin(x) b = Cos(x) c = Add(a, b) d = Mul(c, {}) y = Exp(d) }}"
     save_pair(tmp_path, parse(graph.format("a")), parse(graph.format("b")), x=noise(3, 5))

@@ -123,6 +123,19 @@ class OnOneSide:
 
 
 @dataclass(frozen=True)
+class InStep:
+    """An edit for each side. The two change the outputs' values alike, so neither is made without the other."""
+
+    ours: Edit
+    theirs: Edit
+
+    @classmethod
+    def apply(cls, edits: Sequence[InStep], base: Candidate) -> Candidate | None:
+        ours, theirs = map(apply, ([edits[0].ours], [edits[0].theirs]), sides(base))
+        return joined(ours.case, theirs.case, base, altered=True) if ours and theirs else None
+
+
+@dataclass(frozen=True)
 class Settle:
     """Make a weight of a tensor that depends on no input's values."""
 
