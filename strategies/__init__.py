@@ -7,6 +7,9 @@
 This package never imports `reducer`.
 """
 
-from strategies._api import OPERATORS, inputs, models, sample, tensors
+from strategies._api import OPERATORS, inputs, models, sample, tensors, variant
+from strategies._coverage import Feature, coverage
+from strategies._edges import TYPES
+from strategies._variants import OPSETS
 
-__all__ = ["OPERATORS", "inputs", "models", "sample", "tensors"]
+__all__ = ["OPERATORS", "OPSETS", "TYPES", "Feature", "coverage", "inputs", "models", "sample", "tensors", "variant"]

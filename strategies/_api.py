@@ -5,13 +5,15 @@ from __future__ import annotations
 import random
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from onnx import ModelProto, helper
 
-from strategies import _control, _elementwise, _layers, _motifs, _movement, _reductions  # noqa: F401
+from strategies import _control, _elementwise, _layers, _motifs, _movement, _recipes, _reductions, _variants  # noqa: F401
 from strategies._builder import DTYPES, FORMS, POSITIVE, Array, Builder, Rules, input_range, values
+from strategies._edges import TYPES
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -92,14 +94,45 @@ def sample(
     return (model, _feeds(model, rng.getrandbits(32))) if model else None
 
 
-def _rules(ops: Collection[str] | None, dtypes: Collection[int] | None, opsets: Sequence[int] | None) -> Rules:
+def variant(
+    seed: int | str,
+    number: int,
+    nodes: int = 1,
+    *,
+    ops: Collection[str] | None = None,
+    dtypes: Collection[int] | None = None,
+    opsets: Sequence[int] | None = None,
+    dynamic: bool | None = None,
+    weights: Mapping[str, float] | None = None,
+    avoid: Collection[tuple[str, int]] = (),
+) -> tuple[ModelProto, dict[str, Array]] | None:
+    """A model about one operator, and its inputs. None if the restrictions left no way to build it.
+
+    Successive numbers go round the operators, and each time round take the next version, type, attribute values and
+    kind of data. More `nodes` put other operators around it. `dtypes` are among `TYPES`; the rest is as for `sample`.
+    The result is defined for these inputs, and perhaps for no others.
+    """
+    rules = replace(_rules(ops, dtypes, opsets, TYPES), weights=weights or {}, avoid=avoid)
+    builder = _variants.build(seed, number, nodes, rules, opsets, dynamic)
+    if builder is None:
+        return None
+    model = builder.model()
+    return model, _feeds(model, builder.rng.getrandbits(32), builder.feeds)
+
+
+def _rules(
+    ops: Collection[str] | None,
+    dtypes: Collection[int] | None,
+    opsets: Sequence[int] | None,
+    known: tuple[int, ...] = DTYPES,
+) -> Rules:
     if unknown := sorted(set(ops or ()) - OPERATORS):
         raise ValueError(f"no model is generated with the operator {', '.join(unknown)}")
-    if any(dtype not in DTYPES for dtype in dtypes or ()):
-        raise ValueError(f"dtypes must be among {DTYPES}")
+    if any(dtype not in known for dtype in dtypes or ()):
+        raise ValueError(f"dtypes must be among {known}")
     if any(given is not None and not given for given in (ops, dtypes, opsets)):
         raise ValueError("ops, dtypes and opsets cannot be empty")
-    return Rules(frozenset(ops or OPERATORS), tuple(dtype for dtype in DTYPES if dtype in (dtypes or DTYPES)))
+    return Rules(frozenset(ops or OPERATORS), tuple(dtype for dtype in known if dtype in (dtypes or known)))
 
 
 def _build(
@@ -114,7 +147,7 @@ def _build(
     return None
 
 
-def _feeds(model: ModelProto, seed: int) -> dict[str, Array]:
+def _feeds(model: ModelProto, seed: int, given: Mapping[str, Array] | None = None) -> dict[str, Array]:
     rng, symbols, feeds = np.random.default_rng(seed), dict[Any, int](), {}
     constants = {tensor.name for tensor in model.graph.initializer}
     for value in (value for value in model.graph.input if value.name not in constants):
@@ -123,7 +156,9 @@ def _feeds(model: ModelProto, seed: int) -> dict[str, Array]:
             named = re.fullmatch(r"n(\d+)", dim.dim_param)
             chosen = int(named[1]) if named else symbols.setdefault(dim.dim_param or object(), int(rng.integers(1, 5)))
             shape.append(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else chosen)
-        if helper.tensor_dtype_to_np_dtype(declared.elem_type).kind == "O":
+        if given and value.name in given:
+            feeds[value.name] = given[value.name]
+        elif helper.tensor_dtype_to_np_dtype(declared.elem_type).kind == "O":
             feeds[value.name] = np.full(shape, "a", object)
         else:
             bounds = input_range(declared.elem_type, value.name.startswith(POSITIVE))

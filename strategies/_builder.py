@@ -9,13 +9,23 @@ import functools
 import math
 import random
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -32,6 +42,17 @@ POSITIVE = "positive"  # Inputs whose names start so get positive values.
 _LARGEST: dict[int, float] = {F32: 1e4, F16: 2e3, BF16: 1e4, I64: 1e6, I32: 1e6, I8: 128, U8: 255, BOOL: 1}
 _MOST_ELEMENTS = 4096
 _TYPE_WEIGHTS: dict[int, float] = {F32: 12, F16: 3, BF16: 1.5, I64: 2, I32: 1.5}
+# Among ties, the last bit of a rounded operand decides what these give.
+_DISCONTINUOUS = {
+    "Floor", "Ceil", "Round", "Sign", "Mod", "Cast", "CastLike", "Equal", "Less", "Greater", "LessOrEqual",
+    "GreaterOrEqual", "ArgMax", "ArgMin", "TopK", "Hardmax", "NonZero", "Unique", "Shrink", "ThresholdedRelu",
+    "QuantizeLinear", "DynamicQuantizeLinear", "BitCast",
+}  # fmt: skip
+_EXACT = {
+    "Identity", "Constant", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Concat", "Split", "Slice",
+    "Pad", "Tile", "Expand", "Gather", "Where", "GatherElements", "GatherND", "Trilu", "Abs", "Neg", "Relu", "Clip",
+    "Max", "Min", "MaxPool", "ReduceMax", "ReduceMin", "Floor", "Ceil", "Round", "Sign",
+}  # fmt: skip
 
 
 class Rejected(Exception):
@@ -46,6 +67,26 @@ class Value:
     low: float
     high: float
     data: TensorProto | None = None
+    container: TypeProto | None = None  # The type of a sequence or an optional. The rest describes its elements.
+
+    @staticmethod
+    def of(name: str, inferred: TypeProto, shape: Shape | None = None) -> Value:
+        """With no bounds yet. `shape` is for where inference cannot know it."""
+        element = inferred
+        while not element.HasField("tensor_type"):
+            element = getattr(element, element.WhichOneof("value") or "sequence_type").elem_type
+        declared, container = element.tensor_type, None if element is inferred else inferred
+        if shape is None and not declared.HasField("shape") and not container:
+            raise Rejected
+        dims = tuple(dim.dim_value if dim.HasField("dim_value") else -1 for dim in declared.shape.dim)
+        return Value(name, declared.elem_type, dims if shape is None else shape, -math.inf, math.inf, None, container)
+
+    @staticmethod
+    def holding(name: str, array: Array) -> Value:
+        wide = array.astype(float) if array.size and array.dtype != object else np.ones(1)
+        low, high = (float(wide.min()), float(wide.max())) if np.isfinite(wide).all() else (-math.inf, math.inf)
+        dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
+        return Value(name, dtype, array.shape, low, high, numpy_helper.from_array(array, name))
 
     @property
     def rank(self) -> int:
@@ -105,23 +146,42 @@ def values(rng: np.random.Generator, dtype: int, shape: Shape, low: float, high:
 
 
 @functools.cache
-def _schema(op: str, opset: int) -> onnx.defs.OpSchema | None:
+def schema_at(op: str, opset: int) -> onnx.defs.OpSchema | None:
     schema = onnx.defs.get_schema(op, opset) if onnx.defs.has(op, opset) else None
     return None if schema is None or schema.deprecated else schema
 
 
+@functools.cache
+def _forms_at(opset: int) -> list[Form]:
+    return [f for f in FORMS if all(schema_at(op, opset) for op in f.ops)]
+
+
 class Builder:
-    def __init__(self, rng: random.Random, rules: Rules, opset: int, dynamic: bool) -> None:
-        self.rng, self.rules, self.opset, self.dynamic = rng, rules, opset, dynamic
+    """With `feeds`, an input may need particular values, which are kept there."""
+
+    def __init__(
+        self, rng: random.Random, rules: Rules, opset: int, dynamic: bool, feeds: dict[str, Array] | None = None
+    ) -> None:
+        self.rng, self.rules, self.opset, self.dynamic, self.feeds = rng, rules, opset, dynamic, feeds
+        self.neighbours = False  # Whether operands may be disguised.
         self.nodes: list[NodeProto] = []
         self.pool: list[Value] = []
         self.inputs: list[Value] = []
         self.constants: list[TensorProto] = []
         self.depth = 0
         self._count = 0
-        self._noise = np.random.default_rng(rng.randrange(1 << 16))
-        self._forms = [f for f in FORMS if rules.ops.issuperset(f.ops) and all(_schema(op, opset) for op in f.ops)]
-        self._weights = [f.weight * min(rules.weights.get(op, 1) for op in f.ops) for f in self._forms]
+        self.noise = np.random.default_rng(rng.randrange(1 << 16))
+        self._static: set[str] = set()
+        self._rounded: set[str] = set()
+
+    @functools.cached_property
+    def _forms(self) -> list[Form]:
+        return [f for f in _forms_at(self.opset) if self.rules.ops.issuperset(f.ops)]
+
+    @functools.cached_property
+    def _weights(self) -> list[float]:
+        weights = self.rules.weights
+        return [f.weight * (min(weights.get(op, 1) for op in f.ops) if weights else 1) for f in self._forms]
 
     def grow(self, nodes: int) -> bool:
         """Add about this many nodes, and say whether there are any."""
@@ -149,14 +209,19 @@ class Builder:
         sizes = sorted({size for value in self.inputs for size in value.shape if size > 1}) if self.dynamic else []
         symbolic = {size for size in sizes if self.chance(0.5)} or set(sizes[:1])
         inputs = [
-            helper.make_tensor_value_info(v.name, v.dtype, [f"n{n}" if n in symbolic else n for n in v.shape])
+            helper.make_tensor_value_info(
+                v.name, v.dtype, [f"n{n}" if n in symbolic and v.name not in self._static else n for n in v.shape]
+            )
             for v in self.inputs
             if v.name in read
         ]
         constants = [tensor for tensor in self.constants if tensor.name in read]
+        if self.feeds is not None:  # A size may depend on what is fed.
+            outputs = [replace(value, shape=(-1,) * value.rank) for value in outputs]
         graph = helper.make_graph(self.nodes, "generated", inputs, list(map(self.declare, outputs)), constants)
         imports = [helper.make_opsetid("", self.opset)]
-        return helper.make_model(graph, opset_imports=imports, ir_version=8 if self.opset < 19 else 10)
+        version = 8 if self.opset < 19 else 10 if self.opset < 24 else helper.find_min_ir_version_for(imports)
+        return helper.make_model(graph, opset_imports=imports, ir_version=version)
 
     def declare(self, value: Value) -> ValueInfoProto:
         dims = [None if self.dynamic or size < 0 else size for size in value.shape]
@@ -241,15 +306,23 @@ class Builder:
         return self.random(dtype, shape, *input_range(dtype, positive))
 
     def random(self, dtype: int, shape: Sequence[int], low: float, high: float) -> Value:
-        return self.constant(values(self._noise, dtype, tuple(shape), low, high), dtype)
+        return self.constant(values(self.noise, dtype, tuple(shape), low, high), dtype)
 
     def constant(self, data: Any, dtype: int = I64) -> Value:
-        array = np.asarray(data).astype(helper.tensor_dtype_to_np_dtype(dtype))
-        wide = array.astype(float) if array.size else np.ones(1)
-        self.constants.append(numpy_helper.from_array(array, self.name("w")))
-        return Value(
-            self.constants[-1].name, dtype, array.shape, float(wide.min()), float(wide.max()), self.constants[-1]
-        )
+        value = Value.holding(self.name("w"), np.asarray(data).astype(helper.tensor_dtype_to_np_dtype(dtype)))
+        assert value.data
+        self.constants.append(value.data)
+        return value
+
+    def fed(self, array: Array, resizable: bool) -> Value:
+        """An input that gets these values."""
+        assert self.feeds is not None
+        value = Value.holding(self.name("x"), array)
+        self.feeds[value.name] = array
+        self.inputs.append(value)
+        if not resizable:
+            self._static.add(value.name)
+        return value
 
     def name(self, prefix: str) -> str:
         self._count += 1
@@ -275,54 +348,64 @@ class Builder:
         shape: Shape | None = None,
         **attributes: Any,
     ) -> list[Value]:
-        given, schema = [value for value in inputs if value], _schema(op, self.opset)
-        if (
-            schema is None
-            or op not in self.rules.ops
-            or any((op, value.dtype) in self.rules.avoid for value in given[:1])
-        ):
+        if op not in self.rules.ops:
             raise Rejected
-        names = [value.name if value else "" for value in inputs]
-        while names and not names[-1]:
-            names.pop()
-        node = helper.make_node(op, names, [self.name("t") for _ in range(count)], **attributes)
-        types = {v.name: helper.make_tensor_type_proto(v.dtype, v.shape) for v in given} | {"": onnx.TypeProto()}
+        node, types = self.infer(op, [True] * count, inputs, attributes)
+        results = []
+        for name in node.output:
+            result = Value.of(name, types[name], shape)
+            low, high = (0, 1) if result.dtype == BOOL else bounds or next(filter(None, inputs)).bounds
+            results.append(replace(result, low=low, high=high))
+        self.add(node, results)
+        return results
+
+    def infer(
+        self, op: str, outputs: Sequence[bool], inputs: Sequence[Value | None], attributes: Mapping[str, Any]
+    ) -> tuple[NodeProto, dict[str, TypeProto]]:
+        """A node with the outputs that are wanted, and their types. It is not added yet."""
+        given, schema = [value for value in inputs if value], schema_at(op, self.opset)
+        if schema is None or any((op, value.dtype) in self.rules.avoid for value in given[:1]):
+            raise Rejected
+        reads = _trimmed([value.name if value else "" for value in inputs])
+        node = helper.make_node(op, reads, _trimmed([self.name("t") if wanted else "" for wanted in outputs]))
+        for name, value in sorted(attributes.items()):
+            if value is not None:
+                kind = AttributeProto.INTS if isinstance(value, list) and not value else None
+                node.attribute.append(helper.make_attribute(name, value, attr_type=kind))
+        types = {v.name: v.container or helper.make_tensor_type_proto(v.dtype, v.shape) for v in given}
+        data, imports = {v.name: v.data for v in given if v.data}, [helper.make_opsetid("", self.opset)]
         try:
-            data = {v.name: v.data for v in given if v.data}
-            found = onnx.shape_inference.infer_node_outputs(
-                schema, node, types, data, opset_imports=[helper.make_opsetid("", self.opset)]
+            return node, onnx.shape_inference.infer_node_outputs(
+                schema, node, types | {"": TypeProto()}, data, opset_imports=imports
             )
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             raise Rejected from None
-        results = []
-        for name in node.output:
-            declared = found[name].tensor_type
-            if shape is None and not declared.HasField("shape"):
-                raise Rejected
-            dims = tuple(dim.dim_value if dim.HasField("dim_value") else -1 for dim in declared.shape.dim)
-            low, high = (0, 1) if declared.elem_type == BOOL else bounds or given[0].bounds
-            results.append(Value(name, declared.elem_type, dims if shape is None else shape, low, high))
-        self.add(node, results)
-        return results
 
     def add(self, node: NodeProto, results: Sequence[Value]) -> None:
         for value in results:
             out_of_range = not value.peak <= _LARGEST.get(value.dtype, 0) or (value.dtype == U8 and value.low < 0)
-            if (
-                out_of_range
-                or (value.dtype == I8 and value.high > 127)
-                or math.prod(value.shape) > _MOST_ELEMENTS
-                or value.rank > 5
-            ):
+            if out_of_range or (value.dtype == I8 and value.high > 127) or value.rank > 5:
                 raise Rejected
+        self.append(node, results)
+
+    def append(self, node: NodeProto, results: Sequence[Value], exact: bool = False) -> None:
+        """Add a node whose results are known to be defined, however large. Nothing builds on those that are."""
+        rounded = not self._rounded.isdisjoint(node.input)
+        to_float = node.op_type in ("Cast", "CastLike") and results[0].dtype in FLOATS
+        if self.feeds is not None and rounded and node.op_type in _DISCONTINUOUS and not to_float:
+            raise Rejected
+        if any(math.prod(value.shape) > _MOST_ELEMENTS for value in results):
+            raise Rejected
+        if rounded or not (exact or node.op_type in _EXACT):
+            self._rounded.update(value.name for value in results if value.dtype not in (*INTEGERS, BOOL))
         self.nodes.append(node)
-        self.pool += results
+        self.pool += [value for value in results if not value.container]
 
     def with_axes(
         self, op: str, x: Value, axes: list[int] | None, bounds: Bounds | None = None, **attributes: Any
     ) -> Value:
         """`axes` is an attribute in old opsets and an input in new ones."""
-        schema = _schema(op, self.opset)
+        schema = schema_at(op, self.opset)
         if axes is not None and schema and "axes" in schema.attributes:
             return self.op(op, x, bounds=bounds, axes=axes, **attributes)
         return self.op(op, x, None if axes is None else self.constant(axes), bounds=bounds, **attributes)
@@ -355,6 +438,12 @@ class Builder:
             node.ClearField("name")
             self.nodes.append(node)
         self.pool += [Value(prefix + v.name, v.type.tensor_type.elem_type, shape(v), -50, 50) for v in graph.output]
+
+
+def _trimmed(names: list[str]) -> list[str]:
+    while names and not names[-1]:
+        names.pop()
+    return names
 
 
 def names_read(nodes: Sequence[NodeProto]) -> set[str]:

@@ -1,0 +1,3 @@
+"""What each operator's schema cannot say, by family. A recipe draws only cases whose result the standard defines."""
+
+from strategies._recipes import elementwise, reductions  # noqa: F401
