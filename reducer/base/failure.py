@@ -14,7 +14,14 @@ class Kind(StrEnum):
     NAN = "nan"
     MISMATCH = "mismatch"
     HANG = "hang"
+    SLOW = "slow"
+    MEMORY = "memory"
+    FALLBACK = "fallback"
     CHECK = "check"  # The user's command or function says so.
+
+
+COSTS = (Kind.SLOW, Kind.MEMORY)
+ONLY_WHEN_ASKED = (*COSTS, Kind.FALLBACK)
 
 
 class Stage(StrEnum):
@@ -57,15 +64,36 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class Cost:
+    """The seconds of one run, or the bytes of loading and running, on the runtime and on the reference."""
+
+    actual: float
+    expected: float
+    ratio: float  # It fails above so many times the reference's figure,
+    floor: float  # if the excess is also above this.
+    release: str = ""  # The reference's, if it runs in another interpreter.
+
+    @property
+    def excess(self) -> float:
+        return self.actual - self.expected
+
+    @property
+    def margin(self) -> float:
+        """The excess, as a multiple of what is allowed."""
+        return self.excess / max(self.floor, (self.ratio - 1) * self.expected)
+
+
+@dataclass(frozen=True)
 class Failure:
     kind: Kind
     stage: Stage
-    code: str = ""  # A signal, an error code, an exit status, or a member of `Wrong`.
+    code: str = ""  # A signal, an error code, an exit status, an operator, or a member of `Wrong`.
     number: int | None = None  # The code as a number, for --fail-code.
     message: str = ""
     frames: tuple[str, ...] = ()
     difference: Difference | None = None
     log: str = ""
+    cost: Cost | None = None
 
     @property
     def in_outputs(self) -> bool:

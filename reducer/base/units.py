@@ -26,6 +26,10 @@ def format_bytes(size: float) -> str:
     return f"{size:.2f} GB"
 
 
+def format_seconds(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{1000 * seconds:.3g} ms"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import ModelProto
 
+from reducer.bundle.earlier import earlier_arrays
 from reducer.graph.case import Case
 from reducer.graph.save import plain, self_contained
 from reducer.graph.tensor import Array, Tensor
@@ -27,7 +28,8 @@ def rebuilding(case: Case, expected: Mapping[str, Tensor]) -> str | None:
         return None
     sides = {"model.onnx": case, "original.onnx": None if expected else case.original}
     lines = [_model(self_contained(side), file) for file, side in sides.items() if side]
-    for file, tensors in (("inputs.npz", case.feeds), *([("expected.npz", expected)] if expected else [])):
+    files = {"inputs.npz": case.feeds, **({"expected.npz": expected} if expected else {})}
+    for file, tensors in {**files, **({"earlier.npz": earlier_arrays(case)} if case.earlier else {})}.items():
         items = "".join(f"    {name!r}: {_array(plain(t.array(), t.dtype))},\n" for name, t in tensors.items())
         lines.append(f'save(HERE / "{file}", {{\n{items}}})')
     text = "\n".join(lines)

@@ -8,9 +8,9 @@ import zlib
 from pathlib import Path
 
 from reducer.base.errors import ReducerError
-from reducer.bundle.report import ORIGINAL, REPORT, Report, parse_report
+from reducer.bundle.report import EARLIER, ORIGINAL, REPORT, Report, parse_report
 
-_REPLAYED_FILES = (REPORT, "model.onnx", "model.onnx.data", "inputs.npz", ORIGINAL)
+_REPLAYED_FILES = (REPORT, "model.onnx", "model.onnx.data", "inputs.npz", ORIGINAL, EARLIER)
 
 
 def open_bundle(path: Path, scratch: Path) -> tuple[Path, Report]:

@@ -19,6 +19,7 @@ TOOL: Final = "onnx-reducer"
 FORMAT = 1
 REPORT, PRIVATE = "report.json", "private.json"
 ORIGINAL = "original.onnx"
+EARLIER = "earlier.npz"
 
 
 class Status(StrEnum):
@@ -45,7 +46,15 @@ class DifferenceRecord(_Difference, total=False):
     score: float
 
 
-class FailureRecord(TypedDict):
+class CostRecord(TypedDict):
+    actual: float
+    expected: float
+    ratio: float
+    floor: float
+    release: str
+
+
+class _Failure(TypedDict):
     signature: str
     kind: Kind
     stage: Stage
@@ -55,6 +64,10 @@ class FailureRecord(TypedDict):
     frames: list[str]
     difference: DifferenceRecord | None
     log: str
+
+
+class FailureRecord(_Failure, total=False):
+    cost: CostRecord | None
 
 
 class Size(TypedDict):
@@ -161,6 +174,7 @@ class _Always(TypedDict):
 
 class Report(_Always, total=False):
     metric: str | None
+    earlier_runs: int  # Their inputs are in earlier.npz.
     # Once it is verified.
     minimal: bool
     cause: Cause  # A report of the first release lacks it.

@@ -20,17 +20,25 @@ from reducer.graph.containers import flatten, nest, owner
 from reducer.graph.tensor import Tensor
 from reducer.graph.types import is_container
 from reducer.sandbox.launch import source_of
+from reducer.sandbox.worker.peak import peak_bytes
 from reducer.subjects.messages import MessageReader
 from reducer.subjects.subject import ScriptPlan
 
 _FRAME_IMPORTS = [
-    f"import {name}" for name in ("base64", "json", "os", "subprocess", "sys", "tempfile", "traceback", "zipfile")
+    f"import {name}"
+    for name in ("base64", "json", "os", "subprocess", "sys", "tempfile", "time", "traceback", "zipfile")
 ]
 _NUMPY = "import numpy as np"
+# The calls of the task for which the frame has a function: always, and for some kinds of failure.
+_IN_THE_FRAME = {"task.earlier_inputs(": "earlier_inputs("}
+_HEARD = {
+    Kind.SLOW: {"task.stage(": "stage(", "task.finished()": 'stage("end")'},
+    Kind.FALLBACK: {"task.left_to_cpu(": "on_cpu.extend("},
+}
 
 
 def _without_annotations(source: str) -> str:
-    return re.sub(r"(: | -> )(str|Any|\w+\[str, Any\])(?=[,):]| =)", "", source).strip()
+    return re.sub(r"(: | -> )(str|int|Any|\w+\[str, Any\])(?=[,):]| =)", "", source).strip()
 
 
 @dataclass(frozen=True)
@@ -54,19 +62,33 @@ class Repro:
             passed="ran without failing" if self.plan.executes else "built; the engine is not run",
             status=self._status(),
             timeout=f"{round(self.timeout, 1):g}",
-            attempts=self.attempts,
+            attempts=1 if self.failure.cost else self.attempts,
+            sides=self._sides,
+            cost=self.failure.cost,
+            timed=self.failure.kind is Kind.SLOW,
         )
 
     def snippet(self, expected: Mapping[str, Tensor]) -> str | None:
         """None if it would be too long, or would need a file of the user's."""
-        files = rebuilding(self.case, expected) if self._excerpt and not self.plan.libraries else None
+        files = (
+            rebuilding(self.case, expected) if self._excerpt and not (self.plan.libraries or self.plan.rival) else None
+        )
         return files and self._render("snippet.py.j2", files=files)
 
     @cached_property
     def _excerpt(self) -> Excerpt | None:
-        if not self.plan.driver:
-            return None
-        cut = excerpt(source_of(self.plan.driver).read_text(encoding="utf-8"), self.plan.tasks)
+        return self._cut(self.plan) if self.plan.driver else None
+
+    @cached_property
+    def _sides(self) -> dict[str, Excerpt]:
+        """The two that a script measures."""
+        return {"tested": self._cut(self.plan), "reference": self._cut(self.plan.rival)} if self.plan.rival else {}
+
+    def _cut(self, plan: ScriptPlan) -> Excerpt:
+        source = source_of(plan.driver).read_text(encoding="utf-8")
+        for method, function in {**_IN_THE_FRAME, **_HEARD.get(self.failure.kind, {})}.items():
+            source = source.replace(method, function)
+        cut = excerpt(source, plan.tasks)
         return cut if _NUMPY in cut.head.splitlines() else replace(cut, head=f"{_NUMPY}\n{cut.head}".strip())
 
     def _render(self, template: str, **values: object) -> str:
@@ -76,9 +98,15 @@ class Repro:
             plan=self.plan,
             excerpt=cut,
             imports=sorted(
-                {*_FRAME_IMPORTS, *(cut.standard_imports if cut else ())}, key=lambda line: (line[0] == "f", line)
+                {
+                    *_FRAME_IMPORTS,
+                    *(line for each in (cut, *self._sides.values()) if each for line in each.standard_imports),
+                },
+                key=lambda line: (line[0] == "f", line),
             ),
-            helpers=self._helpers(),
+            helpers=self._helpers()
+            + self._earlier_inputs()
+            + "\n\n\non_cpu = []" * (self.failure.kind is Kind.FALLBACK),
             containers=self.case.container_inputs,
             tensors=list(self.case.tensor_feeds),
             call=cut and self._call(0),
@@ -106,13 +134,21 @@ class Repro:
             *([nest] if self.case.container_inputs else []),
             *([flatten] if self._in_container else []),
         ]
+        needed += [peak_bytes] if self.failure.kind is Kind.MEMORY else []
         needed += [self._metric.measure] if self._metric else []
         return "".join(f"\n\n\n{_without_annotations(inspect.getsource(function))}" for function in needed)
+
+    def _earlier_inputs(self) -> str:
+        case = self.case
+        whole = [*case.tensor_feeds, *case.container_inputs] if case.container_inputs else []
+        return "\n\n\n" + render("earlier.py.j2", count=len(case.earlier), whole=whole).strip() if case.earlier else ""
 
     def _needs(self) -> str:
         if not self._excerpt:
             return "the check command"
-        packages = dict.fromkeys(["numpy", *self._excerpt.packages])
+        packages = dict.fromkeys(
+            ["numpy", *(name for cut in (self._excerpt, *self._sides.values()) for name in cut.packages)]
+        )
         *first, last = [*packages, *(f"your own code, named in ${name}" for name in self.plan.libraries)]
         return f"{', '.join(first)} and {last}" if first else last
 
@@ -132,6 +168,9 @@ class Repro:
     def _comparison(self) -> str | None:
         """Statements that set `failed`."""
         difference = self.failure.difference
+        if self.failure.kind is Kind.FALLBACK:
+            failed = f"failed = any(node.split()[0] == {literal(self.failure.code)} for node in on_cpu)"
+            return "\n".join([self._call(0), 'print("left to the CPU:", on_cpu)', failed])
         if difference is None:
             return None
         name = difference.output

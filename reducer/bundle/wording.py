@@ -46,6 +46,9 @@ def title(report: Report) -> str:
         Kind.CRASH: f"{failure['code']} at {failure['stage']} on {ops}",
         Kind.HANG: f"hang at {failure['stage']} on {ops}",
         Kind.ERROR: f"{failure['stage']} error on {ops}: {gist}",
+        Kind.SLOW: f"slow run of {ops}",
+        Kind.MEMORY: f"high peak memory on {ops}",
+        Kind.FALLBACK: f"{failure['code']} is left to the CPU",
         Kind.CHECK: f"A check fails on {ops}",
     }[failure["kind"]]
     if blames_converter(report):
@@ -83,6 +86,11 @@ def sending(report: Report) -> str:
 
 def expected(report: Report) -> str:
     kind = report["failure"]["kind"]
+    if cost := report["failure"].get("cost"):
+        what = "time" if kind is Kind.SLOW else "peak memory"
+        return f"At most {cost['ratio']:g} times the {what} of {cost['release'] or report['against']}."
+    if kind is Kind.FALLBACK:
+        return f"The provider runs {report['failure']['code']} itself."
     if kind in (Kind.MISMATCH, Kind.NAN) and report["against"]:
         return f"The same outputs as {'original.onnx gives ' * ('pair' in report)}on {report['against']}."
     return {Kind.NAN: "Finite outputs.", Kind.CHECK: "The check passes."}.get(kind, "The model loads, builds and runs.")
@@ -104,6 +112,10 @@ def facts(report: Report) -> list[tuple[str, str]]:
     found = []
     if (rounding := report.get("rounding")) and "cause" not in report:
         found.append(("Verdict", f"{rounding['verdict']}: {rounding['evidence']}."))
+    if count := report.get("earlier_runs"):
+        found.append(
+            ("Needs", f"{plural(count, 'earlier run')} of the same loaded model, on the inputs in earlier.npz")
+        )
     found += [(f"On {runtime}", outcome) for runtime, outcome in report.get("elsewhere", {}).items()]
     if report.get("on_cpu"):
         found.append(("Fell back to the CPU", ", ".join(report["on_cpu"])))

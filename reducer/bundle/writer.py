@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from reducer.base.files import replacing, write_text
-from reducer.bundle.report import ORIGINAL, REPORT, Report, write_json
+from reducer.bundle.earlier import earlier_arrays
+from reducer.bundle.report import EARLIER, ORIGINAL, REPORT, Report, write_json
 from reducer.bundle.workspace import Workspace
 from reducer.edits.pair.sides import original_as_written
 from reducer.graph.case import Case
@@ -57,13 +58,22 @@ class BundleWriter:
         with replacing(self.folder / "model.onnx") as model, replacing(self.folder / "inputs.npz") as inputs:
             write_model(case, model, weights, inline_limit)
             write_arrays(case.feeds, inputs)
+            if case.earlier:
+                with replacing(self.folder / EARLIER) as earlier:
+                    write_arrays(earlier_arrays(case), earlier)
             if case.original:
                 with replacing(self.folder / ORIGINAL) as original:
                     write_model(original_as_written(case), original, weights, inline_limit)
 
 
 def _files_of(case: Case) -> list[str]:
-    return ["model.onnx", "inputs.npz", REPORT, *([ORIGINAL] if case.original else [])]
+    return [
+        "model.onnx",
+        "inputs.npz",
+        REPORT,
+        *([ORIGINAL] if case.original else []),
+        *([EARLIER] if case.earlier else []),
+    ]
 
 
 class BackgroundWriter:

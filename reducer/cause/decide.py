@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from reducer.base.errors import debugging
-from reducer.cause import inputs, limits, noise, validity, wrong
+from reducer.cause import conditions, inputs, limits, noise, validity, wrong
 from reducer.cause.inquiry import EXPERIMENT_ERRORS, Answer, Inquiry
 from reducer.oracle.evidence import CauseKind
 
@@ -22,7 +22,9 @@ def decide(inquiry: Inquiry) -> Answer:
 def _decide(inquiry: Inquiry) -> Answer:
     objection = validity.objection(inquiry.tracer.executor, inquiry.case)
     answer = (
-        validity.invalid_model(inquiry, objection)
+        conditions.price(inquiry)
+        or validity.invalid_model(inquiry, objection)
+        or conditions.earlier_runs(inquiry)
         or limits.resources(inquiry)
         or inputs.bad_input(inquiry)
         or limits.unsupported(inquiry)

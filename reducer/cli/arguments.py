@@ -144,6 +144,7 @@ def _add_failure_options(parser: argparse.ArgumentParser) -> None:
     add("--control", metavar="SPEC", help="a runtime on which every candidate must pass")
     add("--expected", metavar="FILE", help="recorded outputs, to judge the original by")
     add("--fail", choices=KINDS, metavar="KIND", help=f"one of {', '.join(KINDS)} (default: find out)")
+    add("--ratio", type=float, metavar="X", help="for slow and memory: so many times the reference's (default: 1.5)")
     add("--fail-regex", action="extend", nargs="+", metavar="RE", help="the message or log must match one of these")
     for name, purpose in (
         ("fail", "the exit status, signal or error code"),

@@ -24,7 +24,35 @@ class Edit(Protocol):
 
 
 def apply(edits: Sequence[Edit], base: Candidate) -> Candidate | None:
-    return type(edits[0]).apply(edits, base)
+    edited = type(edits[0]).apply(edits, base)
+    left_behind = edited and base.case.earlier and edited.case.earlier is base.case.earlier
+    return _in_earlier_runs(edits, base, edited) if edited and left_behind else edited
+
+
+def single_runs(base: Candidate) -> list[Candidate]:
+    """Each run with facts of its own, the failing one last."""
+    case, facts = base
+    if "runs" not in case.memo:
+        *earlier, last = case.runs
+        case.memo["runs"] = [*(Candidate(run, facts.renewed(run)) for run in earlier), Candidate(last, facts)]
+    return list(case.memo["runs"])
+
+
+def _in_earlier_runs(edits: Sequence[Edit], base: Candidate, edited: Candidate) -> Candidate | None:
+    """The failing run decides the model. Each earlier one gets the inputs that the same edits give it, if they fit."""
+    runs, inputs = [(apply(edits, run) or run).case for run in single_runs(base)[:-1]], edited.case.free_inputs
+    for run in runs:
+        if run.free_inputs.keys() != inputs.keys():
+            return None
+        for name, feed in run.tensor_feeds.items():
+            declared = edited.case.inputs[name].type
+            dims = feed.shape if (known := dims_of(declared)) is None else known
+            sized = (
+                dim == size for dim, size in zip(dims, feed.shape, strict=True) if isinstance(dim, int) and dim >= 0
+            )
+            if feed.dtype != element_type(declared) or len(dims) != len(feed.shape) or not all(sized):
+                return None
+    return Candidate(edited.case.after(runs), edited.facts)
 
 
 def tidy(before: Case, after: Case) -> Case:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -55,6 +55,11 @@ class Origin(NamedTuple):
     among: int = 0  # When some of the user's elements were kept: how many they were chosen from.
 
 
+class EarlierRun(NamedTuple):
+    feeds: Mapping[str, Tensor]
+    origins: Mapping[str, Origin]
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
     """Immutable. Cases share their nodes and tensors, so making one copies no proto and no weight."""
@@ -71,6 +76,7 @@ class Case:
     origins: Mapping[str, Origin] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)  # For each name that we gave, the original one.
     original: Case | None = None  # If this model was converted from another: that, with the same inputs and outputs.
+    earlier: tuple[EarlierRun, ...] = ()  # What the loaded model is fed first, in this order.
 
     @classmethod
     def of(cls, model: ModelProto) -> Case:
@@ -90,6 +96,16 @@ class Case:
 
     def replace(self, **changes: Any) -> Case:
         return dataclasses.replace(self, **changes)
+
+    def after(self, runs: Iterable[Case]) -> Case:
+        """With the inputs of these cases as its earlier runs."""
+        return self.replace(earlier=tuple(EarlierRun(run.feeds, run.origins) for run in runs))
+
+    @property
+    def runs(self) -> list[Case]:
+        """Each run as a case of its own, the failing one last."""
+        last = self.replace(earlier=()) if self.earlier else self
+        return [*(last.replace(feeds=run.feeds, origins=run.origins) for run in self.earlier), last]
 
     def with_model(self, model: ModelProto) -> Case:
         """The same inputs, options and history, with another model."""
@@ -144,6 +160,8 @@ class Case:
         digest.update(json.dumps([list(self.feeds), dict(self.profiles), dict(self.options)]).encode())
         for feed in self.feeds.values():
             digest.update(feed.wire)
+        for run in self.earlier:
+            digest.update(json.dumps(list(run.feeds)).encode() + b"".join(feed.wire for feed in run.feeds.values()))
         digest.update(self.original.key.encode() if self.original else b"")
         return digest.hexdigest()
 
@@ -174,7 +192,7 @@ class Case:
 
     @property
     def feed_bytes(self) -> int:
-        return sum(feed.nbytes for feed in self.feeds.values())
+        return sum(feed.nbytes for run in self.runs for feed in run.feeds.values())
 
     @cached_property
     def size(self) -> Size:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from reducer.base.failure import Difference, Failure, Kind, Stage
+from reducer.base.failure import ONLY_WHEN_ASKED, Difference, Failure, Kind, Stage
 from reducer.compare import outputs as compare
 from reducer.graph.case import Case
 from reducer.graph.tensor import Tensor
@@ -49,6 +49,8 @@ def gather(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeo
 
 
 def _on_references(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeout: float) -> dict[str, str]:
+    if failure.kind in ONLY_WHEN_ASKED:
+        return {}
     if failure.difference:
         said = "gives NaN or Inf too" if failure.difference.finite_in else "runs, and gives the expected outputs"
         said = f"the original {said}" if case.original else said

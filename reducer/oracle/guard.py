@@ -21,6 +21,9 @@ _PLAIN_SEVERITY = 25.0
 _NO_REFERENCE = 99
 _ALL_CHECKS = 2
 _LEAST_SECONDS = 5.0
+_PLAIN_MARGINS = {Kind.SLOW: 3.0, Kind.MEMORY: 1.2}  # Times are noisy, and peaks are not.
+_WITHIN_NOISE = 0.75
+_LEAST_SHARE = 0.25
 
 
 class Cache(Protocol):
@@ -73,6 +76,15 @@ class Guard:
         return found.difference.severity >= floor and (
             not self._is_rounding(case, found, options) or self._is_rounding(parent, before, options)
         )
+
+    def keeps_cost(self, candidate: Candidate, found: Failure, parent: Candidate, before: Failure) -> bool:
+        """A result at the very bar would pass every other time, and a cut that loses most has kept a lesser cause."""
+        if not (found.cost and before.cost):
+            return True
+        plain = found.cost.margin >= min(_PLAIN_MARGINS[found.kind], _WITHIN_NOISE * before.cost.margin)
+        if candidate.case.size.nodes < parent.case.size.nodes:
+            return plain and found.cost.excess >= _LEAST_SHARE * before.cost.excess
+        return plain or candidate.facts is parent.facts or not candidate.facts.altered
 
     def has_same_explanation(self, candidate: Candidate, found: Failure, options: RunOptions) -> bool:
         """A bug must not become an overflow, rounding or an invalid model, nor the reverse. A doubt allows either."""

@@ -85,6 +85,8 @@ class Oracle:
             before = self._shown.get(parent.case.key, self.signature.failure)
             if altered and not guard.keeps_cause(case, found, parent.case, before, self.options):
                 return Verdict.INVALID
+            if not guard.keeps_cost(candidate, found, parent, before):
+                return Verdict.PASSES
             if not guard.has_same_explanation(candidate, found, self.options):
                 if not (altered or guard.is_invalid):  # What is cut from a false declaration may be nonsense.
                     self._keep(found, case)
@@ -164,7 +166,7 @@ class Oracle:
         self._keep(failure, case)
 
     def _keep(self, failure: Failure, case: Case) -> None:
-        if case.original and failure.in_outputs:  # One side alone would not show it.
+        if case.earlier or (case.original and failure.in_outputs):  # One run, or one side, would not show it.
             return
         with self._lock:
             known = next((f for f in self.side_findings if f.signature.matches(failure, case)), None)
@@ -178,6 +180,4 @@ class Oracle:
 
 def _ran_short(failure: Failure) -> bool:
     """Whether it only ran out of time or memory."""
-    return failure.kind is Kind.HANG or (
-        failure.kind is not Kind.CHECK and mentions_memory(failure.code + failure.message)
-    )
+    return failure.kind is Kind.HANG or (failure.stops_the_run and mentions_memory(failure.code + failure.message))

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from reducer.base.failure import Difference, Failure, Kind, Wrong
+from reducer.base.failure import ONLY_WHEN_ASKED, Difference, Failure, Kind, Wrong
 from reducer.graph.case import Case
 from reducer.oracle.complaint import exception_in, last_line
 from reducer.subjects.messages import MessageReader, names_in
@@ -78,6 +78,8 @@ class Signature:
             return self.demands.admits(other) and (not other.wrong_values or self._is_plain(other.difference))
         if (other.kind, other.stage) != (first.kind, first.stage) or not self.demands.admits(other):
             return False
+        if first.kind in ONLY_WHEN_ASKED:
+            return other.code == first.code
         if first.kind is Kind.MISMATCH:
             # A wrong shape upstream explains wrong values downstream, but not the other way round.
             if not other.wrong_values:
@@ -115,6 +117,8 @@ class Signature:
     @property
     def shown(self) -> str:
         """In the runtime's own words, which may hold the model's names."""
+        if self.failure.cost:
+            return f"{self.failure.kind}: {self.failure.message}"
         return self._line(" ".join(self.failure.message.split()))
 
     @property
@@ -128,6 +132,11 @@ class Signature:
 
     def _line(self, text: str) -> str:
         failure = self.failure
+        if failure.cost:
+            what = "time" if failure.kind is Kind.SLOW else "peak memory"
+            return f"{failure.kind}: over {failure.cost.ratio:g} times the reference's {what}"
+        if failure.kind is Kind.FALLBACK:
+            return f"fallback: {failure.message}"
         if failure.kind is Kind.HANG:
             return f"hang at {failure.stage}"
         if failure.kind is Kind.NAN:

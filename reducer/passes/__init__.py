@@ -5,11 +5,12 @@ from __future__ import annotations
 from functools import partial
 
 from reducer.edits.values import STYLES
-from reducer.passes import bypass, control_flow, cut, dims, fold, names, optional, ports, values, windows
+from reducer.passes import bypass, control_flow, cut, dims, fold, names, optional, ports, sequence, values, windows
 from reducer.passes.base import Mode, Pass, Tier
 
 # Run once, while the graph is large.
 OPENING = (
+    Pass("drop earlier runs", sequence.runs, Mode.HALVE),
     Pass("sort the nodes", optional.disorder, Mode.EACH),
     Pass("follow the error", windows.around_hints, Mode.FIRST),
     Pass("keep a window", windows.sliding, Mode.FIRST),
@@ -20,6 +21,7 @@ _REPLACE_VALUES = tuple(Pass("replace values", partial(values.replace, style=sty
 # A tier runs only when those before it can do no more.
 _STRUCTURE, _OTHER_CUTS, _DETAILS, _LAST_RESORTS = (
     Tier(
+        Pass("drop earlier runs", sequence.runs, Mode.HALVE),
         Pass("drop unused", ports.unused, Mode.HALVE),
         Pass("drop unused functions", control_flow.unused_functions, Mode.HALVE),
         Pass("remove nodes", cut.nodes, Mode.HALVE),
@@ -48,10 +50,12 @@ _STRUCTURE, _OTHER_CUTS, _DETAILS, _LAST_RESORTS = (
         Pass("make dimensions static", dims.static, Mode.HALVE),
         Pass("shrink dimensions", dims.together, Mode.FIRST),
         Pass("shrink dimensions", dims.each, Mode.LADDER),
+        Pass("shrink the inputs of one run", sequence.sizes, Mode.LADDER),
         Pass("narrow the profile", dims.profiles, Mode.EACH),
         Pass("drop optional inputs", optional.ports, Mode.HALVE),
         Pass("drop default attributes", optional.attributes, Mode.HALVE),
         *_REPLACE_VALUES,
+        *(Pass("replace the inputs of one run", partial(sequence.inputs, style=s), Mode.HALVE) for s in STYLES),
         Pass("replace values", values.refill, Mode.HALVE),
         Pass("shrink dimensions", partial(dims.each, from_end=True), Mode.LADDER),
         *(Pass("isolate values", partial(values.isolate, fill=fill), Mode.HALVE) for fill in (0, 1)),

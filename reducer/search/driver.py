@@ -214,13 +214,16 @@ class Search:
         """Powers of two first, since kernels care for them, then bisection."""
         top = ladder.top
         sizes = sorted({*(1 << n for n in range(top.bit_length())), top * 3 // 4, top - 1} - {0, top})
-        if self._oracle.signature.failure.kind is Kind.HANG:
+        failure = self._oracle.signature.failure
+        if failure.cost:
+            sizes = [size for size in sizes if 2 * size <= top]  # A smaller step would be lost in the noise.
+        if failure.kind is Kind.HANG:
             sizes = sizes[:1]  # Just enough work to exceed the timeout is no hang.
         elif ladder.name in self._climbed:
             sizes = sorted({*sizes[:2], *sizes[-1:]})
         self._climbed.add(ladder.name)
         found = self._take_first([ladder.rung(size) for size in sizes])
-        if found:
+        if found and not failure.cost:
             low, high = sizes[found - 1], sizes[found]
             while high - low > 1:
                 middle = (low + high) // 2

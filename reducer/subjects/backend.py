@@ -53,6 +53,7 @@ class Purpose(enum.Enum):
     CHECK = enum.auto()
     TRACE = enum.auto()  # Only the outputs count, so memory may be saved.
     LIST_OPTIMISERS = enum.auto()  # For `Backend.optimisers`.
+    MEASURE = enum.auto()  # Time or memory counts, so it runs as it would for the user.
     SCRIPT = enum.auto()  # The driver is cut into repro.py.
 
 
@@ -71,6 +72,8 @@ class Workload:
     weights_folder: str | None = None  # Where the model's external data is, if that is not beside it.
     reuse: str = ""  # If not empty, what earlier builds measured may be used. Builds with the same text are the same.
     runs: int = 1
+    in_order: bool = False  # Earlier runs come first.
+    lists_fallbacks: bool = False  # In a script; a worker always does.
     verbose: bool = False
     containers: bool = False  # Some inputs are lists, dicts or None: sequences, maps or absent optionals.
 
@@ -120,6 +123,8 @@ class Backend(Protocol):
     file_formats: Sequence[tuple[bytes, str]] = ()  # How its own files start, and what to say if one is given.
 
     lists_optimisers: bool = False  # It implements `optimisers` and `disabling`.
+    runs_in_order: bool = False  # The driver honours `Workload.in_order`, by `task.earlier_inputs()`.
+    names_fallbacks: bool = False  # The driver calls `task.left_to_cpu`.
     first_stage: Stage = Stage.BUILD  # The earliest stage after which the driver can stop.
     on_gpu: bool = False
     builds_slowly: bool = False  # A build may take minutes, and a small model longer than a large one.

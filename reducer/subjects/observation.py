@@ -22,6 +22,7 @@ class Observation:
     compared: bool = True  # False if the outputs mean nothing with these settings.
     reference_not_finite: bool = False  # The reference gives NaN or Inf too.
     notes: tuple[str, ...] = ()
+    digests: tuple[str, ...] = ()  # Of each run's outputs, if it got to the end.
     seconds: float = 0.0
     stages: dict[Stage, float] = field(default_factory=dict)  # The subject's share of the seconds.
 

@@ -58,6 +58,10 @@ class RuntimeSubject(Subject):
         self._verified: tuple[str, Run | None] = "", None
         self._lock = threading.Lock()
 
+    @property
+    def runs_in_order(self) -> bool:
+        return self.runtime.backend.runs_in_order
+
     def title(self) -> str:
         described = self.runtime.describe(self.versions())
         return f"{self.runtime} ({described})" if described else str(self.runtime)
@@ -89,7 +93,20 @@ class RuntimeSubject(Subject):
     def observe(self, case: Case, options: RunOptions) -> Observation:
         if self.runtime.backend.times_kernels and options.compare and options.until is Stage.RUN and not options.fresh:
             self._expect_soon(case, options)
-        seen = self._judge(self._run(case, options), case, options)
+        run = self._run(case, options)
+        seen, result = self._judge(run, case, options), run.reply.result
+        if run.executed:
+            seen = replace(seen, digests=(*result.get("earlier_digests", ()), result["digest"]))
+        if case.earlier and seen.failures and (problem := self._earlier_problem(case, options)):
+            return Observation(invalid=problem, seconds=seen.seconds)
+        return self._controlled(seen, case, options)
+
+    def _earlier_problem(self, case: Case, options: RunOptions) -> str:
+        """An edit may have made inputs that deserve to fail in an earlier run, where no reference has seen them."""
+        runs = (self.expected(earlier, replace(options, fresh=False)) for earlier in case.runs[:-1])
+        return next((f"in an earlier run: {run.problem}" for run in runs if run and not run.executed), "")
+
+    def _controlled(self, seen: Observation, case: Case, options: RunOptions) -> Observation:
         if seen.failures and self._control and (objection := self.objection(self._control, case, options)):
             return Observation(invalid=objection, seconds=seen.seconds)
         return seen
@@ -102,7 +119,7 @@ class RuntimeSubject(Subject):
 
     def _run(self, case: Case, options: RunOptions) -> Run:
         case = case.replace(options={**case.options, **options.cheaper}) if options.cheaper else case
-        run = run_case(self._executor, self.runtime.for_case(case), case, options)
+        run = run_case(self._executor, self.runtime.for_case(case), case, replace(options, in_order=True))
         if options.fresh and options.until is Stage.RUN:
             self._verified = case.key, run
         return run
@@ -143,10 +160,12 @@ class RuntimeSubject(Subject):
         self._expected.clear()
 
     def objection(self, control: Runtime, case: Case, options: RunOptions) -> str:
-        options = replace(options, until=Stage.RUN)
-        seen = self._judge(run_case(self._executor, control, case, options), case, options)
+        seen = self._observe_on(control, case, replace(options, until=Stage.RUN, in_order=True))
         problem = "".join(failure.message or failure.kind for failure in seen.failures[:1]) or seen.obstacle
         return problem and f"it does not pass on {control}: {problem[:300]}"
+
+    def _observe_on(self, runtime: Runtime, case: Case, options: RunOptions) -> Observation:
+        return self._judge(run_case(self._executor, runtime, case, options), case, options)
 
     def require_pass_on(self, control: Runtime) -> None:
         self._control = control
@@ -168,7 +187,8 @@ class RuntimeSubject(Subject):
         workload = workload_of(
             runtime, case, RunOptions(0, Stage.RUN if executes else Stage.BUILD, purpose=Purpose.SCRIPT)
         )
-        tasks = [each.backend.task(each.for_script, workload) for each in runtimes]
+        ours = replace(workload, in_order=bool(case.earlier), lists_fallbacks=failure.kind is Kind.FALLBACK)
+        tasks = [each.backend.task(each.for_script, workload if at else ours) for at, each in enumerate(runtimes)]
         return ScriptPlan(
             backend.driver,
             tasks,
@@ -186,7 +206,7 @@ class RuntimeSubject(Subject):
     def commands(self, case: Case) -> list[str]:
         launch = self.runtime.for_case(case).launch
         variables = "".join(
-            f"{name}={'NAME' if name in launch.names else 'PATH'} " for name in launch.users_variables()
+            f"{name}={'NAME' if name in launch.names else 'PATH'} " for name in self.script_variables(case)
         )
         backend, shape_tensors = self.runtime.backend, None
         if backend.first_stage is Stage.PARSE and any(len(feed.shape) < 2 for feed in case.feeds.values()):

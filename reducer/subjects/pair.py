@@ -20,6 +20,8 @@ _SCRIPT_SECONDS = 600.0
 
 
 class PairSubject(RuntimeSubject):
+    runs_in_order = False
+
     def settle(self, case: Case) -> str:
         if not (self.tolerance.automatic and case.original and (metric := default_metric(case, case.original))):
             return ""

@@ -28,6 +28,7 @@ from reducer.subjects.backend import Options, Purpose, Workload
 from reducer.subjects.runtime import Runtime
 
 _NODES_LIKE_A_START = 20  # What any build costs.
+_MOST_MEASURED_BYTES = 100 << 20
 _log = logging.getLogger(__name__)
 _MOST_BYTES_IN_ONE_FILE = (2 << 30) - 1
 
@@ -39,6 +40,7 @@ class RunOptions:
     compare: bool = True
     fresh: bool = False  # In a process that has run nothing else.
     runs: int = 1  # More, to time it.
+    in_order: bool = False  # The case's earlier runs come first. A reference needs none.
     reuse: bool = False  # What earlier builds measured may be used.
     cheaper: Options = field(default_factory=dict)  # Changes to the case's options, for speed.
     purpose: Purpose = Purpose.CHECK
@@ -78,7 +80,7 @@ class Run:
 
 
 def run_case(executor: Executor, runtime: Runtime, case: Case, options: RunOptions, store: Store | None = None) -> Run:
-    in_place = runtime.backend.reads_weights_in_place or not case.weight
+    in_place = (runtime.backend.reads_weights_in_place and not _as_one_file(case, options)) or not case.weight
     if not in_place and case.model_bytes > _MOST_BYTES_IN_ONE_FILE:
         raise ReducerError(f"{runtime.name} takes a model as one file, which cannot hold more than 2 GB")
     request = Request(
@@ -86,6 +88,10 @@ def run_case(executor: Executor, runtime: Runtime, case: Case, options: RunOptio
         until=options.until.value,
         feeds={name: _message(feed) for name, feed in case.feeds.items()},
         containers=case.container_inputs,
+        earlier=[
+            {name: _message(feed) for name, feed in run.feeds.items()} for run in case.earlier if options.in_order
+        ],
+        measures_peak=options.purpose is Purpose.MEASURE,
     )
     model = case.wire if in_place else self_contained(case).SerializeToString()
     job = Job(
@@ -122,10 +128,16 @@ def workload_of(runtime: Runtime, case: Case, options: RunOptions) -> Workload:
         reuse=hashlib.sha1(f"{runtime} {case.build_key}".encode()).hexdigest()
         if options.reuse and not options.fresh
         else "",
-        weights_folder=DATA_ROOT if in_worker else None,
+        weights_folder=DATA_ROOT if in_worker and not _as_one_file(case, options) else None,
+        in_order=options.in_order and bool(case.earlier),
         runs=options.runs,
         verbose=in_worker and _log.isEnabledFor(logging.DEBUG),
     )
+
+
+def _as_one_file(case: Case, options: RunOptions) -> bool:
+    """As in a bundle, since weights that are mapped cost another amount than those that are parsed."""
+    return options.purpose is Purpose.MEASURE and case.model_bytes <= _MOST_MEASURED_BYTES
 
 
 def _message(tensor: Tensor) -> TensorMessage:

@@ -32,6 +32,8 @@ class ScriptPlan:
     reads_log: bool = False
     fails_by_log: bool = False  # Even if nothing is raised.
     fixed_file: str = ""  # The name under which a command expects the model in its current folder.
+    rival: ScriptPlan | None = None  # What it is measured against, in another process.
+    rival_python: str = ""  # The variable that names that one's interpreter, if it needs another.
 
     @property
     def stores_expected(self) -> bool:
@@ -53,6 +55,11 @@ class Subject(Protocol):
     @property
     def reference(self) -> Runtime | None:
         return self.references[0] if self.references else None
+
+    @property
+    def runs_in_order(self) -> bool:
+        """Whether it feeds a case's earlier runs to one loaded model."""
+        return False
 
     def title(self) -> str:
         """For the first line of the display. Raises if the subject cannot start."""
@@ -111,6 +118,10 @@ class Subject(Protocol):
 
     def script(self, case: Case, failure: Failure) -> ScriptPlan | None:
         return None
+
+    def script_variables(self, case: Case) -> dict[str, str]:
+        """Those through which repro.py finds the user's own files."""
+        return self.runtime.for_case(case).launch.users_variables() if self.runtime else {}
 
     def run_script(self, folder: Path, timeout: float, warm: bool) -> Reply | None:
         """`warm` allows a process in which the runtime has started already."""

@@ -49,6 +49,7 @@ class OpenVino(Backend):
     first_stage = Stage.PARSE
     reads_weights_in_place = is_witness = True
     has_double = False
+    runs_in_order = True
 
     def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
         options, in_worker = runtime.options, workload.purpose is not Purpose.SCRIPT
@@ -66,6 +67,7 @@ class OpenVino(Backend):
             "rare_types": _RARE_TYPES,
             "weights_folder": workload.weights_folder,
             "runs": workload.runs,
+            "in_order": workload.in_order,
         }
 
     def is_local(self, key: str, value: str) -> bool:

@@ -57,12 +57,11 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
         network.reshape({name: ov.PartialShape(list(inputs[name].shape)) for name in fed(network, inputs)})
     compiled = core.compile_model(network, task.device, task.config)
     request = compiled.create_infer_request()
-    feeds = {name: inputs[name] for name in fed(compiled, inputs)}
-    if task.strings:
-        feeds = {name: value.astype(str) if value.dtype == object else value for name, value in feeds.items()}
-    if task.rare_inputs:
-        for name in feeds.keys() & task.rare_inputs:
-            feeds[name] = to_tensor(inputs[name], compiled.input(name).element_type)
+    if task.in_order:
+        for earlier in task.earlier_inputs():
+            results = request.infer(feeds_for(compiled, earlier, task))
+            task.earlier_outputs({str(at): value for at, value in enumerate(results.to_tuple())})
+    feeds = feeds_for(compiled, inputs, task)
     for _ in range(task.runs):
         task.stage("run")
         results = request.infer(feeds)
@@ -88,6 +87,16 @@ def read_with_weights_in(folder: str, model: str) -> Any:
         return core.read_model(content)
     finally:
         os.chdir(here)
+
+
+def feeds_for(compiled: Any, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
+    feeds = {name: inputs[name] for name in fed(compiled, inputs)}
+    if task.strings:
+        feeds = {name: value.astype(str) if value.dtype == object else value for name, value in feeds.items()}
+    if task.rare_inputs:
+        for name in feeds.keys() & task.rare_inputs:
+            feeds[name] = to_tensor(inputs[name], compiled.input(name).element_type)
+    return feeds
 
 
 def fed(network: Any, inputs: dict[str, Any]) -> list[str]:

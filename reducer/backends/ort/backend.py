@@ -79,7 +79,7 @@ class OnnxRuntime(Backend):
     log_certainty, log_marks = 0, ""  # How its errors show in a log that they are this provider's.
     environment = MappingProxyType({"ORT_DISABLE_TELEMETRY": "1", **NO_BLAS_THREADS})
     file_formats = ((rb"....ORTM", "in ONNX Runtime's own format; give the ONNX model that it was converted from"),)
-    on_gpu = reads_weights_in_place = lists_optimisers = True
+    on_gpu = reads_weights_in_place = lists_optimisers = runs_in_order = names_fallbacks = True
 
     def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
         options, in_worker = runtime.options, workload.purpose is not Purpose.SCRIPT
@@ -110,6 +110,7 @@ class OnnxRuntime(Backend):
             "severity": _VERBOSE if listing else _INFO if workload.verbose else _ERRORS,
             "weights_folder": workload.weights_folder,
             "runs": workload.runs,
+            "in_order": workload.in_order,
         }
 
     def provider_options(self, options: Options, workload: Workload) -> dict[str, str]:
@@ -192,12 +193,12 @@ class OnnxRuntime(Backend):
         return [f"{' and '.join(found)} overwrite each other's files. Uninstall all of them, then install one."]
 
     def _our_entries(self, workload: Workload) -> dict[str, str]:
-        if workload.purpose is Purpose.SCRIPT:
-            return {}
-        entries = {"session.intra_op.allow_spinning": "0"}  # Workers share the cores.
+        entries = {}
+        if workload.purpose not in (Purpose.SCRIPT, Purpose.MEASURE):
+            entries["session.intra_op.allow_spinning"] = "0"  # Workers share the cores.
         if workload.purpose is Purpose.TRACE:
             entries["session.disable_prepacking"] = "1"  # It copies every weight.
-        if self.on_gpu:
+        if self.names_fallbacks and (workload.purpose is not Purpose.SCRIPT or workload.lists_fallbacks):
             entries["session.record_ep_graph_assignment_info"] = "1"
         return entries
 
@@ -211,7 +212,7 @@ class Cpu(OnnxRuntime):
     provider = "CPUExecutionProvider"
     extra, package = "cpu", "onnxruntime"
     settings = _SETTINGS
-    on_gpu = False
+    on_gpu = names_fallbacks = False
     joins_scripts = True
     default_ranks = (30, 10)
     log_certainty = 4

@@ -115,8 +115,17 @@ def run(model: Any, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
             raise RuntimeError(f"the provider is not available: onnxruntime chose {session.get_providers()[0]}")
         task.left_to_cpu(nodes_on_cpu(session))
     names = [output.name for output in session.get_outputs()]
+    outputs: Any
     if task.rare_inputs or (task.rare_outputs and any(map(is_rare, session.get_outputs()))):
+        if task.in_order:
+            for earlier in task.earlier_inputs():
+                outputs = run_with_rare_types(session, earlier, task)
+                task.earlier_outputs(outputs)
         return run_with_rare_types(session, inputs, task)
+    if task.in_order:
+        for earlier in task.earlier_inputs():
+            outputs = session.run(names, earlier)
+            task.earlier_outputs(dict(zip(names, outputs)))
     for _ in range(task.runs):
         task.stage("run")
         outputs = session.run(names, inputs)
@@ -167,10 +176,10 @@ def session_for_profile(model: Any, options: Any, providers: Any, inputs: dict[s
     return session
 
 
-def nodes_on_cpu(session: Any) -> list[str]:
+def nodes_on_cpu(session: Any) -> list[str] | None:
     """Where the release can tell."""
     if not hasattr(session, "get_provider_graph_assignment_info"):
-        return []
+        return None
     parts = [part for part in session.get_provider_graph_assignment_info() if part.ep_name == "CPUExecutionProvider"]
     return [f"{node.op_type} {node.name}".strip() for part in parts for node in part.get_nodes()]
 

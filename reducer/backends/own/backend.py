@@ -43,6 +43,7 @@ class OwnCode(Backend):
             "stops_early": not is_module and workload.until is not Stage.RUN,
             "in_worker": in_worker,
             "runs": workload.runs,
+            "in_order": workload.in_order,
         }
 
     def title(self, found: Mapping[str, str]) -> str:
@@ -61,6 +62,7 @@ class File(OwnCode):
 
 
 class Module(OwnCode):
+    runs_in_order = True
     settings = MappingProxyType(
         {
             "module": Setting(r"\w+(\.\w+)*", "a module's name", "BACKEND_MODULE", required=True, names_files=False),

@@ -83,12 +83,16 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
         feeds = [inputs[value.name] for value in proto.graph.input if value.name in inputs]
         task.stage("build")
         prepared = own.prepare(proto, task.device)
+        if task.in_order:
+            for earlier in task.earlier_inputs():
+                for name, dtype in task.rare_inputs.items():
+                    earlier[name] = from_plain(earlier[name], dtype)
+                outputs = prepared.run([earlier[value.name] for value in proto.graph.input if value.name in earlier])
+                task.earlier_outputs({} if task.rare_types else by_name(outputs, proto))
         for _ in range(task.runs):
             task.stage("run")
             outputs = prepared.run(feeds)
-        if not isinstance(outputs, Mapping):
-            outputs = [outputs] if isinstance(outputs, np.ndarray) else outputs
-            outputs = dict(zip([value.name for value in proto.graph.output], outputs))
+        outputs = by_name(outputs, proto)
     else:
         for _ in range(task.runs):
             task.stage("run")
@@ -99,6 +103,13 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
         raise RuntimeError(f"the result lacks the output '{lacking[0]}'")
     task.stage("worker")
     return {name: to_plain(name, outputs[name], task) for name in task.outputs}
+
+
+def by_name(outputs: Any, proto: Any) -> Any:
+    if isinstance(outputs, Mapping):
+        return outputs
+    outputs = [outputs] if isinstance(outputs, np.ndarray) else outputs
+    return dict(zip([value.name for value in proto.graph.output], outputs))
 
 
 def from_plain(array: Any, dtype: str) -> Any:

@@ -29,6 +29,7 @@ class Evaluator(Backend):
         variance = Sub(mean_square, square_mean)  deviation = Sqrt(variance)  out = Mul({x}, deviation)""",
         against="none",
     )
+    runs_in_order = True
 
     def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
         rare_outputs = any(is_beyond_numpy(dtype) or not dtype for dtype in workload.outputs.values())
@@ -38,6 +39,7 @@ class Evaluator(Backend):
             "rare_outputs": rare_outputs or workload.weights_folder is not None,
             "bits": [*workload.bits.items()],
             "runs": workload.runs,
+            "in_order": workload.in_order,
         }
 
     def tracker_fields(self, found: Mapping[str, str], latest_tried: str) -> list[tuple[str, str]]:

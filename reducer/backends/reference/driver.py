@@ -33,6 +33,12 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
         inputs[name] = from_plain(inputs[name], dtype)
     task.stage("build")
     session: Any = onnx.reference.ReferenceEvaluator(proto)
+    if task.in_order:
+        for earlier in task.earlier_inputs():
+            for name, dtype in task.rare_inputs.items():
+                earlier[name] = from_plain(earlier[name], dtype)
+            outputs = dict(zip(session.output_names, session.run(None, earlier)))
+            task.earlier_outputs({} if task.rare_outputs else outputs)
     for _ in range(task.runs):
         task.stage("run")
         outputs = dict(zip(session.output_names, session.run(None, inputs)))

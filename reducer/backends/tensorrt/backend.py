@@ -47,6 +47,8 @@ class TensorRT(Backend):
     def has_int64(self, found: Mapping[str, str]) -> bool:
         return not found.get("tensorrt", "").startswith("8.")
 
+    runs_in_order = True
+
     def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
         options, inputs, outputs = runtime.options, workload.inputs, workload.outputs
         in_worker = workload.purpose is not Purpose.SCRIPT
@@ -95,6 +97,7 @@ class TensorRT(Backend):
             "converted_outputs": {name: NUMPY_TYPES[dtype] for name, dtype in outputs.items() if name in converted},
             "weights_folder": workload.weights_folder,
             "runs": workload.runs,
+            "in_order": workload.in_order,
         }
 
     def bound_options(self, options: Options, case: Case) -> Options:

@@ -236,6 +236,13 @@ def execute(plan: Any, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
                 if narrow := {"INT32": np.int32, "FLOAT": np.float32}.get(engine.get_tensor_dtype(name).name):
                     inputs[name] = inputs[name].astype(narrow)
         with TrtRunner(engine) as runner:
+            if task.in_order:
+                for earlier in task.earlier_inputs():
+                    feeds = {name: value.astype(inputs[name].dtype) for name, value in earlier.items()}
+                    outputs = (
+                        infer_bytes(runner, feeds, task) if task.rare_types else runner.infer(feeds, check_inputs=False)
+                    )
+                    task.earlier_outputs(outputs)
             for _ in range(task.runs):
                 task.stage("run")
                 if task.rare_types:

@@ -27,6 +27,9 @@ _SMALL_WHOLE = range(-8, 9)
 def leftovers(case: Case, runtime: Runtime | None) -> Privacy:
     """Shapes, axes, settings and everyday constants such as 0.5 belong to the graph, and are not listed."""
     left = _of_model(case, runtime)
+    for number, run in enumerate(case.runs[:-1], 1):
+        fed = (value for value in _tensors(run) if value["name"] in run.feeds)
+        left["values"] += ({**value, "name": f"{value['name']} of earlier run {number}"} for value in fed)
     if case.original:
         more = _of_model(case.original, None)
         left["values"] += (

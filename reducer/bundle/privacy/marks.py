@@ -45,7 +45,7 @@ class Marks(msgspec.Struct):
         """With `keep_names`, the result's names and metadata are no marks. Nor are inputs that we generated."""
         marks = cls()
         for side in filter(None, (original, original.original)):
-            feeds = (feed.proto for name, feed in side.feeds.items() if name not in side.origins)
+            feeds = (feed.proto for run in side.runs for name, feed in run.feeds.items() if name not in run.origins)
             for message in (side.model(), *feeds):
                 marks._add(_leaves(message))
         marks.texts |= {word for text in marks.texts for word in _IDENTIFIER.findall(text)}

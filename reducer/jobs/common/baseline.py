@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 
 from reducer.base.errors import DoesNotFail, ReducerError
 from reducer.base.failure import Kind, Stage
+from reducer.base.units import plural
 from reducer.compare.tolerance import default_metric, is_quantised
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.jobs.common import false_alarms, guesses
 from reducer.jobs.common.bench import Bench
+from reducer.jobs.common.in_order import failing_sequence
 from reducer.jobs.common.original import OriginalRuns
 from reducer.jobs.common.second_opinion import SecondOpinion
 from reducer.oracle.guard import Cache
@@ -42,8 +44,15 @@ def find_baseline(bench: Bench, samples: Sequence[Case], cache: Cache) -> Baseli
         bench.progress.note(choice)
     bench.progress.begin("run the original")
     records = read_recorded(settings.expected, samples[0], len(samples)) if settings.expected is not None else []
-    failing = (at for at, sample in enumerate(samples) if runs.demands.select(runs.observe(sample)))
-    chosen = next(failing, 0) if len(samples) > 1 else 0
+    alone: list[Observation] = []
+    for sample in samples if len(samples) > 1 else ():
+        if runs.demands.select(seen := runs.observe(sample)):
+            break
+        alone.append(seen)
+    if len(alone) == len(samples) and not records and (sequence := failing_sequence(runs, samples, alone)):
+        bench.progress.note(f"no sample fails alone, but one does after {plural(len(sequence.earlier), 'earlier run')}")
+        return find_baseline(bench, [sequence], cache)
+    chosen = len(alone) % len(samples)
     if records:
         chosen = _departing_sample(runs, records, samples, chosen)
     baseline = _examine(runs, samples[chosen])
@@ -126,7 +135,7 @@ def _without_reference(runs: OriginalRuns, case: Case, seen: Observation) -> Obs
 def set_control(runs: OriginalRuns, baseline: Baseline) -> None:
     """A reference that the user named serves as the control for a failure that it does not share."""
     bench, failure = runs.bench, baseline.signature.failure
-    named = bench.subject.reference if bench.settings.against and not failure.difference else None
+    named = bench.subject.reference if bench.settings.against and not (failure.difference or failure.cost) else None
     control = Runtime.parse(bench.settings.control) if bench.settings.control else named
     if control is None:
         return

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from onnx import TensorProto
 
-from reducer.base.failure import Stage
+from reducer.base.failure import COSTS, Kind, Stage
 from reducer.base.progress import Progress
 from reducer.compare.metric import Metric
 from reducer.compare.tolerance import Tolerance, option_keys
@@ -18,6 +18,7 @@ from reducer.jobs.common.settings import Settings
 from reducer.oracle.trace import Tracer
 from reducer.sandbox.executor import Executor
 from reducer.subjects.command import CommandSubject
+from reducer.subjects.cost import DEFAULT_RATIO, CostSubject, FallbackSubject
 from reducer.subjects.function import FunctionSubject
 from reducer.subjects.on_runtime import RuntimeSubject
 from reducer.subjects.pair import PairSubject
@@ -63,6 +64,9 @@ def make_subject(settings: Settings, runtimes: Runtimes, executor: Executor, scr
     if settings.check:
         return CommandSubject(executor, settings.check, scratch / "check")
     assert runtimes.tested
+    if settings.kind in COSTS:
+        related = [each for each in runtimes.references if settings.against or each.is_related(runtimes.tested)]
+        return CostSubject(executor, runtimes.tested, related, settings.kind, settings.ratio or DEFAULT_RATIO)
     tf32 = any(each.backend.uses_tf32(each.options) for each in (runtimes.tested, *runtimes.references))
     coarse = frozenset(
         dtype
@@ -75,6 +79,7 @@ def make_subject(settings: Settings, runtimes: Runtimes, executor: Executor, scr
     metric = Metric.parse(settings.metric) if settings.metric else None
     tolerance = Tolerance(settings.atol, settings.rtol, tf32, _precisions(runtimes.tested), coarse, metric)
     kind = RuntimeSubject if settings.original is None else PairSubject
+    kind = FallbackSubject if settings.kind is Kind.FALLBACK else kind
     return kind(executor, runtimes.tested, runtimes.references, tolerance)
 
 

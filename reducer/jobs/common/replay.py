@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reducer.base.errors import ReducerError
-from reducer.base.failure import Failure, Kind
+from reducer.base.failure import COSTS, ONLY_WHEN_ASKED, Failure, Kind
 from reducer.base.progress import Progress
+from reducer.bundle.earlier import read_earlier
 from reducer.bundle.reading import open_bundle
 from reducer.bundle.report import (
+    EARLIER,
     ORIGINAL,
     Report,
     failure_in,
@@ -40,7 +42,11 @@ class Replay:
         return cls(folder, report, _settings(report, failure_in(report), given, folder))
 
     def case(self, runtime: Runtime | None, store: Store) -> Case:
-        case = load_cases(self.folder / "model.onnx", self.settings, runtime, store)[0]
+        settings, count = self.settings, self.report.get("earlier_runs", 0)
+        if in_order := count and settings.inputs == self.folder / "inputs.npz":
+            settings = replace(settings, inputs=[*read_earlier(self.folder / EARLIER, count), *settings.input_sources])
+        cases = load_cases(self.folder / "model.onnx", settings, runtime, store)
+        case = cases[-1].after(cases[:-1]) if in_order else cases[0]
         try:
             recorded = {
                 n: Profile(*map(tuple, (p["min"], p["opt"], p["max"]))) for n, p in self.report["profile"].items()
@@ -59,6 +65,10 @@ class Replay:
         runtime = bench.subject.runtime
         case = self.case(runtime, bench.store)
         bench.announce()
+        if case.earlier and not bench.subject.runs_in_order:
+            raise ReducerError(
+                f"this failure needs earlier runs of one loaded model, which {runtime or 'a check'} lacks"
+            )
         baseline, recorded = find_baseline(bench, [case], Journal()), self.signature(case, bench.subject.messages)
         # On another runtime, or with another check, a failure cannot be expected to read the same.
         comparable = runtime and runtime.name == (self.report["runtime"] or "").partition(":")[0]
@@ -86,6 +96,13 @@ def _settings(report: Report, recorded: Failure, given: Settings, folder: Path) 
                 f"this bundle was made with its author's own code, and a bundle never runs any; name it again with "
                 f"{flag} FILE.py or {flag} backend:module=NAME"
             )
+    if recorded.cost and recorded.cost.release and not given.against:
+        raise ReducerError(
+            f"this bundle was measured against {recorded.cost.release}; name an interpreter that has it, "
+            f"with --against {against and against.name}:python=PATH"
+        )
+    asked = recorded.kind in ONLY_WHEN_ASKED or (recorded.difference and not given.runtime)
+    fail = given.fail or (recorded.kind.value if asked else None)
     if against and given.runtime:
         against = against.in_process_of(Runtime.parse(given.runtime))
     compares = (given.against or against) not in (None, NO_REFERENCE) and not given.until
@@ -93,7 +110,8 @@ def _settings(report: Report, recorded: Failure, given: Settings, folder: Path) 
         given,
         runtime=given.runtime or str(tested),
         against=given.against or (str(against) if against else NO_REFERENCE if recorded.kind is Kind.NAN else None),
-        fail=given.fail or (recorded.kind.value if recorded.difference and not given.runtime else None),
+        fail=fail,
+        ratio=given.ratio or (recorded.cost.ratio if recorded.cost and fail in COSTS else None),
         atol=report["atol"] if given.atol is None and not given.metric else given.atol,
         rtol=report["rtol"] if given.rtol is None and not given.metric else given.rtol,
         metric=given.metric or (report.get("metric") if compares and given.atol is given.rtol is None else None),

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reducer.base.errors import ReducerError
-from reducer.base.failure import Kind, Stage
+from reducer.base.failure import COSTS, ONLY_WHEN_ASKED, Kind, Stage
 from reducer.subjects import registry
 from reducer.subjects.runtime import Runtime
 
@@ -47,6 +47,7 @@ class Settings:
     atol: float | None = None
     rtol: float | None = None
     metric: str | None = None
+    ratio: float | None = None  # For the kinds of failure that are costs.
     shapes: str | None = None
     min_shapes: str | None = None
     opt_shapes: str | None = None
@@ -78,6 +79,7 @@ class Settings:
             if value is not None and not (math.isfinite(value) and (value > 0 or (zero_allowed and value == 0))):
                 least = "zero or a positive number" if zero_allowed else "a positive number"
                 raise ReducerError(f"--{name.replace('_', '-')} must be {least}")
+        self._check_price()
         if self.metric is not None:
             from reducer.compare.metric import Metric  # It imports numpy, which is slow.
 
@@ -117,6 +119,19 @@ class Settings:
                     )
             if self.kind in (Kind.NAN, Kind.MISMATCH):
                 raise ReducerError(f"--fail {self.fail} needs a runtime; narrow a check by --fail-regex or --fail-code")
+
+    def _check_price(self) -> None:
+        if self.ratio is not None and self.kind not in COSTS:
+            raise ReducerError("--ratio is for --fail slow and --fail memory; add one")
+        if self.ratio is not None and not 1 < self.ratio < math.inf:
+            raise ReducerError("--ratio must be a number above 1")
+        others = {"--check": self.check or self.predicate, "an original model": self.original, "--metric": self.metric}
+        others |= {"--expected": self.expected, "--from-log": self.from_log, "--atol": self.atol, "--rtol": self.rtol}
+        if self.kind in COSTS:
+            others |= {"--until": self.until, "--ray": self.ray}
+        given = [flag for flag, value in others.items() if value is not None]
+        if given and self.kind in ONLY_WHEN_ASKED:
+            raise ReducerError(f"--fail {self.fail} does not go with {given[0]}; drop one")
 
     def _check_pair(self) -> None:
         others: dict[str, object] = {

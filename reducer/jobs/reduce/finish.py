@@ -12,10 +12,12 @@ from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure
 from reducer.bundle import private
 from reducer.bundle.archive import write_documents
+from reducer.bundle.earlier import read_earlier
 from reducer.bundle.privacy.leftovers import leftovers
 from reducer.bundle.privacy.marks import Marks
 from reducer.bundle.privacy.scrub import Scrubber, anonymous
 from reducer.bundle.report import (
+    EARLIER,
     ORIGINAL,
     PRIVATE,
     Private,
@@ -31,7 +33,7 @@ from reducer.cause.inquiry import Answer
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.load import load_model
-from reducer.inputs.fit import read_inputs
+from reducer.inputs.fit import fit_inputs, read_inputs
 from reducer.jobs.common.baseline import Baseline
 from reducer.jobs.common.inquiry import cause_of, inquiry_into
 from reducer.jobs.common.settings import Settings
@@ -84,6 +86,9 @@ class Finisher:
         written = Case.of(load_model(folder / "model.onnx", store))
         feeds = {name: store.put(array) for name, array in read_inputs(folder / "inputs.npz", written).items()}
         written = written.replace(feeds=feeds, profiles=case.profiles, options=self._options(case))
+        if case.earlier:
+            runs = (fit_inputs(run, written, EARLIER) for run in read_earlier(folder / EARLIER, len(case.earlier)))
+            written = written.after(written.replace(feeds={n: store.put(a) for n, a in run.items()}) for run in runs)
         if case.original:
             original = Case.of(load_model(folder / ORIGINAL, store))
             written = written.replace(original=original.replace(feeds=feeds, aliases=case.original.aliases))
@@ -140,7 +145,7 @@ class Finisher:
             "nodes": private.original_nodes(case, self._baseline.case),
             "names": dict(case.aliases),
             "check": list(settings.check) if settings.check else None,
-            "variables": runtime.for_case(case).launch.users_variables() if (runtime := self._subject.runtime) else {},
+            "variables": self._subject.script_variables(case),
             "log": failure.log,
             "side_findings": private.write_side_findings(folder, met, self._subject.runtime, inherited_flags(settings)),
         }

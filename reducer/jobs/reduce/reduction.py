@@ -10,7 +10,7 @@ from typing import Any
 
 from reducer import __version__
 from reducer.base.errors import ReducerError
-from reducer.base.failure import Failure, Stage
+from reducer.base.failure import ONLY_WHEN_ASKED, Failure, Stage
 from reducer.bundle import describe
 from reducer.bundle.privacy.scrub import Scrubber
 from reducer.bundle.report import (
@@ -94,7 +94,7 @@ class Reduction:
         """At the rest of the original. A fault of the model or of its inputs must be mended first."""
         if not self._complete or report["cause"]["kind"] in (CauseKind.INVALID_MODEL, CauseKind.BAD_INPUT):
             return
-        if self._settings.original is not None:
+        if self._settings.original is not None or self._settings.kind in ONLY_WHEN_ASKED or self.original.earlier:
             return
         bench, baseline, whole = self._bench, self._baseline, self._whole
         if not self.oracle.tracer.values_matter:
@@ -255,7 +255,8 @@ class Reduction:
 
     def _report(self, case: Case, status: Status, failure: Failure | None = None) -> Report:
         settings, oracle, subject, rate = self._settings, self.oracle, self._bench.subject, self._driver.rate
-        runtime, compared = subject.runtime, subject.reference if oracle.options.compare else None
+        needs_reference = oracle.options.compare or oracle.signature.failure.cost
+        runtime, compared = subject.runtime, subject.reference if needs_reference else None
         signature = (
             Signature.of(self._scrubber.failure(failure), case, subject.messages) if failure else oracle.signature
         )
@@ -271,6 +272,7 @@ class Reduction:
             "atol": settings.atol,
             "rtol": settings.rtol,
             "metric": str(subject.tolerance.metric) if subject.tolerance.metric else None,
+            "earlier_runs": len(case.earlier),
             "profile": {name: {"min": [*p.min], "opt": [*p.opt], "max": [*p.max]} for name, p in case.profiles.items()},
             "timeout": self._baseline.timeout,
             "environment": {**describe.machine(runtime), **self._versions},

@@ -11,7 +11,8 @@ from typing import Any, Mapping
 
 from ...graph.containers import nest, owner
 from . import known_good, modules, tensors
-from .protocol import CANNOT_RUN, LOG_FILE, Channel, Config, Request, Result
+from .peak import peak_bytes
+from .protocol import CANNOT_RUN, LOG_FILE, Channel, Config, Request, Result, TensorMessage
 from .task import FarEnough, Task
 
 
@@ -50,16 +51,17 @@ class Program:
         settings = {**request["task"], "shared_folder": os.path.dirname(self._config["folder"])}
         task = Task(settings, channel, "build" if builds_only else request["until"])
         self._hook("check", task)
-        inputs = {name: tensors.decode(value) for name, value in request["feeds"].items()}
-        if containers := request.get("containers"):
-            plain = {name: array for name, array in inputs.items() if owner(name, containers) not in containers}
-            inputs = {**plain, **{name: nest(name, inputs) for name in containers}}
+        inputs = decoded(request["feeds"], request.get("containers", []))
+        task.earlier_feeds = (decoded(feeds, request.get("containers", [])) for feeds in request.get("earlier", ()))
+        before = peak_bytes() if request.get("measures_peak") else None
         channel.stage("run")  # For a driver that marks no stages.
         try:
             outputs = self._run(request["model"], inputs, task)
         except FarEnough:
             return {**task.result, "not_run": self._cannot_run} if builds_only else task.result
         task.stage("worker")
+        if before is not None:
+            task.result["peak_bytes"] = peak_bytes() - before
         return {**task.result, **tensors.store(outputs, task.declared, request["output"])}
 
     def _run(self, model: str, inputs: dict[str, Any], task: Task) -> Mapping[str, Any]:
@@ -75,6 +77,12 @@ class Program:
     def _last_logged(self) -> str:
         with open(os.path.join(self._config["folder"], LOG_FILE), errors="replace") as file:
             return "".join(f" ({line[:400]})" for line in file.read().strip().splitlines()[-1:])
+
+
+def decoded(feeds: Mapping[str, TensorMessage], containers: list[str]) -> dict[str, Any]:
+    inputs = {name: tensors.decode(value) for name, value in feeds.items()}
+    plain = {name: array for name, array in inputs.items() if owner(name, containers) not in containers}
+    return {**plain, **{name: nest(name, inputs) for name in containers}}
 
 
 def _run_script(path: str) -> int:

@@ -40,6 +40,8 @@ class Request(TypedDict, total=False):
     output: str
     task: Mapping[str, Any]  # To run a model.
     feeds: dict[str, TensorMessage]
+    earlier: list[dict[str, TensorMessage]]  # The feeds of the runs before that one.
+    measures_peak: bool
     containers: list[str]  # The inputs that are no tensors. `feeds` holds their parts.
     until: StageName
     script: str  # To run a repro.py in the worker's own process.
@@ -53,7 +55,9 @@ class Request(TypedDict, total=False):
 class Result(TypedDict, total=False):
     outputs: dict[str, TensorMessage]
     digest: str
+    earlier_digests: list[str]
     run_seconds: float
+    peak_bytes: int  # By how much loading and running raised the process's peak.
     on_cpu: list[str]
     shape_tensors: list[str]  # The inputs whose values the runtime reads as shapes.
     not_run: str  # Why the model was only built.

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import time
-from typing import Any, Mapping
+from typing import Any, Iterable, Iterator, Mapping
 
+from . import tensors
 from .protocol import Channel, Result, StageName
 
 _ORDER = ("worker", "parse", "build", "run")
@@ -24,6 +26,7 @@ class Task:
         self.current: StageName = "worker"
         self.declared: dict[str, tuple[int, int]] = {}
         self.result: Result = {}
+        self.earlier_feeds: Iterable[dict[str, Any]] = ()
         self._settings = settings
         self._channel = channel
         self._until = until
@@ -52,6 +55,17 @@ class Task:
             seconds = time.perf_counter() - self._began
             self.result["run_seconds"] = min(seconds, self.result.get("run_seconds", seconds))
 
+    def earlier_inputs(self) -> Iterator[dict[str, Any]]:
+        """What to feed the loaded model before the inputs that are judged. `repro.py` has a function in its place."""
+        for inputs in self.earlier_feeds:
+            self.stage("run")
+            yield inputs
+
+    def earlier_outputs(self, outputs: Mapping[str, Any]) -> None:
+        self.stage("worker")
+        digest = tensors.store(outputs, self.declared, os.devnull)["digest"]
+        self.result.setdefault("earlier_digests", []).append(digest)
+
     def declare(self, output: str, dtype: int, bits: int = 8) -> None:
         """Give the ONNX type of an output that numpy lacks. Its array holds float32 for bf16, and else the bits."""
         self.declared[output] = dtype, bits
@@ -59,5 +73,7 @@ class Task:
     def shape_tensors(self, inputs: list[str]) -> None:
         self.result["shape_tensors"] = inputs
 
-    def left_to_cpu(self, nodes: list[str]) -> None:
-        self.result["on_cpu"] = nodes
+    def left_to_cpu(self, nodes: list[str] | None) -> None:
+        """Each is its operator, then its name. None if the runtime cannot tell."""
+        if nodes is not None:
+            self.result["on_cpu"] = nodes
