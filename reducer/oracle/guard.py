@@ -21,7 +21,7 @@ _PLAIN_SEVERITY = 25.0
 _NO_REFERENCE = 99
 _ALL_CHECKS = 2
 _LEAST_SECONDS = 5.0
-_PLAIN_MARGINS = {Kind.SLOW: 3.0, Kind.MEMORY: 1.2}  # Times are noisy, and peaks are not.
+_PLAIN_MARGINS = {Kind.SLOW: 5.0, Kind.MEMORY: 1.2}  # Times are noisy, and peaks are not.
 _WITHIN_NOISE = 0.75
 _LEAST_SHARE = 0.25
 

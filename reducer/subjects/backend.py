@@ -53,7 +53,7 @@ class Purpose(enum.Enum):
     CHECK = enum.auto()
     TRACE = enum.auto()  # Only the outputs count, so memory may be saved.
     LIST_OPTIMISERS = enum.auto()  # For `Backend.optimisers`.
-    MEASURE = enum.auto()  # Time or memory counts, so it runs as it would for the user.
+    MEASURE = enum.auto()  # Time or memory counts, so the model is loaded as in a bundle.
     SCRIPT = enum.auto()  # The driver is cut into repro.py.
 
 

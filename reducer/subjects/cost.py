@@ -26,8 +26,9 @@ from reducer.subjects.subject import ScriptPlan
 DEFAULT_RATIO = 1.5
 _FLOORS = {Kind.SLOW: 0.001, Kind.MEMORY: 32 * MIB}
 _MOST_ROUNDS, _PATIENCE_SECONDS = 9, 60.0
-_ROUND_SECONDS = 0.05  # A side runs for about so long in a round,
+_ROUND_SECONDS = 0.03  # A side runs for about so long in a round,
 _FEWEST_RUNS, _MOST_RUNS = 3, 25  # within these bounds.
+_STEADY = 1.25  # The best time is believed once another round has come this near.
 _SCRIPT_RUNS = 10
 _AGAINST_PYTHON = "AGAINST_PYTHON"
 
@@ -146,7 +147,8 @@ def _is_settled(cost: Cost, ours: Sequence[float], theirs: Sequence[float], spen
         return True
     if cost.margin <= 1:
         return len(ours) > 1 and replace(cost, actual=statistics.median(ours)).margin <= 1
-    return len(ours) > 2 and replace(cost, expected=max(theirs)).margin > 2
+    steady = len(ours) > 2 and sorted(ours)[1] < _STEADY * cost.actual
+    return steady and replace(cost, expected=statistics.median(theirs)).margin > 2
 
 
 class FallbackSubject(RuntimeSubject):

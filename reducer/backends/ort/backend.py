@@ -194,8 +194,9 @@ class OnnxRuntime(Backend):
 
     def _our_entries(self, workload: Workload) -> dict[str, str]:
         entries = {}
-        if workload.purpose not in (Purpose.SCRIPT, Purpose.MEASURE):
-            entries["session.intra_op.allow_spinning"] = "0"  # Workers share the cores.
+        if workload.purpose is not Purpose.SCRIPT or workload.runs > 1:
+            # Workers share the cores. And on a busy machine, spinning threads make a run's time a matter of luck.
+            entries["session.intra_op.allow_spinning"] = "0"
         if workload.purpose is Purpose.TRACE:
             entries["session.disable_prepacking"] = "1"  # It copies every weight.
         if self.names_fallbacks and (workload.purpose is not Purpose.SCRIPT or workload.lists_fallbacks):
