@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 from onnx import TensorProto
 
 from reducer.base.errors import debugging
@@ -20,25 +21,26 @@ from reducer.compare.divergence import borne_out, suspects
 from reducer.compare.drift import local_errors
 from reducer.compare.likeness import is_alike, operators
 from reducer.compare.lineage import is_narrow
-from reducer.compare.metric import cosine
 from reducer.compare.tolerance import default_metric, is_quantised
 from reducer.edits.pair.view import Side
 from reducer.edits.precision import LARGEST, widened
-from reducer.edits.samples import sample_of
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.node import Node, label
-from reducer.graph.tensor import Tensor, numpy_type
+from reducer.graph.tensor import Array, Tensor, numpy_type
 from reducer.oracle.evidence import CauseKind, RoundingVerdict
 from reducer.oracle.rounding import weigh
 from reducer.oracle.trace import Trace, Tracer
 from reducer.subjects import references
 
-# Relative errors of one region: more than 16 bits lose, and more than a quantiser does.
-_BEYOND_ROUNDING, _BEYOND_QUANTISING = 0.02, 0.5
+# Relative errors of one region: more than 16 bits lose, and more than a quantiser mostly does.
+_BEYOND_ROUNDING, _BEYOND_QUANTISING = 0.02, 0.1
 _BEYOND_NOISE = 1e-5
-_SAME_WEIGHT = 0.5  # A correlation. Scales for each channel lower that of a weight's integers.
-_MOST_MEASURED, _MOST_NAMED = 8, 3
+_MOST_STEPS = 1.5  # Rounding to the nearest is off by 0.3 steps, and a quantiser that learns its rounding by more.
+_MOST_CHANNELS, _MOST_ELEMENTS = 64, 1 << 16
+_BYTES = (TensorProto.INT8, TensorProto.UINT8)
+_MOST_MEASURED, _MOST_NAMED, _MOST_OPERATORS = 8, 3, 6
+_AUXILIARY = ("Constant", "Cast", "Identity", "Reshape", "QuantizeLinear", "DequantizeLinear")
 _AFFORDABLE_BYTES = 1 << 30
 
 
@@ -94,13 +96,16 @@ def _of_lossy(inquiry: Inquiry, pair: Candidate, found: Failure) -> Answer:
         filter(None, (_clamped(case, region) for region, loss in losses if loss > _BEYOND_ROUNDING)), ""
     ):
         return Answer(CauseKind.OVERFLOW, "A weight is too large for its new type. Keep that node wide.", [clamped])
-    alignment = borne_out(pair)
-    if mistake := next((each for each in losses if _is_mistake(alignment, *each, inquiry.tracer)), None):
+    if mistake := _first_mistake(pair, losses, inquiry.tracer):
         return _mistake(inquiry, found, mistake)
-    private = []
+    private, quantised = [], any(map(is_quantised, whole.ops))
     if whole is not case and whole.size.bytes <= _AFFORDABLE_BYTES:
-        private = _table(_losses(Candidate(whole, Trace(inquiry.tracer, whole))))
-    what = "quantisation" if any(map(is_quantised, whole.ops)) else "rounding"
+        private = _table(all_losses := _losses(uncut := Candidate(whole, Trace(inquiry.tracer, whole))))
+        # A weight that has been cropped to a few elements lies on any line.
+        if quantised and (mistake := _first_mistake(uncut, all_losses, inquiry.tracer)):
+            answer = _mistake(inquiry, found, next(iter(losses), None))
+            return replace(answer, private=[*_table([mistake]), *answer.private])
+    what = "quantisation" if quantised else "rounding"
     return Answer(CauseKind.ROUNDING, f"The conversion loses this much by ordinary {what}.", _table(losses), private)
 
 
@@ -117,6 +122,12 @@ def _table(losses: Sequence[tuple[Region, float]]) -> list[str]:
     ]
 
 
+def _first_mistake(
+    pair: Candidate, losses: Sequence[tuple[Region, float]], tracer: Tracer
+) -> tuple[Region, float] | None:
+    return next((each for each in losses if _is_mistake(borne_out(pair), *each, tracer)), None)
+
+
 def _is_mistake(alignment: Alignment, region: Region, loss: float, tracer: Tracer) -> bool:
     if loss <= _BEYOND_ROUNDING or is_alike(alignment, region):
         return False
@@ -130,14 +141,25 @@ def _is_mistake(alignment: Alignment, region: Region, loss: float, tracer: Trace
 
 
 def _has_other_weight(alignment: Alignment, region: Region, tracer: Tracer) -> bool:
-    """Whether some weight of the original is like none of the converted side's. Outliers may cost a quantiser all."""
-    case, ours = alignment.case, Side.of(alignment.case)
+    """Whether a weight of the original has integers of its shape on the converted side, and none that stand for it."""
+    ours = Side.of(alignment.case)
     fixed = (name for node in region.converted for name in node.reads if name not in ours.data)
-    held = [sample_of(value) for value in Trace(tracer, case).values(fixed).values()]
-    for weight in map(sample_of, _weights(Side.of(alignment.original), region.original).values()):
-        rivals = [each.values for each in held if each.shape == weight.shape and weight.values.std() > 0]
-        likeness = [cosine(each - each.mean(), weight.values - weight.values.mean()) for each in rivals]
-        if likeness and max(likeness) < _SAME_WEIGHT:
+    held = [value for value in Trace(tracer, alignment.case).values(fixed).values() if value.dtype in _BYTES]
+    for weight in _weights(Side.of(alignment.original), region.original).values():
+        rivals = [each for each in held if each.shape == weight.shape and weight.dtype in LARGEST]
+        if rivals and not any(_is_quantisation_of(each.mapped(), weight.mapped()) for each in rivals):
+            return True
+    return False
+
+
+def _is_quantisation_of(integers: Array, weight: Array) -> bool:
+    """They then lie on one straight line, or on one for each channel, however much the quantiser loses."""
+    for axis in (None, *range(min(weight.ndim, 2))):
+        rows = (each.reshape(1, -1) if axis is None else np.moveaxis(each, axis, 0) for each in (integers, weight))
+        q, w = (each[:_MOST_CHANNELS].reshape(min(len(each), _MOST_CHANNELS), -1)[:, :_MOST_ELEMENTS] for each in rows)
+        q, w = (each - each.mean(axis=1, keepdims=True, dtype=np.float64) for each in (q, w))
+        slopes = np.maximum((q * w).sum(axis=1), 0) / np.maximum((w * w).sum(axis=1), 1e-300)
+        if np.std(q - slopes[:, None] * w) <= max(_MOST_STEPS, _BEYOND_QUANTISING * np.std(q)):
             return True
     return False
 
@@ -196,9 +218,12 @@ def _miswired(case: Case, region: Region) -> list[str]:
 
 
 def _nodes(nodes: Sequence[Node]) -> str:
-    named = [node for node in nodes if node.op != "Constant"] or list(nodes)
-    before = ", ".join(dict.fromkeys(node.op for node in named[:-1]))
-    return "".join(label(node) for node in named[-1:]) + (f" (with {before[:80]})" if before else "") or "an input"
+    if not nodes:
+        return "an input"
+    main = next((node for node in reversed(nodes) if node.op not in _AUXILIARY), nodes[-1])
+    others = list(dict.fromkeys(node.op for node in nodes if node is not main and node.op != "Constant"))
+    listed = ", ".join(others[:_MOST_OPERATORS]) + ", ..." * (len(others) > _MOST_OPERATORS)
+    return f"{label(main)} (with {listed})" if others else label(main)
 
 
 def _amount(error: float) -> str:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from reducer.base.failure import Failure, Kind
+from reducer.base.failure import Difference, Failure, Kind
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.oracle import rounding, tools
@@ -18,6 +18,7 @@ from reducer.subjects.runs import RunOptions
 from reducer.subjects.subject import Subject
 
 _PLAIN_SEVERITY = 25.0
+_PLAIN_LOSS = 0.15
 _NO_REFERENCE = 99
 _ALL_CHECKS = 2
 _LEAST_SECONDS = 5.0
@@ -30,6 +31,14 @@ class Cache(Protocol):
     def get(self, key: str) -> Any: ...
 
     def put(self, key: str, value: Any) -> None: ...
+
+
+def _severity(difference: Difference) -> float:
+    return difference.severity
+
+
+def _relative_rms(difference: Difference) -> float:
+    return difference.rms / difference.scale if difference.scale else math.inf
 
 
 class Guard:
@@ -71,9 +80,13 @@ class Guard:
             return False
         if not found.wrong_values or not (found.difference and before.difference):
             return True
-        floor = max(self._floors.get(parent.key, 0), min(before.difference.severity / 2, _PLAIN_SEVERITY))
+        # Ordinary quantisation is severe by any tolerance, so a converter's mistake could fade into it.
+        size, plain = (
+            (_relative_rms, _PLAIN_LOSS) if case.original and found.difference.metric else (_severity, _PLAIN_SEVERITY)
+        )
+        floor = max(self._floors.get(parent.key, 0), min(size(before.difference) / 2, plain))
         self._floors[case.key] = floor
-        return found.difference.severity >= floor and (
+        return size(found.difference) >= floor and (
             not self._is_rounding(case, found, options) or self._is_rounding(parent, before, options)
         )
 

@@ -243,6 +243,23 @@ def test_coarse_quantisation_is_told_from_a_mistake_beside_it(cli, tmp_path, ste
     assert ran.status == 1 and json.loads(ran.out)["cause"]["kind"] == kind
 
 
+@pytest.mark.parametrize(("flipped", "kind"), [(True, "bug"), (False, "rounding")])
+def test_a_flipped_kernel_is_told_from_quantisation_by_channel(cli, tmp_path, flipped, kind):
+    head, weight = (
+        "g (float[1,4,6,6] x) => (float[1,4,6,6] y)",
+        noise(4, 4, 3, 3) * np.float32([1, 2, 9, 4])[:, None, None, None],
+    )
+    steps = np.abs(weight).max(axis=(1, 2, 3)) / (127 if flipped else 3)
+    integers = (weight / steps[:, None, None, None]).round().astype(np.int8)[:, :, :: -1 if flipped else 1]
+    conv = "s = Sin(x) y = Conv<pads=[1,1,1,1]>(s, w)"
+    converted = with_weights(f"{head} {{ w = DequantizeLinear<axis=0>(q, steps) {conv} }}", q=integers, steps=steps)
+    save_pair(tmp_path, converted, with_weights(f"{head} {{ {conv} }}", w=weight), x=noise(1, 4, 6, 6))
+    assert cli(*PAIR, "--metric", "cosine:0.999999", "-o", "out").status == 0
+    assert report_of(tmp_path / "out")["cause"]["kind"] == kind
+    (ours,), (theirs,) = (outputs.values() for outputs in both(tmp_path / "out"))
+    assert np.linalg.norm(ours - theirs) > 0.05 * np.linalg.norm(theirs)
+
+
 def test_ports_that_do_not_correspond_are_named(cli, tmp_path):
     converted = parse("g (float[2] x, float[2] extra) => (float[2] logits) { logits = Add(x, extra) }")
     save_pair(tmp_path, converted, parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), x=noise(2))
