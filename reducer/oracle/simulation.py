@@ -111,7 +111,9 @@ class Simulation:
         if is_nan:
             return Verdict(1.0 if origin.overflows else share, origin)
         if share * _EXPLAINS <= 1:
-            return Verdict(share, origin)
+            # Quantisation may be as gross by itself, beside an overflow that a mask hides.
+            alone = self._output(runs.noisy(self.spoilt)) if runs.quantises else None
+            return Verdict(share, None if alone and not self._is_gross(alone) else origin)
         # An overflow leaves no room for chance. A runtime that is far nearer had none, as it kept that tensor wide.
         rest = self._output(runs.noisy(runs.noise.keys() - self.spoilt))
         return Verdict(self._share(rest) if rest and not self._is_gross(rest) else 0.0)
