@@ -14,7 +14,7 @@ import pytest
 from corpus import hosts, judge
 from corpus.bury import bury, opset_of, save
 from corpus.known import Known, count_nodes
-from tests.helpers import ROOT, buried, environment_with, needs_ort, needs_rtx, ops
+from tests.helpers import ROOT, buried, environment_with, needs_openvino, needs_ort, needs_rtx, ops
 
 RECIPES = dict(re.findall(r"## (.*)\n\n```sh\n([^`]*)```", (ROOT / "docs/recipes.md").read_text()))
 
@@ -92,6 +92,24 @@ def test_loop_in_another_environment(follow, tmp_path):
     buried(tmp_path, "trt-attention-in-loop", nodes=20, filler=10)
     assert follow("A bug inside a Loop")[1].returncode == 1
     assert count_nodes(onnx.load("out/model.onnx").graph) == 2
+
+
+@needs_ort
+@needs_openvino
+def test_openvino(follow, tmp_path):
+    name = "ov-attention-compile-segv"
+    model, inputs = buried(tmp_path, name, nodes=10)
+    if not judge.shows(name, model, inputs):
+        pytest.skip("OpenVINO does not crash on this processor")
+    follow("OpenVINO crashes")
+    assert shown(name) and "RESULT passes" in judge.outcome(name, tmp_path / "out/workaround.onnx", inputs)
+
+
+@needs_ort
+def test_a_module_as_the_runtime(follow, tmp_path):
+    buried(tmp_path, "ort-transpose-matmul-vector", nodes=10)
+    follow("A runtime that is not")
+    assert shown("ort-transpose-matmul-vector") and "What triggers it" in Path("out/ISSUE.md").read_text()
 
 
 @needs_ort

@@ -144,7 +144,11 @@ def _long_sum(inquiry: Inquiry, found: Difference) -> int:
 def _second_opinion(inquiry: Inquiry, first: Run) -> Run | None:
     others = (each for each in inquiry.tracer.references if not each.is_related(first.runtime))
     independent = [each for each in others if each != inquiry.runtime]
-    return references.first_outputs(inquiry.tracer.executor, independent, inquiry.case, inquiry.brief)
+    executor, case = inquiry.tracer.executor, inquiry.case
+    if run := references.first_outputs(executor, independent, case, inquiry.brief):
+        return run
+    run = references.first_outputs(executor, references.witnesses(first.runtime, inquiry.runtime), case, inquiry.brief)
+    return run if run and not compare.differences(case, run.outputs, first.outputs, inquiry.subject.tolerance) else None
 
 
 def within_one_step(case: Case, failure: Failure) -> bool:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reducer.base.errors import ReducerError
 from reducer.jobs.common.resources import scratch_executor
 from reducer.jobs.common.runtimes import default_runtime
 from reducer.sandbox.executor import Executor
+from reducer.sandbox.launch import Launch
 from reducer.sandbox.process import Unavailable
 from reducer.sandbox.worker.protocol import CANNOT_RUN
 from reducer.subjects import registry
+from reducer.subjects.backend import Workload
 from reducer.subjects.runtime import Runtime
 
 
@@ -36,7 +38,7 @@ def diagnose(named: str | None = None) -> Diagnosis:
     with scratch_executor() as executor:
         present = [runtime for runtime in runtimes if named or runtime.installed]
         for runtime in present:
-            executor.warm(runtime.launch)
+            executor.warm(_launch(runtime))
         found = [_health(executor, runtime, runtime in present) for runtime in runtimes]
         default = default_runtime(executor)
     warnings = list(dict.fromkeys(text for backend in backends.values() for text in backend.warnings()))
@@ -48,12 +50,19 @@ def diagnose(named: str | None = None) -> Diagnosis:
     return Diagnosis(found, str(default), warnings)
 
 
+def _launch(runtime: Runtime) -> Launch:
+    """A device that each case chooses anew must run the known-good model too."""
+    if "device" not in runtime.options:
+        return runtime.launch
+    return replace(runtime.launch, key=str(runtime), task=dict(runtime.backend.task(runtime, Workload())))
+
+
 def _health(executor: Executor, runtime: Runtime, installed: bool) -> Health:
     if not installed:
         return Health(str(runtime), False, f"not installed. {runtime.launch.install_hint}".strip())
     try:
-        versions = executor.versions(runtime.launch)
+        versions = executor.versions(_launch(runtime))
     except Unavailable as error:
-        return Health(str(runtime), False, str(error).removeprefix(f"{runtime.name} cannot start: "))
+        return Health(str(runtime), False, str(error).removeprefix(f"{runtime.label} cannot start: "))
     scope = f"; builds, but cannot execute: {versions[CANNOT_RUN]}" if CANNOT_RUN in versions else ""
     return Health(str(runtime), True, runtime.describe(versions) + scope)

@@ -7,10 +7,17 @@ from collections.abc import Iterable, Iterator
 from reducer.base.failure import Stage
 from reducer.graph.case import Case
 from reducer.sandbox.executor import Executor
+from reducer.subjects import registry
 from reducer.subjects.runs import Run, RunOptions, run_case
 from reducer.subjects.runtime import Runtime
 
 _EXPERIMENT_SECONDS, _PYTHON_SECONDS = 60.0, 20.0
+
+
+def witnesses(*involved: Runtime) -> list[Runtime]:
+    """The installed runtimes that may confirm a result of these, and never overrule it."""
+    found = (Runtime(name) for name, backend in registry.backends().items() if backend.is_witness)
+    return [each for each in found if each.installed and not any(map(each.is_related, involved))]
 
 
 def working(executor: Executor, references: Iterable[Runtime]) -> Iterator[Runtime]:

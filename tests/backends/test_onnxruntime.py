@@ -105,3 +105,16 @@ def test_a_python_38_worker(cli, tmp_path):
     assert json.loads(ran.out)["environment"]["python"].startswith("3.8"), ran
     assert ops(tmp_path / "out/model.onnx") == ["Transpose", "Gemm"]
     assert run_script(tmp_path / "out", python).returncode == 1
+
+
+@needs_ort
+def test_explain_finds_the_session_switch_that_a_failure_needs(cli, tmp_path):
+    """Its planner reuses a buffer by the declared sizes, which are false once the cache holds something."""
+    known = Known.named("ort-kv-reuse-second-shape")
+    onnx.save(known.model(), tmp_path / "model.onnx")
+    np.savez(tmp_path / "inputs.npz", x=noise(1, 4), cache=noise(1, 4))
+    assert cli("model.onnx", "--inputs", "inputs.npz", "--runtime", "ort-cpu", "-o", "out").status == 0
+    rows = json.loads(cli("explain", "out", "--json").out)["rows"]
+    passing = [row["change"] for row in rows if row["factor"] == "option" and row["outcome"] == "passes"]
+    assert "ort-cpu:mem-reuse=0" in passing and "ort-cpu:arena=0" not in passing
+    assert "options.enable_mem_reuse = False" in Runtime("ort-cpu").backend.option_code({"mem-reuse": "0"})

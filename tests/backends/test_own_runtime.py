@@ -2,13 +2,16 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
 
+import numpy as np
+import onnx
 import pytest
 
-from tests.helpers import all_bytes, chain, needs_ort, ops, run_script, write
+from tests.helpers import ROOT, all_bytes, chain, environment_with, evaluate, needs_ort, ops, run_script, write
 
 # It leaves a line in `loaded` whenever it is loaded, and goes wrong on one operator.
 RUNTIME = """
@@ -138,3 +141,32 @@ def test_fuzzing_finds_its_fault(faulty, cli, tmp_path):
     faulty("x")
     cli("fuzz", "--runtime", "secret_npu.py", "--ops", "Neg,Tanh", "--models", "8", "-o", "out")
     assert ["Neg"] in [ops(path) for path in (tmp_path / "out").glob("*/model.onnx")]
+
+
+@needs_ort
+def test_the_documented_file_reduces_a_real_failure_of_tinygrad(cli, tmp_path, monkeypatch):
+    [text] = re.findall(r"```python\n(# tiny\.py.*?)```", (ROOT / "docs/runtimes.md").read_text(), re.DOTALL)
+    (tmp_path / "tiny.py").write_text(text)
+    assert len(text.splitlines()) < 30
+    python = environment_with(tmp_path / "env", "tinygrad==0.14.0")
+    monkeypatch.setenv("DEV", "PYTHON")  # Its interpreter, which needs no compiler.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    write(
+        tmp_path,
+        """g (float[2,3] x) => (float[2,3] y) <float offset = {200}> {
+            a = Tanh(x)  b = Sigmoid(a)  logits = Add(b, offset)
+            total = ReduceLogSumExp<axes = [1]>(logits)  c = Sub(logits, total)  y = Abs(c)
+        }""",
+    )
+
+    assert cli("model.onnx", "--runtime", f"tiny.py:python={python}", "-o", "out").status == 0
+
+    model, feeds = onnx.load(tmp_path / "out/model.onnx"), dict(np.load(tmp_path / "out/inputs.npz"))
+    call = (
+        "import numpy as np, tiny; np.savez('got.npz', **tiny.run('out/model.onnx', dict(np.load('out/inputs.npz'))))"
+    )
+    subprocess.run([python, "-c", call], cwd=tmp_path, check=True)
+    [(name, right)] = evaluate(model, feeds).items()
+    assert ops(model) == ["ReduceLogSumExp"]
+    assert np.isfinite(right).all() and np.isinf(np.load(tmp_path / "got.npz")[name]).any()
+    assert "tinygrad 0.14.0" in (tmp_path / "out/ISSUE.md").read_text().splitlines()[0]

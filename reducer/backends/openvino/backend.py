@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -57,10 +57,11 @@ class OpenVino(Backend):
         shares_cores = {"ENABLE_CPU_PINNING": "NO"} if in_worker and device == "CPU" else {}
         return {
             "device": device,
-            "config": {**shares_cores, **_config(options)},
+            "config": {**shares_cores, **_config(options, _may_compress(workload.ops))},
             "static": "static" in options,
             "extensions": "extensions" in runtime.settings,
             "outputs": list(workload.outputs),
+            "containers": workload.containers,
             "strings": STRING in workload.inputs.values(),
             "rare_inputs": [name for name, dtype in workload.inputs.items() if is_beyond_numpy(dtype)],
             "rare_outputs": any(is_beyond_numpy(dtype) or not dtype for dtype in outputs),
@@ -72,9 +73,6 @@ class OpenVino(Backend):
 
     def is_local(self, key: str, value: str) -> bool:
         return bool(_LOCAL_KEY.match(key)) or super().is_local(key, value)
-
-    def why_incomparable(self, case: Case) -> str:
-        return "OpenVINO takes only tensors as inputs" if case.container_inputs else ""
 
     def remarks(self, options: Options, found: Mapping[str, str]) -> list[str]:
         chosen, default = options.get("precision"), found.get("default precision", _PRECISION)
@@ -94,7 +92,6 @@ class OpenVino(Backend):
             yield {"config.SNIPPETS_MODE": "DISABLE"}  # Its compiler of fused kernels.
         if any(map(_QUANTISED.search, case.ops)):
             yield {"config.LP_TRANSFORMS_MODE": "NO"}
-            yield {"config.EXECUTION_MODE_HINT": "ACCURACY"}
         if on_cpu:
             yield {"threads": "1"}
 
@@ -115,8 +112,17 @@ class OpenVino(Backend):
         ]
 
 
-def _config(options: Options) -> dict[str, str]:
+def _may_compress(ops: Collection[str]) -> bool:
+    """Whether a product may have weights that are stored as integers."""
+    return "MatMulNBits" in ops or not (
+        {"MatMul", "Gemm"}.isdisjoint(ops) or {"DequantizeLinear", "Cast"}.isdisjoint(ops)
+    )
+
+
+def _config(options: Options, compressed: bool = True) -> dict[str, str]:
     config = {"INFERENCE_PRECISION_HINT": options.get("precision", _PRECISION)}
+    if compressed:  # It would quantise the product's other side too, though the model does not.
+        config["EXECUTION_MODE_HINT"] = "ACCURACY"
     if "threads" in options:
         config["INFERENCE_NUM_THREADS"] = options["threads"]
     return config | {key.removeprefix("config."): value for key, value in options.items() if key.startswith("config.")}

@@ -57,6 +57,10 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
         network.reshape({name: ov.PartialShape(list(inputs[name].shape)) for name in fed(network, inputs)})
     compiled = core.compile_model(network, task.device, task.config)
     request = compiled.create_infer_request()
+    if task.containers and not all(isinstance(value, np.ndarray) for value in inputs.values()):
+        task.stage("run")  # Unless only a build was asked for.
+        task.stage("worker")
+        raise RuntimeError("OpenVINO can be fed only tensors; --until build stops before that")
     if task.in_order:
         for earlier in task.earlier_inputs():
             results = request.infer(feeds_for(compiled, earlier, task))
@@ -65,7 +69,7 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
     for _ in range(task.runs):
         task.stage("run")
         results = request.infer(feeds)
-    task.stage("worker")
+    task.finished()
     # By position, since it merges the names of tensors that it finds to be the same.
     names = task.outputs or [port.any_name for port in compiled.outputs]
     outputs = {name: results[at] for at, name in enumerate(names)}
@@ -84,7 +88,8 @@ def read_with_weights_in(folder: str, model: str) -> Any:
         content, here = file.read(), os.getcwd()
     os.chdir(folder)
     try:
-        return core.read_model(content)
+        # It knows ONNX by three different fields at the start, where a candidate may list its opsets.
+        return core.read_model(b"\x12\x00\x1a\x00" + content)
     finally:
         os.chdir(here)
 

@@ -15,7 +15,7 @@ _WRAPPERS = re.compile(
 _NO_RULE = re.compile(r"-- No conversion rule found for operations: (.*)")
 _FAILED = re.compile(r"^-- (\S+) with a message:\n(.*?)(?=^-- \S+ with a message:|^Summary:|\Z)", re.M | re.S)
 _ONNX_NODE = re.compile(r"While validating ONNX node '<Node\((?P<op>\w+)\): (?P<name>.*?)>':")
-_PLUGIN_NODE = re.compile(r"Operation name: (.+)|(?:node with name|of type \w+ with name) '(.*?)'|\[NODE\]: (\S+)")
+_PLUGIN_NODE = re.compile(r"(?P<op>\w+) (?:operation .*Operation name: |node with name ')(?P<name>[^'\n]+)")
 
 
 class OpenVinoMessages(MessageReader):
@@ -38,7 +38,7 @@ class OpenVinoMessages(MessageReader):
         if failure.stage is Stage.PARSE:
             return [self._refusal(op, text) for op, text in _reasons(failure.log)]
         found = self.is_refusal(failure) and _PLUGIN_NODE.search(failure.message)
-        return [Refusal(self.cause(failure.message), output=next(filter(None, found.groups())))] if found else []
+        return [Refusal(self.cause(failure.message), found["op"], found["name"], found["name"])] if found else []
 
     def _refusal(self, op: str, text: str) -> Refusal:
         node = _ONNX_NODE.search(text)

@@ -8,16 +8,20 @@ from dataclasses import replace
 from reducer.base.failure import Kind, Stage, Wrong
 from reducer.compare import outputs as compare
 from reducer.compare.lineage import is_narrow
+from reducer.compare.tolerance import is_quantised
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.jobs.common.original import OriginalRuns
 from reducer.oracle.simulation import Simulation
 from reducer.oracle.trace import Trace
+from reducer.sandbox.reply import Status
 from reducer.subjects.observation import Observation
-from reducer.subjects.references import first_outputs
-from reducer.subjects.runs import Run, RunOptions
+from reducer.subjects.references import witnesses, working
+from reducer.subjects.runs import Run, RunOptions, run_case
+from reducer.subjects.runtime import Runtime
 
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 20.0
+_LARGE_BYTES = 8 << 20
 
 
 class SecondOpinion:
@@ -28,14 +32,32 @@ class SecondOpinion:
         self._runs, self._case = runs, case
         self._options = RunOptions(min(max(_LEAST_SECONDS, 2 * seen.seconds), _MOST_SECONDS))
         self._pool = ThreadPoolExecutor(1)
+        self._dissenter: Runtime | None = None
         self._answer: Future[Run | None] | None = None
         settings, tested = bench.settings, subject.runtime
         compared = settings.kind in (None, Kind.NAN, Kind.MISMATCH) and not (settings.against or settings.until)
         shared = tested and subject.reference and subject.reference.name == tested.name
         self._witnesses = [each for each in bench.runtimes.tracers if tested and not each.is_related(tested)]
-        if compared and shared and seen.passed and self._witnesses:
+        if compared and tested and shared and seen.passed and self._witnesses:
             able = [each for each in self._witnesses if not (is_narrow(case) and each.backend.rounds_every_step)]
-            self._answer = self._pool.submit(first_outputs, bench.executor, able, case, self._options)
+            # On a large model, one that compiles is quicker than plain Python. But no two quantise alike.
+            pays = case.size.bytes > _LARGE_BYTES and not any(map(is_quantised, case.ops))
+            self._answer = self._pool.submit(self._ask, [*witnesses(tested), *able] if pays else able)
+
+    def _ask(self, runtimes: list[Runtime]) -> Run | None:
+        """The first answer that counts. That of a mere witness does only if it agrees."""
+        bench, case = self._runs.bench, self._case
+        for runtime in working(bench.executor, runtimes):
+            run = run_case(bench.executor, runtime, case, self._options)
+            if run.reply.status is Status.TIMEOUT and runtime.backend.is_witness:
+                break  # Plain Python would be slower still.
+            if not run.executed:
+                continue
+            first = runtime.backend.is_witness and bench.subject.expected(case, RunOptions(self._runs.timeout))
+            if not (first and compare.differences(case, first.outputs, run.outputs, bench.subject.tolerance)):
+                return run
+            self._dissenter = runtime
+        return None
 
     def __enter__(self) -> SecondOpinion:
         return self
@@ -56,6 +78,8 @@ class SecondOpinion:
                 f"{subject.reference} runs the same kernels, so only the optimiser was checked; "
                 f"--against {self._witnesses[0]} checks the kernels, and may take long"
             )
+            if self._dissenter:
+                unchecked += f". {self._dissenter} gives other outputs; --against {self._dissenter} looks into that"
             return replace(seen, notes=(*seen.notes, unchecked))
         tracer = runs.bench.tracer(runs.timeout, Stage.RUN)
         whole = Candidate(case, Trace(tracer, case))
