@@ -14,7 +14,9 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -176,6 +178,37 @@ def _run_tensorrt(options: dict[str, Any], model: str, given: Mapping[str, Any])
     return "error: the build failed" if builder.build_serialized_network(network, config) is None else "passes"
 
 
+def _run_transform(options: dict[str, Any], model: str, given: Mapping[str, Any]) -> str:
+    """The model must be valid and run. Then its output must load."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnx
+    import onnxruntime as ort
+
+    settings = ort.SessionOptions()
+    settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    try:
+        onnx.checker.check_model(model, full_check=True)
+        session = ort.InferenceSession(model, settings)
+        if given:
+            session.run(None, {x.name: given[x.name] for x in session.get_inputs()})
+    except Exception as error:
+        return f"invalid: {error}"
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            output = os.path.join(folder, "output.onnx")
+            if options["transform"] == "quantize-dynamic":
+                import_module("onnxruntime.quantization").quantize_dynamic(model, output)
+            elif options["transform"] == "fp16":
+                convert = import_module("onnxconverter_common.float16").convert_float_to_float16
+                onnx.save(convert(onnx.load(model)), output)
+            else:
+                onnx.save(import_module("onnxscript.optimizer").optimize(onnx.load(model)), output)
+            ort.InferenceSession(output, settings)
+    except Exception as error:
+        return f"error: {error}"
+    return "passes"
+
+
 def main(arguments: list[str]) -> int:
     if arguments[0] != "--run":
         return int(shows(arguments[0], *map(Path, arguments[1:])))
@@ -185,6 +218,7 @@ def main(arguments: list[str]) -> int:
     facts = _facts(case)
     runs = {"onnxruntime": _run_onnxruntime, "openvino": _run_openvino, "tensorrt": _run_classic_tensorrt}
     run = runs.get(facts["runtime"], _run_tensorrt)
+    run = _run_transform if "transform" in facts["options"] else run
     print("RESULT", run(facts["options"], model, np.load(inputs[0]) if inputs else {}))
     return 0
 

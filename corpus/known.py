@@ -40,8 +40,19 @@ class Known:
         return PINNED.get(self.facts["runtime"]) in self.facts["versions_failing"]
 
     @property
+    def flag(self) -> str:
+        return "--transform" if "transform" in self.options else "--runtime"
+
+    @property
+    def failing_release(self) -> str:
+        """For pip."""
+        return f"{self.facts['runtime'].partition('.')[0]}=={self.facts['versions_failing'][-1]}"
+
+    @property
     def runtime(self) -> str:
-        """The `--runtime` on which it fails."""
+        """The `--runtime` on which it fails, or the `--transform`."""
+        if "transform" in self.options:
+            return str(self.options["transform"])
         if self.facts["runtime"] == "onnxruntime":
             return "ort-cuda" if self.on_gpu else "ort-cpu"
         if self.facts["runtime"] == "openvino":
