@@ -29,7 +29,7 @@ bench: .venv/installed
 clean:
 	rm -rf .venv .venv-demo .venv-gpu build dist demo-repro *.egg-info
 
-.venv/installed: EXTRAS = cpu,rtx,ray,dev
+.venv/installed: EXTRAS = cpu,rtx,onnxsim,onnxslim,onnxoptimizer,onnxscript,fp16,ray,dev
 # Without its dependencies, which are numpy and a package that sends usage data.
 .venv/installed: ALONE = openvino
 .venv-demo/installed: EXTRAS = cpu

@@ -37,6 +37,7 @@ def reduce(
     *,
     output: str | os.PathLike[str] | None = None,
     runtime: str | None = None,
+    transform: str | os.PathLike[str] | None = None,
     against: Any = None,
     control: str | None = None,
     inputs: Source | Sequence[Source] | None = None,
@@ -77,6 +78,7 @@ def reduce(
     words = shlex.split(check) if isinstance(check, str) else check
     settings = Settings(
         runtime=runtime,
+        transform=transform,
         against=against,
         control=control,
         inputs=inputs,

@@ -26,6 +26,8 @@ ONLY_WHEN_ASKED = (*COSTS, Kind.FALLBACK)
 
 class Stage(StrEnum):
     WORKER = "worker"  # Our own code, whose errors are ours.
+    TRANSFORM = "transform"  # A tool rewrites the model,
+    VALIDATE = "validate"  # and onnx's checker reads its output.
     PARSE = "parse"
     BUILD = "build"
     RUN = "run"

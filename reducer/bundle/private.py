@@ -74,7 +74,7 @@ def write_side_findings(
         write_model(case, model, weights, _INLINE_BYTES)
         write_arrays(case.feeds, inputs)
         words = ["onnx-reduce", str(model), "--inputs", str(inputs), "-o", f"{folder.absolute()}-side-{key}"]
-        words += ["--runtime", str(runtime.for_case(case))] if runtime else []
+        words += [runtime.flag, str(runtime.for_case(case))] if runtime else []
         words += [] if failure.kind is Kind.CHECK else ["--fail", failure.kind]
         words += shape_flags(case) if case.profiles else []
         written.append({"signature": str(finding.signature), "command": shlex.join([*words, *flags])})

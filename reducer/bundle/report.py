@@ -148,6 +148,12 @@ class Pair(TypedDict):
     converter_at_fault: bool
 
 
+class Transformed(TypedDict):
+    """`runtime` is then a tool that rewrites models, and `against` runs the model and its output."""
+
+    graph: str | None  # The output, if there is one.
+
+
 class _Always(TypedDict):
     tool: Literal["onnx-reducer"]
     format: int
@@ -180,6 +186,7 @@ class Report(_Always, total=False):
     cause: Cause  # A report of the first release lacks it.
     graph: str
     pair: Pair
+    transform: Transformed
     commands: list[str]
     snippet: str | None
     keep_names: bool

@@ -6,10 +6,11 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
-from reducer.base.failure import Failure, Kind, Wrong
-from reducer.bundle.excerpt.cutting import Excerpt, excerpt, without_unused_imports
+from reducer.base.failure import Failure, Kind, Stage, Wrong
+from reducer.bundle.excerpt.cutting import Excerpt, excerpt, joined, without_unused_imports
+from reducer.bundle.excerpt.folding import Tasks
 from reducer.bundle.excerpt.source import literal
 from reducer.bundle.inline import rebuilding
 from reducer.bundle.privacy.scrub import HIDDEN
@@ -77,18 +78,22 @@ class Repro:
 
     @cached_property
     def _excerpt(self) -> Excerpt | None:
-        return self._cut(self.plan) if self.plan.driver else None
+        plan, tool = self.plan, self.plan.rewriting
+        cuts = [self._cut(tool.driver, [tool.task], "transform")] if tool else []
+        cuts += [self._cut(plan.driver, plan.tasks)] if plan.driver else []
+        return reduce(joined, cuts) if cuts else None
 
     @cached_property
     def _sides(self) -> dict[str, Excerpt]:
         """The two that a script measures."""
-        return {"tested": self._cut(self.plan), "reference": self._cut(self.plan.rival)} if self.plan.rival else {}
+        plans = {"tested": self.plan, "reference": self.plan.rival} if self.plan.rival else {}
+        return {side: self._cut(plan.driver, plan.tasks) for side, plan in plans.items()}
 
-    def _cut(self, plan: ScriptPlan) -> Excerpt:
-        source = source_of(plan.driver).read_text(encoding="utf-8")
+    def _cut(self, driver: str, tasks: Tasks, entry: str = "run") -> Excerpt:
+        source = source_of(driver).read_text(encoding="utf-8")
         for method, function in {**_IN_THE_FRAME, **_HEARD.get(self.failure.kind, {})}.items():
             source = source.replace(method, function)
-        cut = excerpt(source, plan.tasks)
+        cut = excerpt(source, tasks, entry)
         return cut if _NUMPY in cut.head.splitlines() else replace(cut, head=f"{_NUMPY}\n{cut.head}".strip())
 
     def _render(self, template: str, **values: object) -> str:
@@ -136,7 +141,9 @@ class Repro:
         ]
         needed += [peak_bytes] if self.failure.kind is Kind.MEMORY else []
         needed += [self._metric.measure] if self._metric else []
-        return "".join(f"\n\n\n{_without_annotations(inspect.getsource(function))}" for function in needed)
+        sources = [_without_annotations(inspect.getsource(function)) for function in needed]
+        sources += [render("transformed.py.j2").strip()] if self.plan.rewriting and self.plan.driver else []
+        return "".join(f"\n\n\n{source}" for source in sources)
 
     def _earlier_inputs(self) -> str:
         case = self.case
@@ -154,6 +161,12 @@ class Repro:
 
     def _call(self, task: int) -> str:
         assert self._excerpt
+        if (tool := self.plan.rewriting) and tool.until is Stage.TRANSFORM:
+            return "transform(model, inputs)"
+        if tool and not self.plan.driver:
+            return "onnx.checker.check_model(transform(model, inputs), full_check=True)"
+        if tool and not task:
+            return f"run(*transformed(model, inputs){self._excerpt.arguments[0]})"
         model = 'str(HERE / "original.onnx")' if task and self.case.original else "model"
         return f"run({model}, inputs{self._excerpt.arguments[task]})"
 
@@ -178,6 +191,8 @@ class Repro:
         stored = 'np.load(HERE / "expected.npz")'
 
         def pick(outputs: str) -> str:
+            if not self._in_container and self.plan.rewriting and self.failure.code == Wrong.SHAPE:
+                return f"{outputs}.get({literal(name)}, np.array(None))"
             if not self._in_container:
                 return f"{outputs}[{literal(name)}]"
             parts = outputs if outputs == stored else f"flatten({literal(whole)}, {outputs}[{literal(whole)}])"
@@ -199,7 +214,9 @@ class Repro:
             return "not np.isfinite(actual.astype(float)).all()"
         if failure.kind is Kind.NAN:
             return "(~np.isfinite(actual.astype(float)) & np.isfinite(expected.astype(float))).any()"
-        if self.case.original and failure.code == Wrong.SHAPE:  # Their types may differ by design.
+        if (
+            self.case.original or self.plan.rewriting
+        ) and failure.code == Wrong.SHAPE:  # Their types may differ by design.
             return "actual.shape != expected.shape"
         if not failure.wrong_values:
             return "(actual.shape, actual.dtype) != (expected.shape, expected.dtype)"

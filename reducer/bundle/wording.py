@@ -6,7 +6,7 @@ import textwrap
 from collections import Counter
 from typing import NamedTuple
 
-from reducer.base.failure import Kind, Wrong
+from reducer.base.failure import Kind, Stage, Wrong
 from reducer.base.units import format_bytes, plural
 from reducer.bundle.report import Report, Size
 from reducer.oracle.evidence import CauseKind
@@ -51,6 +51,9 @@ def title(report: Report) -> str:
         Kind.FALLBACK: f"{failure['code']} is left to the CPU",
         Kind.CHECK: f"A check fails on {ops}",
     }[failure["kind"]]
+    if "transform" in report and failure["kind"] is Kind.ERROR:
+        verb = {Stage.TRANSFORM: "error on", Stage.VALIDATE: "invalid output from"}.get(failure["stage"])
+        what = f"{verb or 'output that does not run from'} {ops}: {gist}"
     if blames_converter(report):
         return f"The converted model differs from its original: {what}"
     product = backend and f"{backend.title(report['environment'])} {release(report)}".strip()
@@ -86,6 +89,9 @@ def sending(report: Report) -> str:
 
 def expected(report: Report) -> str:
     kind = report["failure"]["kind"]
+    if "transform" in report:
+        same = f" that gives the same outputs on {report['against']}" if report["against"] else ""
+        return f"A valid model{same}."
     if cost := report["failure"].get("cost"):
         what = "time" if kind is Kind.SLOW else "peak memory"
         return f"At most {cost['ratio']:g} times the {what} of {cost['release'] or report['against']}."

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from reducer.base.errors import debugging
 from reducer.cause import conditions, inputs, limits, noise, validity, wrong
 from reducer.cause.inquiry import EXPERIMENT_ERRORS, Answer, Inquiry
@@ -11,8 +13,12 @@ BY_OWN_CHECK = Answer(CauseKind.UNKNOWN, "Your own check decides what fails, so 
 
 
 def decide(inquiry: Inquiry) -> Answer:
+    return measured(_decide, inquiry)
+
+
+def measured(experiments: Callable[[Inquiry], Answer], inquiry: Inquiry) -> Answer:
     try:
-        return _decide(inquiry)
+        return experiments(inquiry)
     except EXPERIMENT_ERRORS as error:
         if debugging():
             raise
@@ -31,10 +37,4 @@ def _decide(inquiry: Inquiry) -> Answer:
         or noise.overflow_or_rounding(inquiry)
         or wrong.bug_or_rounding(inquiry)
     )
-    if answer.kind is CauseKind.BUG and objection:
-        return Answer(
-            CauseKind.UNKNOWN,
-            "It looks like a bug, but onnx objects to the model. Mend that, and run this again.",
-            [f"onnx says: {objection}", *answer.evidence],
-        )
-    return answer
+    return validity.doubted(answer, objection)

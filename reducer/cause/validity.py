@@ -70,6 +70,14 @@ def invalid_model(inquiry: Inquiry, found: str) -> Answer | None:
     return Answer(CauseKind.INVALID_MODEL, "The model breaks the ONNX standard.", evidence, private)
 
 
+def doubted(answer: Answer, found: str) -> Answer:
+    """Nobody is blamed for a model that onnx objects to."""
+    if answer.kind is not CauseKind.BUG or not found:
+        return answer
+    summary = "It looks like a bug, but onnx objects to the model. Mend that, and run this again."
+    return Answer(CauseKind.UNKNOWN, summary, [f"onnx says: {found}", *answer.evidence])
+
+
 def ends_with_repair(inquiry: Inquiry, case: Case) -> bool:
     """Whether the case fails because it is invalid. A search that starts from such a one accepts no other."""
     executor = inquiry.tracer.executor

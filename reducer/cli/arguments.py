@@ -16,6 +16,7 @@ from reducer.cli import polygraphy, trtexec
 from reducer.jobs.common.logs import with_log
 from reducer.jobs.common.settings import KINDS, Settings
 from reducer.subjects import registry
+from reducer.subjects.transform_spec import tool_names
 
 _OVERVIEW = """\
 other commands:
@@ -133,9 +134,10 @@ def _add_failure_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--runtime",
         metavar="SPEC",
-        help=f"NAME[:key=value,...] with NAME one of {', '.join(registry.names())}; or FILE.py, which defines "
+        help=f"NAME[:key=value,...] with NAME one of {', '.join(registry.runtimes())}; or FILE.py, which defines "
         "run(model_path, inputs) (default: the best that works)",
     )
+    _add_transform_option(add)
     add(
         "--against",
         metavar="SPEC",
@@ -158,6 +160,14 @@ def _add_failure_options(parser: argparse.ArgumentParser) -> None:
         "--check",
         nargs=argparse.REMAINDER,
         help="last on the line: a command that exits nonzero on the failure; {} is the candidate, {inputs} its .npz",
+    )
+
+
+def _add_transform_option(add: Callable[..., object]) -> None:
+    add(
+        "--transform",
+        metavar="SPEC",
+        help=f"a tool to test that rewrites models, with [:key=value,...]: FILE.py, {', '.join(tool_names())}",
     )
 
 
@@ -201,6 +211,7 @@ def _add_limit_options(parser: argparse.ArgumentParser, reducing: bool) -> None:
 def _add_fuzz_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--runtime", metavar="SPEC", help="the runtime to test (default: the best that works)")
+    _add_transform_option(add)
     add("--against", metavar="SPEC", help="the reference (default: ort-cpu:opt=none, then reference)")
     add("--seed", type=int, metavar="N", help="decides the models (default: 0)")
     add("--ops", nargs="+", default=[], metavar="OP", help="use only these operators, like MatMul,Add")

@@ -21,6 +21,8 @@ _GITHUB_LIMIT = 25_000_000
 
 def show_reduction(console: Console, report: Report, folder: Path) -> None:
     say(console, "", "\n" + textwrap.indent(report["graph"], "  ") + "\n")
+    if "transform" in report and (output := report["transform"]["graph"]):
+        say(console, "", "It comes out as:\n\n" + textwrap.indent(output, "  ") + "\n")
     if "pair" in report:
         say(console, "Its original", "")
         say(console, "", "\n" + textwrap.indent(report["pair"]["graph"], "  ") + "\n")

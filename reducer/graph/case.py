@@ -107,6 +107,12 @@ class Case:
         last = self.replace(earlier=()) if self.earlier else self
         return [*(last.replace(feeds=run.feeds, origins=run.origins) for run in self.earlier), last]
 
+    def verbatim(self, model: ModelProto) -> Case:
+        """A copy that serialises as the model that it was made of, even where that lists a name twice."""
+        copy = self.replace()
+        vars(copy)["wire"] = model.SerializeToString()
+        return copy
+
     def with_model(self, model: ModelProto) -> Case:
         """The same inputs, options and history, with another model."""
         new = Case.of(model)

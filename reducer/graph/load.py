@@ -68,6 +68,16 @@ def load_model(source: Any, store: Store, other_formats: Sequence[tuple[bytes, s
     return model
 
 
+def load_verbatim(path: Path) -> ModelProto:
+    """A file that a worker wrote. Nothing in it is checked, as its faults may be what is looked for."""
+    model, scanned = wire.scan(str(path))
+    for tensor in model_tensors(model):
+        if any(entry.value == scanned for entry in tensor.external_data):
+            _resolve(tensor, [], scanned)
+    _inline_attributes([*model.graph.node, *(node for function in model.functions for node in function.node)])
+    return model
+
+
 def _read(path: Path, others: Sequence[tuple[bytes, str]]) -> tuple[ModelProto, str]:
     try:
         with path.open("rb") as file:

@@ -37,7 +37,7 @@ def gather(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeo
         ):
             outputs = compare.in_types_of(run.outputs, expected.outputs, tracer.store) if case.original else run.outputs
             found["differences"] = _locate(outputs[difference.output], expected.outputs[difference.output], difference)
-    if difference and failure.wrong_values:
+    if difference and failure.wrong_values and not (subject.rewrites and difference.metric):
         evidence = rounding.weigh(subject, tracer, case.original or case, difference, options, thorough=True)
         found["rounding"] = {
             "verdict": evidence.verdict,
@@ -55,6 +55,8 @@ def _on_references(subject: Subject, tracer: Tracer, case: Case, failure: Failur
         said = "gives NaN or Inf too" if failure.difference.finite_in else "runs, and gives the expected outputs"
         said = f"the original {said}" if case.original else said
         return {str(each.portable): said for each in subject.references[:1]}
+    if subject.rewrites:
+        return {str(each.portable): "the model runs as it is" for each in subject.references[:1]}
     others = [runtime for runtime in subject.references or tracer.references if runtime != subject.runtime]
     runs = references.attempts(tracer.executor, others, case, RunOptions(min(timeout, tracer.timeout)))
     return {str(run.runtime.portable): _outcome(run, case) for run in runs}

@@ -114,7 +114,8 @@ class Oracle:
             )
         )
         # What is not executed cannot depend on the inputs' values.
-        key = f"run {case.key if options.until is Stage.RUN or not self.subject.runtime else case.build_key} {way}"
+        executed = options.until is Stage.RUN or self.subject.rewrites or not self.subject.runtime
+        key = f"run {case.key if executed else case.build_key} {way}"
         if known := self._cache.get(key) or self._cache.get(f"run {case.key} {way}"):
             observation = Observation.from_json(known)
         else:

@@ -16,6 +16,8 @@ from reducer.base.failure import Failure, Stage
 from reducer.subjects.messages import MessageReader
 
 if TYPE_CHECKING:
+    from onnx import NodeProto
+
     from reducer.graph.case import Case, Profile
     from reducer.graph.node import Node
     from reducer.subjects.runtime import Runtime
@@ -26,7 +28,7 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 @dataclass(frozen=True)
 class Setting:
-    """One key of `NAME:key=value`. A key that ends in `.KEY` stands for a whole group."""
+    """One key of `NAME:key=value`. A key that ends in `.KEY` stands for a whole group, and `KEY` for all others."""
 
     pattern: str = ""
     takes: str = "no value"  # For the error message.
@@ -106,6 +108,9 @@ class Backend(Protocol):
 
     The task has an attribute for each key that `Backend.task` returns. `task.stage("parse")`, `"build"` and `"run"`
     mark where each stage begins, and `"worker"` code whose errors are not the runtime's.
+
+    The driver of a backend that `rewrites` defines `transform(model, inputs, task)` in the place of `run`. That marks
+    the stage `"transform"`, and returns a ModelProto. Its `passes(task)` gives the lists for `optimisers`.
     """
 
     product: str  # Its name in a sentence.
@@ -114,6 +119,7 @@ class Backend(Protocol):
     extra: str = ""  # Our extra that installs it.
     package: str = ""  # What `versions` installs, with any extras.
     without_dependencies: bool = False  # That package is installed with numpy alone, so no extra can hold it.
+    companions: Sequence[str] = ()  # What the driver needs besides that package and numpy.
     tracker: str = ""  # The address at which its bugs are filed. It is shown, and never fetched.
     settings: Mapping[str, Setting] = _NOTHING  # Every runtime has `python` too.
     messages: MessageReader = MessageReader()
@@ -122,6 +128,7 @@ class Backend(Protocol):
     lends: Sequence[str] = ()  # Pure Python packages that the driver may borrow from our own interpreter.
     file_formats: Sequence[tuple[bytes, str]] = ()  # How its own files start, and what to say if one is given.
 
+    rewrites: bool = False  # It is no runtime, but a tool for `--transform`.
     lists_optimisers: bool = False  # It implements `optimisers` and `disabling`.
     runs_in_order: bool = False  # The driver honours `Workload.in_order`, by `task.earlier_inputs()`.
     names_fallbacks: bool = False  # The driver calls `task.left_to_cpu`.
@@ -192,6 +199,10 @@ class Backend(Protocol):
 
     def disabling(self, options: Options, optimisers: Sequence[str]) -> Options:
         return options
+
+    def sparing(self, case: Case, nodes: Sequence[NodeProto]) -> Options | None:
+        """The case's options, changed so that it leaves these nodes as they are, if it can."""
+        return None
 
     def optimiser_family(self, name: str) -> str:
         """One name for an optimiser that is registered under several."""

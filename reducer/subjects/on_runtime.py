@@ -199,7 +199,7 @@ class RuntimeSubject(Subject):
             bool(backend.messages.final_log),
         )
 
-    def run_script(self, folder: Path, timeout: float, warm: bool) -> Reply:
+    def run_script(self, folder: Path, timeout: float, warm: bool) -> Reply | None:
         launch = self.runtime.launch
         return self._executor.run_script(launch, folder, timeout, warm and not launch.users_variables())
 
@@ -242,10 +242,8 @@ class RuntimeSubject(Subject):
         expected = self.expected(case, options)
         if expected is None:
             return Observation(tuple(compare.non_finite(case, run.outputs)))
-        if expected.reply.status in (Status.TIMEOUT, Status.MEMORY):
-            return Observation(inconclusive=f"the reference cannot run the model: {expected.problem}")
-        if not expected.executed:
-            return Observation(invalid=expected.problem)
+        if obstacle := self._without_outputs(expected):
+            return obstacle
         failures = compare.differences(case, run.outputs, expected.outputs, self.tolerance)
         notes = []
         if skipped := compare.random_outputs(case):
@@ -264,6 +262,11 @@ class RuntimeSubject(Subject):
         return Observation(
             tuple(failures), reference_not_finite=not_finite, notes=tuple(notes), seconds=expected.reply.seconds
         )
+
+    def _without_outputs(self, expected: Run) -> Observation | None:
+        if expected.reply.status in (Status.TIMEOUT, Status.MEMORY):
+            return Observation(inconclusive=f"the reference cannot run the model: {expected.problem}")
+        return None if expected.executed else Observation(invalid=expected.problem)
 
     def _against_wide_run(self, case: Case, run: Run, reference: Runtime) -> list[Failure]:
         if run.finite or not all(feed.finite for feed in case.feeds.values()):

@@ -21,14 +21,22 @@ def names() -> list[str]:
     return list(_entry_points())
 
 
+def runtimes() -> list[str]:
+    return [name for name in names() if name not in transforms()]
+
+
+def transforms() -> list[str]:
+    return [name for name, each in backends().items() if each.rewrites]
+
+
 @functools.cache
 def backend(name: str) -> Backend:
     if not names():
         raise ReducerError("no runtime is registered, because onnx-reducer is not installed; run pip install on it")
     if name not in _entry_points():
-        close = difflib.get_close_matches(name.lower(), names(), n=1)
+        close = difflib.get_close_matches(name.lower(), runtimes(), n=1)
         hint = f" (did you mean {close[0]}?)" if close else ""
-        raise ReducerError(f"unknown runtime '{name}'{hint}; choose from {', '.join(names())}")
+        raise ReducerError(f"unknown runtime '{name}'{hint}; choose from {', '.join(runtimes())}")
     try:
         found: Backend = _entry_points()[name].load()
     except Exception as error:

@@ -79,7 +79,7 @@ class Run:
         return " ".join((reply.result.get("not_run") or logged or reply.message or reply.code).split())[:300]
 
 
-def run_case(executor: Executor, runtime: Runtime, case: Case, options: RunOptions, store: Store | None = None) -> Run:
+def job_for(runtime: Runtime, case: Case, options: RunOptions) -> Job:
     in_place = (runtime.backend.reads_weights_in_place and not _as_one_file(case, options)) or not case.weight
     if not in_place and case.model_bytes > _MOST_BYTES_IN_ONE_FILE:
         raise ReducerError(f"{runtime.name} takes a model as one file, which cannot hold more than 2 GB")
@@ -99,7 +99,11 @@ def run_case(executor: Executor, runtime: Runtime, case: Case, options: RunOptio
     )
     if runtime.backend.times_kernels and options.until is not Stage.PARSE:
         job = replace(job, work=case.size.nodes + _NODES_LIKE_A_START)
-    with executor.run(job) as (reply, file):
+    return job
+
+
+def run_case(executor: Executor, runtime: Runtime, case: Case, options: RunOptions, store: Store | None = None) -> Run:
+    with executor.run(job_for(runtime, case, options)) as (reply, file):
         run = Run(runtime, reply)
         if run.executed:
             if store:

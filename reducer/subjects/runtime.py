@@ -21,7 +21,7 @@ _PYTHON = Setting(".+", "the path of an interpreter")
 # A comma ends a setting, unless it is in quotes, or what follows is a number or a name with a colon, as in shapes.
 _ITEM = re.compile(r'(?:"[^"]*"|[^,]|,(?=\d|[^,=]*:))+')
 _FILE, _FILE_BACKEND = re.compile(r"(.+?\.py)(?::(.*))?"), "file"  # FILE.py is short for file:path=FILE.py.
-_MODEL_PROGRAM = "reducer.sandbox.worker.models"
+_MODEL_PROGRAM, _TRANSFORM_PROGRAM = "reducer.sandbox.worker.models", "reducer.sandbox.worker.transforms"
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,18 @@ class Runtime:
         return registry.backend(self.name)
 
     @property
+    def flag(self) -> str:
+        """The option that puts it under test."""
+        return "--transform" if self.backend.rewrites else "--runtime"
+
+    @property
     def known_settings(self) -> dict[str, Setting]:
         return {"python": _PYTHON, **self.backend.settings}
 
     def setting(self, key: str) -> Setting | None:
         known = self.known_settings
-        return known.get(key) or known.get(re.sub(r"^(\w+)\.[\w.]+$", r"\1.KEY", key))
+        other = known.get("KEY") if re.fullmatch(r"[A-Za-z_]\w*(\.\w+)?", key) else None
+        return known.get(key) or known.get(re.sub(r"^(\w+)\.[\w.]+$", r"\1.KEY", key)) or other
 
     @property
     def installed(self) -> bool:
@@ -121,7 +127,7 @@ class Runtime:
         return Launch(
             name=self.label,
             key=str(process),
-            program=_MODEL_PROGRAM,
+            program=_TRANSFORM_PROGRAM if backend.rewrites else _MODEL_PROGRAM,
             driver=backend.driver,
             task=dict(backend.task(process, Workload())),
             modules=tuple(backend.modules),

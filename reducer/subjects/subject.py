@@ -21,6 +21,15 @@ from reducer.subjects.runtime import Runtime
 
 
 @dataclass(frozen=True)
+class Rewriting:
+    """A tool that `repro.py` must put the model through first."""
+
+    driver: str
+    task: Mapping[str, Any]
+    until: Stage
+
+
+@dataclass(frozen=True)
 class ScriptPlan:
     """What `repro.py` must do: call a driver or, with none, the user's command."""
 
@@ -32,6 +41,7 @@ class ScriptPlan:
     reads_log: bool = False
     fails_by_log: bool = False  # Even if nothing is raised.
     fixed_file: str = ""  # The name under which a command expects the model in its current folder.
+    rewriting: Rewriting | None = None  # The driver then runs its output, and is left out if that is not needed.
     rival: ScriptPlan | None = None  # What it is measured against, in another process.
     rival_python: str = ""  # The variable that names that one's interpreter, if it needs another.
 
@@ -50,6 +60,7 @@ class Subject(Protocol):
     sandboxed: bool = True  # So it has a timeout, runs on any thread, and gives the same answers to a resumed run.
     gives_outputs: bool = False
     needs_sound_models: bool = False  # It may be slow or not expect a broken model, so it is asked last.
+    rewrites: bool = False  # `runtime` is a tool that makes a model, and the reference runs that and the case.
     may_ignore_the_model: bool = False  # So it is also tried on a trivial one.
 
     @property
@@ -98,6 +109,10 @@ class Subject(Protocol):
 
     def expected(self, case: Case, options: RunOptions) -> Run | None:
         """The reference's run of the case, whether or not it gave outputs."""
+        return None
+
+    def output_of(self, case: Case) -> Case | None:
+        """The model that it makes of the case."""
         return None
 
     def compare_with(self, reference: Runtime) -> None:

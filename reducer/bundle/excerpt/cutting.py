@@ -25,9 +25,10 @@ class Excerpt:
     arguments: list[str]  # For each task, what follows the model and the inputs in a call of `run`.
 
 
-def excerpt(source: str, tasks: Tasks) -> Excerpt:
+def excerpt(source: str, tasks: Tasks, entry: str = "run") -> Excerpt:
+    """`entry` is the function that the script calls."""
     text = rewrite(rewrite(source, _only_in_workers), lambda code: SettingsFolder(code, tasks).edits())
-    text = rewrite(_inline_start(text, once=len(tasks) == 1), _unused)
+    text = rewrite(_inline_start(text, entry, once=len(tasks) == 1), lambda code: _unused(code, entry))
     varying = sorted({node.attr for node in ast.walk(ast.parse(text)) if is_setting(node)})
     text = edited(text, list(_signatures(Code(text), varying)))
     code = Code(text)
@@ -44,6 +45,19 @@ def excerpt(source: str, tasks: Tasks) -> Excerpt:
     )
 
 
+def joined(first: Excerpt, second: Excerpt) -> Excerpt:
+    """Two drivers in one script, which is to call the second with its arguments."""
+    lines = first.head.splitlines()
+    head = [*lines, *(line for line in second.head.splitlines() if line not in lines or line[:1] in " ")]
+    return Excerpt(
+        [*first.standard_imports, *second.standard_imports],
+        sorted({*first.packages, *second.packages}),
+        "\n".join(head),
+        f"{first.body}\n\n\n{second.body}",
+        second.arguments,
+    )
+
+
 def without_unused_imports(script: str) -> str:
     return rewrite(script, lambda code: _unused(code, only_imports=True))
 
@@ -54,14 +68,14 @@ def _only_in_workers(code: Code) -> Iterator[Edit]:
             yield *code.lines_of(node), ""
 
 
-def _inline_start(text: str, once: bool) -> str:
+def _inline_start(text: str, entry: str, once: bool) -> str:
     """`start` opens `run` if that is called once, so that a script's parent process never starts the runtime."""
     code = Code(text)
     functions = {node.name: node for node in code.tree.body if isinstance(node, ast.FunctionDef)}
     if "start" not in functions:
         return text
-    start, run = functions.pop("start"), functions["run"]
-    used = _reachable(code, functions) - {"run"}
+    start, run = functions.pop("start"), functions[entry]
+    used = _reachable(code, functions, entry) - {entry}
     elsewhere = {name for function in used & functions.keys() for name in _names_in(functions[function])}
     edits = [
         (*code.lines_of(node), f"{' ' * node.col_offset}global {', '.join(shared)}\n" if once and shared else "")
@@ -76,9 +90,9 @@ def _inline_start(text: str, once: bool) -> str:
     return edited(text, [(*code.lines_of(start), opening)])
 
 
-def _unused(code: Code, only_imports: bool = False) -> Iterator[Edit]:
+def _unused(code: Code, entry: str = "run", only_imports: bool = False) -> Iterator[Edit]:
     functions = {n.name: n for n in code.tree.body if isinstance(n, ast.FunctionDef) and not only_imports}
-    used = _reachable(code, functions)
+    used = _reachable(code, functions, entry)
     for node in code.tree.body:
         bound = [(a.asname or a.name).partition(".")[0] for a in getattr(node, "names", ()) if isinstance(a, ast.alias)]
         if isinstance(node, ast.FunctionDef) and not only_imports:
@@ -89,10 +103,10 @@ def _unused(code: Code, only_imports: bool = False) -> Iterator[Edit]:
             yield *code.lines_of(node), ""
 
 
-def _reachable(code: Code, functions: Mapping[str, ast.FunctionDef]) -> set[str]:
-    """The names that `run` and the top level use, directly or through these functions. Annotations do not count."""
+def _reachable(code: Code, functions: Mapping[str, ast.FunctionDef], entry: str) -> set[str]:
+    """The names that `entry` and the top level use, directly or through these functions. Annotations do not count."""
     roots = [node for node in code.tree.body if node not in functions.values()]
-    queue = ["run", *(name for node in roots for name in _names_in(node))]
+    queue = [entry, *(name for node in roots for name in _names_in(node))]
     for name in queue:
         queue += [other for other in _names_in(functions[name]) if other not in queue] if name in functions else []
     return set(queue)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from keyword import iskeyword
 from types import SimpleNamespace
 from typing import Any, TypeGuard
 
@@ -33,7 +34,7 @@ class SettingsFolder:
         if isinstance(node, ast.expr) and (text := self._expression(node)) is not None:
             yield *self._code.span(node), text
             return
-        if isinstance(node, ast.Call) and (edit := self._absent_keyword(node)):
+        if isinstance(node, ast.Call) and (edit := self._absent_keyword(node) or self._spread_keywords(node)):
             yield edit
             return
         for _, value in ast.iter_fields(node):
@@ -152,6 +153,17 @@ class SettingsFolder:
             if is_setting(values[at]) and self._value(values[at]) is None:
                 return self._code.span(values[at - 1])[1], self._code.span(values[at])[1], ""
         return None
+
+    def _spread_keywords(self, call: ast.Call) -> Edit | None:
+        """`**task.name`, after other arguments, is written out."""
+        values = [*call.args, *(keyword.value for keyword in call.keywords)]
+        if len(values) < 2 or not call.keywords or call.keywords[-1].arg or not is_setting(values[-1]):
+            return None
+        entries = self._value(values[-1])
+        if entries is _UNDECIDED or not all(key.isidentifier() and not iskeyword(key) for key in entries):
+            return None
+        text = "".join(f", {key}={literal(value)}" for key, value in entries.items())
+        return self._code.span(values[-2])[1], self._code.span(values[-1])[1], text
 
     def _value(self, node: ast.expr, convert: Callable[[Any], Any] = lambda value: value) -> Any:
         """What an expression of settings and literals gives, if that is the same for every task."""

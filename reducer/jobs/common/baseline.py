@@ -98,6 +98,9 @@ def _examine(runs: OriginalRuns, case: Case) -> Baseline:
     false_alarms.rule_out_tf32(runs, case, signature)
     simulation = false_alarms.rule_out_noise(runs, case, seen, failure)
     signature = replace(signature, failure=simulation.failure) if simulation else signature
+    if subject.rewrites:
+        false_alarms.rule_out_broken_tool(runs, case, signature)
+        false_alarms.rule_out_ordinary_loss(runs, case, failure)
     signature = false_alarms.rule_out_broken_check(runs, case, signature)
     return Baseline(case, signature, seen.seconds, runs.timeout, attempts, simulation)
 
@@ -158,6 +161,11 @@ def _no_failure(runs: OriginalRuns, case: Case, seen: Observation, attempts: int
         return ReducerError(seen.inconclusive)
     if seen.invalid and not subject.gives_outputs:
         return ReducerError(f"{seen.invalid}, on the original model")
+    if seen.invalid and subject.rewrites:
+        return ReducerError(
+            f"{subject.runtime} cannot be judged on a model that does not run even before it: {seen.invalid}. "
+            "Name a runtime that runs it with --against, or `--against none` to do without"
+        )
     if seen.invalid:
         return ReducerError(
             f"the model runs on {subject.runtime}, but its outputs cannot be judged, because the reference "
@@ -171,6 +179,8 @@ def _no_failure(runs: OriginalRuns, case: Case, seen: Observation, attempts: int
     often = f" in {attempts} runs" if attempts > 1 else ""
     if not subject.gives_outputs:
         return DoesNotFail(f"the model does not fail: the check passes on it{often}")
+    if subject.rewrites:
+        return DoesNotFail(f"the model does not fail on {subject.runtime}{often}: {_about_output(runs, seen)}.")
     if settings.until:
         return DoesNotFail(f"the model {settings.until}s on {subject.runtime}{often}, and was not run.")
     compared = seen.compared and subject.reference and settings.kind in (None, Kind.NAN, Kind.MISMATCH)
@@ -179,3 +189,13 @@ def _no_failure(runs: OriginalRuns, case: Case, seen: Observation, attempts: int
     generated = settings.generates_inputs and case.feeds
     hint = " Its inputs were generated; if values matter, give real ones with --inputs." if generated else ""
     return DoesNotFail(f"the model does not fail on {subject.runtime}{often}{agrees}.{hint}")
+
+
+def _about_output(runs: OriginalRuns, seen: Observation) -> str:
+    settings, reference = runs.bench.settings, runs.bench.subject.reference
+    if reference is None or settings.last_stage is Stage.PARSE:
+        return "onnx's checker has nothing new against its output, which was not run"
+    if settings.until or settings.kind not in (None, Kind.NAN, Kind.MISMATCH):
+        return f"its output {'loads' if settings.until else 'runs'} on {reference}"
+    both = ", and both give NaN or Inf" * seen.reference_not_finite
+    return f"its output agrees with the model on {reference}{both}"

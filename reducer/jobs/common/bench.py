@@ -24,6 +24,7 @@ from reducer.subjects.on_runtime import RuntimeSubject
 from reducer.subjects.pair import PairSubject
 from reducer.subjects.runtime import Runtime
 from reducer.subjects.subject import Subject
+from reducer.subjects.transform import TransformSubject
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class Bench:
     def tracer(self, timeout: float, stage: Stage) -> Tracer:
         """For a failure at this stage."""
         references = list(self.runtimes.tracers)
-        return Tracer(self.executor, self.store, references, timeout, self.settings.seed, stage is Stage.RUN)
+        values_matter = stage is Stage.RUN or self.subject.rewrites
+        return Tracer(self.executor, self.store, references, timeout, self.settings.seed, values_matter)
 
     def announce(self) -> None:
         """Wait until the subject and a reference that the user named have started."""
@@ -79,6 +81,7 @@ def make_subject(settings: Settings, runtimes: Runtimes, executor: Executor, scr
     metric = Metric.parse(settings.metric) if settings.metric else None
     tolerance = Tolerance(settings.atol, settings.rtol, tf32, _precisions(runtimes.tested), coarse, metric)
     kind = RuntimeSubject if settings.original is None else PairSubject
+    kind = TransformSubject if runtimes.tested.backend.rewrites else kind
     kind = FallbackSubject if settings.kind is Kind.FALLBACK else kind
     return kind(executor, runtimes.tested, runtimes.references, tolerance)
 

@@ -6,18 +6,22 @@ import itertools
 from dataclasses import replace
 
 from reducer.base.errors import DoesNotFail, ReducerError
-from reducer.base.failure import Failure, Stage
+from reducer.base.failure import Failure, Kind, Stage
 from reducer.base.units import percent
+from reducer.cause.inquiry import Inquiry
+from reducer.cause.transform import decide_transform
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.trivial import trivial_case
 from reducer.jobs.common.original import OriginalRuns
+from reducer.oracle.evidence import CauseKind
 from reducer.oracle.signature import Signature
 from reducer.oracle.simulation import Simulation
 from reducer.oracle.trace import Trace
 from reducer.subjects.observation import Observation
 
 _TF32_SEVERITY = 30.0
+_ORDINARY_LOSS = 0.5  # Of an output's root mean square.
 _TRIVIAL_RUNS = 3  # A check that fails at random may fail on anything once, but not every time.
 
 
@@ -54,6 +58,36 @@ def rule_out_noise(runs: OriginalRuns, case: Case, seen: Observation, failure: F
     if real.is_affordable and (cause := real.verdict.cause):
         bench.progress.note(f"measured on the whole model, the cause is {cause}, and no fault of the runtime")
     return real
+
+
+def rule_out_broken_tool(runs: OriginalRuns, case: Case, signature: Signature) -> None:
+    """A transform that raises alike on any model has been given a bad keyword, or is itself broken."""
+    failure, trivial = signature.failure, trivial_case(case).replace(options=case.options)
+    if (
+        failure.stage is Stage.TRANSFORM
+        and failure.kind is Kind.ERROR
+        and signature.find(runs.observe(trivial), trivial)
+    ):
+        raise ReducerError(
+            f"{runs.bench.subject.runtime} fails in the same way on a trivial one-node model, so look at the "
+            f"transform and its keywords, and not at the model: {failure.message[:400]}"
+        )
+
+
+def rule_out_ordinary_loss(runs: OriginalRuns, case: Case, failure: Failure) -> None:
+    """Raise if a transform that narrows the model misses our own choice of metric by no more than that costs."""
+    bench, subject, found = runs.bench, runs.bench.subject, failure.difference
+    if not (subject.runtime and subject.tolerance.automatic and found and found.metric and not bench.settings.fail):
+        return
+    inquiry = Inquiry(
+        subject, subject.runtime, bench.tracer(runs.timeout, Stage.RUN), case, case, failure, runs.timeout
+    )
+    bench.progress.begin("measure what the conversion loses")
+    if found.spread <= _ORDINARY_LOSS and decide_transform(inquiry).kind is CauseKind.ROUNDING:
+        raise DoesNotFail(
+            f"the model does not fail on {subject.runtime}: its outputs move by {percent(found.spread)} of their size, "
+            f"which is the ordinary loss of a narrower type. To reduce that, add --metric {found.metric}"
+        )
 
 
 def rule_out_broken_check(runs: OriginalRuns, case: Case, signature: Signature) -> Signature:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from reducer.cause.conversion import decide_pair
 from reducer.cause.decide import decide
 from reducer.cause.inquiry import Answer, Inquiry
+from reducer.cause.transform import decide_transform
 from reducer.jobs.common.baseline import Baseline
 from reducer.oracle.trace import Tracer
 from reducer.subjects.subject import Subject
@@ -19,4 +20,6 @@ def inquiry_into(subject: Subject, tracer: Tracer, baseline: Baseline) -> Inquir
 
 
 def cause_of(inquiry: Inquiry) -> Answer:
+    if inquiry.subject.rewrites:
+        return decide_transform(inquiry)
     return decide_pair(inquiry) if inquiry.case.original else decide(inquiry)

@@ -92,9 +92,11 @@ def _settings(report: Report, recorded: Failure, given: Settings, folder: Path) 
     tested = None if given.runtime else Runtime.parse(report["runtime"] or "", portable=True).portable
     for flag, runtime in {"--runtime": tested, "--against": None if given.against else against}.items():
         if runtime and runtime.lacks_code:
+            ways = (
+                "--transform FILE.py" if runtime.backend.rewrites else f"{flag} FILE.py or {flag} backend:module=NAME"
+            )
             raise ReducerError(
-                f"this bundle was made with its author's own code, and a bundle never runs any; name it again with "
-                f"{flag} FILE.py or {flag} backend:module=NAME"
+                f"this bundle was made with its author's own code, and a bundle never runs any; name it with {ways}"
             )
     if recorded.cost and recorded.cost.release and not given.against:
         raise ReducerError(

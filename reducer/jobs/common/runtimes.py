@@ -45,6 +45,11 @@ def start_runtimes(settings: Settings, executor: Executor, reducing: bool = True
         executor.warm(against.launch)
         return Runtimes(tested, [against], defaults if against.backend.builds_slowly else [against, *defaults])
     executor.warm(defaults[0].launch)
+    if tested and tested.backend.rewrites and (python := tested.settings.get("python")):
+        # One beside the tool comes first, so that a single script can run both.
+        beside = Runtime(defaults[0].name, {"python": python, **defaults[0].settings})
+        executor.warm(beside.launch)
+        return Runtimes(tested, [beside, *defaults], defaults)
     others = [runtime for runtime in defaults if runtime != tested or settings.original is not None]
     return Runtimes(tested, others, defaults)
 

@@ -13,6 +13,7 @@ from reducer.base.errors import ReducerError
 from reducer.base.failure import COSTS, ONLY_WHEN_ASKED, Kind, Stage
 from reducer.subjects import registry
 from reducer.subjects.runtime import Runtime
+from reducer.subjects.transform_spec import parse_transform
 
 KINDS = tuple(kind.value for kind in Kind if kind is not Kind.CHECK)
 NO_REFERENCE = "none"
@@ -30,6 +31,7 @@ def _is_model(against: object) -> bool:
 @dataclass(frozen=True)
 class Settings:
     runtime: str | None = None
+    transform: str | os.PathLike[str] | None = None  # It moves to `runtime`, and a runtime to `against`.
     against: str | None = None  # A runtime. A model that is given here moves to `original`.
     original: Any = None  # The model from which this one was converted: a path, a ModelProto or a Graph.
     control: str | None = None
@@ -70,6 +72,8 @@ class Settings:
         if _is_model(self.against):
             object.__setattr__(self, "original", self.against)
             object.__setattr__(self, "against", None)
+        if self.transform is not None:
+            self._take_transform(os.fspath(self.transform))
         if self.original is not None:
             self._check_pair()
         if self.fail not in (None, *KINDS):
@@ -103,6 +107,7 @@ class Settings:
             )
         if self.against not in (None, NO_REFERENCE):
             Runtime.parse(str(self.against))
+        self._check_tools()
         if self.until and (self.expected is not None or self.kind in (Kind.NAN, Kind.MISMATCH)):
             raise ReducerError(f"--until {self.until} stops before there are outputs to judge; drop one")
         if self.without is not None and self.expected is not None:
@@ -132,6 +137,27 @@ class Settings:
         given = [flag for flag, value in others.items() if value is not None]
         if given and self.kind in ONLY_WHEN_ASKED:
             raise ReducerError(f"--fail {self.fail} does not go with {given[0]}; drop one")
+
+    def _take_transform(self, spec: str) -> None:
+        if self.external:
+            raise ReducerError("--transform has no effect when your own check decides what fails; drop one")
+        if self.runtime and self.against:
+            raise ReducerError("with --transform, --runtime and --against both name what runs the models; drop one")
+        tool = str(parse_transform(spec))
+        for name, value in (("against", self.against or self.runtime), ("runtime", tool), ("transform", None)):
+            object.__setattr__(self, name, value)
+
+    def _check_tools(self) -> None:
+        def rewrites(spec: str | None) -> bool:
+            return bool(spec) and spec != NO_REFERENCE and Runtime.parse(str(spec)).backend.rewrites
+
+        tested = rewrites(self.runtime)
+        if spec := next(filter(rewrites, [self.against, None if tested else self.control]), None):
+            raise ReducerError(f"{spec} rewrites models, and does not run them; test it with --transform")
+        others = {"--expected": self.expected, "--from-log": self.from_log, "An original model": self.original}
+        others |= {f"--fail {self.fail}": self.fail} if self.kind in ONLY_WHEN_ASKED else {}
+        if tested and (flag := next((flag for flag, value in others.items() if value is not None), None)):
+            raise ReducerError(f"{flag} does not go with --transform; drop one")
 
     def _check_pair(self) -> None:
         others: dict[str, object] = {

@@ -139,6 +139,9 @@ class Finisher:
         if original := (self._written or case).original:
             blamed = isinstance(answer, Mistake)
             report["pair"] = {"graph": graph_text(original), "nodes": original.size.nodes, "converter_at_fault": blamed}
+        if self._subject.rewrites:
+            output = self._subject.output_of(self._written or case)
+            report["transform"] = {"graph": self._scrubber.text(graph_text(output)) if output else None}
         met = {str(number): finding for number, finding in enumerate(oracle.side_findings, 1)}
         mine: Private = {
             "cause": answer.private,

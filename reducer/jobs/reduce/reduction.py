@@ -256,7 +256,7 @@ class Reduction:
     def _report(self, case: Case, status: Status, failure: Failure | None = None) -> Report:
         settings, oracle, subject, rate = self._settings, self.oracle, self._bench.subject, self._driver.rate
         needs_reference = oracle.options.compare or oracle.signature.failure.cost
-        runtime, compared = subject.runtime, subject.reference if needs_reference else None
+        runtime, compared = subject.runtime, subject.reference if needs_reference or subject.rewrites else None
         signature = (
             Signature.of(self._scrubber.failure(failure), case, subject.messages) if failure else oracle.signature
         )

@@ -165,7 +165,7 @@ class SecondLook:
             write_arrays(self.loaded.feeds, files[0])
         words = ["onnx-reduce", os.fspath(self.source), "--without", str(home / "without.json")]
         words += [word for file in files for word in ("--inputs", os.fspath(file))]
-        words += ["-o", f"{self.folder.absolute()}-side-rest", *(["--runtime", str(runtime)] if runtime else [])]
+        words += ["-o", f"{self.folder.absolute()}-side-rest", *([runtime.flag, str(runtime)] if runtime else [])]
         words += [*self._size_flags(), *inherited_flags(settings)]
         return {"outcome": RestOutcome.NOT_RUN, "command": shlex.join(words)}
 

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import venv
+from collections.abc import Sequence
 from pathlib import Path
 
 import filelock
@@ -45,16 +46,19 @@ def releases(package: str) -> list[str]:
     return sorted(filter(is_release, listed[1].split(", ")), key=Version)
 
 
-def interpreter(package: str, release: str, old_numpy: bool = False, alone: bool = False) -> Path:
+def interpreter(
+    package: str, release: str, old_numpy: bool = False, alone: bool = False, companions: Sequence[str] = ()
+) -> Path:
     """`package` may have extras, or come `alone`. Releases from before numpy 2 do not all ask for numpy 1."""
     name = f"{Requirement(package).name}-{release}-py{sys.version_info[0]}{sys.version_info[1]}"
+    name = "-".join([name, *companions])
     folder = cache_folder() / (f"{name}-numpy1" if old_numpy else name)
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{folder}.lock"):
         if not ((folder / "complete").exists() and python.exists()):
             shutil.rmtree(folder, ignore_errors=True)
-            wanted = [f"{package}=={release}", "numpy<2" if old_numpy else "numpy"]
+            wanted = [f"{package}=={release}", "numpy<2" if old_numpy else "numpy", *companions]
             wanted += ["--no-deps"] if alone else []
             venv.create(folder, symlinks=os.name != "nt")
             install = [*_pip(), "--python", str(python), "install", "-q", "--no-compile", "--prefer-binary", *wanted]

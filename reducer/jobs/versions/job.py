@@ -151,7 +151,9 @@ def _install_and_run(replay: Replay, case: Case, runtime: Runtime, release: str,
     outcome, backend = Outcome(Result.NOT_INSTALLABLE), runtime.backend
     for old_numpy in (False, True):
         try:
-            python = environments.interpreter(backend.package, release, old_numpy, backend.without_dependencies)
+            python = environments.interpreter(
+                backend.package, release, old_numpy, backend.without_dependencies, backend.companions
+            )
             return _run(replay, case, runtime, str(python), scratch / f"{release}-{old_numpy}")
         except environments.NotInstallable:
             break

@@ -12,7 +12,7 @@ from reducer.base.failure import Stage
 from reducer.base.progress import Progress
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.graph.scopes import Place, places
+from reducer.graph.scopes import Place, Site, places
 from reducer.jobs.workaround.changes import Changes
 from reducer.jobs.workaround.moves import FP32, KINDS, ON_INPUTS, Move, is_narrow
 from reducer.jobs.workaround.report import SettingChange
@@ -21,6 +21,8 @@ from reducer.jobs.workaround.verifier import Verifier
 from reducer.oracle.outcomes import Result, outcome_of
 from reducer.oracle.trace import Trace
 from reducer.search import optimisers
+from reducer.search.halving import minimise
+from reducer.subjects.runtime import Runtime
 
 _CURES_OF_A_KIND = 3  # Each costs several runs of the whole model.
 
@@ -47,11 +49,33 @@ class Finder:
             for names in optimisers.culprits(self._oracle, self._repro.case)
         )
         varied = (original.replace(options=options) for options in subject.option_variations(original))
-        for case in itertools.chain(disabled, varied):
+        for case in itertools.chain(disabled, self._sparing(runtime), varied):
             if self._verifier.attempt(name := str(runtime.with_options(case.options)), case).passes:
                 code, seconds = runtime.backend.option_code(case.options), self._verifier.time(case)
                 return {"runtime": name, "options": dict(case.options), "code": code, "seconds": seconds}
         return None
+
+    def _sparing(self, runtime: Runtime) -> Iterator[Case]:
+        """With the fewest nodes that a tool must leave as they are: the repro's, those around them, or their like."""
+        original, sites = self._original.case, self._sites
+        nodes = {place.site: place.node for place in sites.everywhere}
+
+        def spared(chosen: Sequence[Site]) -> Case | None:
+            options = runtime.backend.sparing(original, [nodes[site] for site in chosen]) if chosen else None
+            return original.replace(options=options) if options else None
+
+        def works(chosen: Sequence[Site]) -> bool:
+            return self._verifier.judge(spared(chosen)).passes
+
+        ours = [place.node for place in places(self._repro.case.model().graph)]
+        exact = [site for node in ours for site in sites.exact(node)]
+        alike = list(dict.fromkeys(site for node in ours for some in sites.widening(node) for site in some))
+        for chosen in (exact, sites.around(exact, 3), alike, sites.around(alike, 3)):
+            if works(chosen) and (case := spared(minimise(chosen, works))):
+                yield case
+                return
+        if case := spared(exact):  # So that it is listed as tried.
+            yield case
 
     def changes(self) -> list[Changes]:
         """The one with which the whole model works. Or else those after which another failure may be what is left.

@@ -47,7 +47,7 @@ class Verifier:
             except ReducerError as error:  # An option that this release lacks.
                 outcome = Outcome(Result.UNKNOWN, str(error))
             if outcome.passes and self.expected:
-                run = self._run(case)
+                run = None if self._subject.rewrites else self._run(case)  # Its output has been judged by its metric.
                 outcome = self._compared(run if run and run.executed else self._on_reference(case))
             self._outcomes[key] = outcome
             self._progress.checked(len(self._outcomes))

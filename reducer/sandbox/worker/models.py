@@ -28,19 +28,14 @@ class Program:
         self._hook("start", task)
         self._cannot_run = self._hook("cannot_execute", task) or ""
         task = Task(self._config["task"], until="build" if self._cannot_run else "run")
-        path = os.path.join(self._config["folder"], "known-good.onnx")
-        with open(path, "wb") as file:
-            file.write(known_good.MODEL)
         try:
             with contextlib.suppress(FarEnough):
-                known_good.verify(self._run(path, dict(known_good.FEEDS), task)["y"])
+                known_good.verify(self._run(self._known_good(), dict(known_good.FEEDS), task)["y"])
         except Exception as error:
             if not hasattr(self._driver, "cannot_execute") or task.current in ("parse", "build"):
                 raise
             self._cannot_run = f"{type(error).__name__}: {error}{self._last_logged()}"
-        versions: dict[str, str] = self._hook("versions", task) or {
-            name: str(getattr(importlib.import_module(name), "__version__", "")) for name in self._config["modules"]
-        }
+        versions = self._versions(task)
         return {**versions, CANNOT_RUN: self._cannot_run} if self._cannot_run else versions
 
     def handle(self, request: Request, channel: Channel) -> Result:
@@ -63,6 +58,17 @@ class Program:
         if before is not None:
             task.result["peak_bytes"] = peak_bytes() - before
         return {**task.result, **tensors.store(outputs, task.declared, request["output"])}
+
+    def _known_good(self) -> str:
+        path = os.path.join(self._config["folder"], "known-good.onnx")
+        with open(path, "wb") as file:
+            file.write(known_good.MODEL)
+        return path
+
+    def _versions(self, task: Task) -> dict[str, str]:
+        return self._hook("versions", task) or {
+            name: str(getattr(importlib.import_module(name), "__version__", "")) for name in self._config["modules"]
+        }
 
     def _run(self, model: str, inputs: dict[str, Any], task: Task) -> Mapping[str, Any]:
         outputs = self._driver.run(model, inputs, task)

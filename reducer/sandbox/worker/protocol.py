@@ -8,7 +8,7 @@ from typing import Any, Literal, Mapping, Protocol, Sequence, TypedDict, Union
 
 # Files in a worker's folder.
 REQUEST_FILE, MODEL_FILE, LOG_FILE, CRASH_FILE = "request.json", "model.onnx", "log", "crash"
-StageName = Literal["worker", "parse", "build", "run"]
+StageName = Literal["worker", "transform", "validate", "parse", "build", "run"]
 
 
 class Config(TypedDict):
@@ -48,7 +48,7 @@ class Request(TypedDict, total=False):
     argv: list[str]  # To run a command.
     cwd: str
     env: dict[str, str]
-    action: Literal["validate", "infer", "inline", "fold"]  # For onnx's tools.
+    action: Literal["validate", "infer", "inline", "fold", "list passes"]  # For onnx's tools, and for a transform.
     functions: list[tuple[str, str]]
 
 
@@ -63,6 +63,7 @@ class Result(TypedDict, total=False):
     not_run: str  # Why the model was only built.
     status: int  # Of a command.
     passed: int  # How many of onnx's checks.
+    objection: str  # Of onnx's checker, to a transform's output.
 
 
 class Ready(TypedDict):

@@ -9,7 +9,7 @@ from typing import Any, Iterable, Iterator, Mapping
 from . import tensors
 from .protocol import Channel, Result, StageName
 
-_ORDER = ("worker", "parse", "build", "run")
+_ORDER = ("worker", "transform", "validate", "parse", "build", "run")
 
 
 class FarEnough(BaseException):

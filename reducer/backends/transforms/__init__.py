@@ -1,0 +1,1 @@
+"""Tools that rewrite models: simplifiers, converters, quantisers and the user's own."""

@@ -1,0 +1,207 @@
+"""Tools that rewrite models, on real bugs where there are some, and on planted ones in a file of the user's."""
+
+import json
+import sys
+import venv
+import zipfile
+from importlib import metadata
+
+import numpy as np
+import onnx
+import pytest
+
+import reducer
+from corpus import judge
+from corpus.known import all_known, count_nodes
+from tests.helpers import buried, chain, environment_with, evaluate, needs_ort, noise, ops, parse, run_script, write
+
+pytestmark = needs_ort
+TOOLS = {"onnxsim": "onnxsim", "onnxslim": "onnxslim", "onnxoptimizer": "onnxoptimizer", "onnxscript": "onnxscript"}
+TOOLS |= {"fp16": "onnxconverter_common", "opset": "onnx", "infer-shapes": "onnx"}
+TOOLS |= dict.fromkeys(("fp16-ort", "quantize-dynamic", "quantize-static"), "onnxruntime")
+HEALTHY = """g (float[4,3] x) => (float[4,2] y) <float[3,2] w = {0.5, -1, 0.25, 2, 1.5, -0.75}>
+    { [product] t = MatMul(x, w)  [copy] u = Identity(t)  [squash] y = Tanh(u) }"""
+PLANTED = """import os, signal, time
+def transform(model, fault="value"):
+    for node in model.graph.node:
+        if node.op_type == "Sinh":
+            if fault == "value":
+                node.op_type = "Cosh"
+            elif fault == "crash":
+                os.kill(os.getpid(), signal.SIGSEGV)
+            elif fault == "raise":
+                raise KeyError(node.name)
+            elif fault == "refuse":
+                raise NotImplementedError("Sinh")
+            elif fault == "unsorted":
+                model.graph.node.reverse()
+                break
+    return model
+"""
+
+
+def planted(folder, fault="value"):
+    (folder / "secret_tool.py").write_text(PLANTED)
+    write(folder, chain(12, {7: "Sinh"}))
+    return f"secret_tool.py:fault={fault}"
+
+
+def checked(cli, *arguments):
+    ran = cli("check", *arguments, "--json")
+    return ran.status, json.loads(ran.out)
+
+
+@pytest.mark.parametrize("known", [k for k in all_known() if k.flag == "--transform"], ids=lambda known: known.name)
+def test_a_real_bug_reduces_to_its_known_size(known, cli, tmp_path):
+    package, _, release = known.failing_release.partition("==")
+    python, others = sys.executable, {"onnx", "onnxruntime"} - {package}
+    if not any(found.version == release for found in metadata.distributions(name=package)):
+        python = environment_with(tmp_path / "env", known.failing_release, *others)
+    model, inputs = buried(tmp_path, known.name)
+
+    ran = cli(model, "--inputs", inputs, "--transform", f"{known.runtime}:python={python}", "-o", "out", "--json")
+
+    out, report = tmp_path / "out", json.loads(ran.out)
+    assert count_nodes(onnx.load(out / "model.onnx").graph) == known.facts["nodes"]
+    assert judge.shows(known.name, out / "model.onnx", out / "inputs.npz", python)
+    assert report["cause"]["kind"] == "bug" and report["runtime"] == known.runtime
+    assert run_script(out, python).returncode == 1
+    issue = (out / "ISSUE.md").read_text()
+    assert known.facts["versions_failing"][-1] in issue.splitlines()[0] and str(tmp_path) not in issue
+    assert ("It comes out as" in issue) == (known.facts["stage"] != "transform")
+    if known.runtime == "onnxscript":
+        explained = cli("explain", "out", "--transform", f"onnxscript:python={python}", "--json")
+        assert ["FuseConvPad"] in json.loads(explained.out)["optimisers"]
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_healthy_model_passes(tool, cli, tmp_path):
+    pytest.importorskip(TOOLS[tool], reason="the tool is not installed")
+    status, found = checked(cli, write(tmp_path, HEALTHY), "--transform", tool)
+    assert status == 0 and "agrees" in found["message"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "stage", "cause", "left"),
+    [
+        ("value", "mismatch", "run", "bug", ["Sinh"]),
+        ("crash", "crash", "transform", "bug", ["Sinh"]),
+        ("raise", "error", "transform", "bug", ["Sinh"]),
+        ("refuse", "error", "transform", "unsupported", ["Sinh"]),
+        ("unsorted", "error", "validate", "bug", ["Sinh", "Tanh"]),
+    ],
+)
+def test_each_way_to_fail(fault, kind, stage, cause, left, cli, tmp_path):
+    report = json.loads(cli("model.onnx", "--transform", planted(tmp_path, fault), "-o", "out", "--json").out)
+    assert (report["failure"]["kind"], report["failure"]["stage"], report["cause"]["kind"]) == (kind, stage, cause)
+    assert sorted(ops(tmp_path / "out/model.onnx")) == left
+    assert run_script(tmp_path / "out").returncode == 1
+    (tmp_path / "secret_tool.py").write_text("def transform(model, fault=None): return model")
+    assert run_script(tmp_path / "out").returncode == 0
+
+
+def test_a_bundle_neither_names_nor_runs_the_file(cli, tmp_path):
+    spec = planted(tmp_path, "raise")
+    assert cli("model.onnx", "--transform", spec, "-o", "out").status == 0
+    with zipfile.ZipFile(tmp_path / "out/repro.zip") as archive:
+        assert not any(b"secret_tool" in archive.read(name) for name in archive.namelist())
+    report = json.loads((tmp_path / "out/report.json").read_text())
+    (tmp_path / "marker.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    (tmp_path / "out/report.json").write_text(json.dumps({**report, "runtime": "transform-file:path=marker.py"}))
+
+    ran = cli("check", "out")
+
+    assert ran.status == 2 and "--transform FILE.py" in ran.err and not (tmp_path / "ran").exists()
+    assert cli("check", "out/repro.zip", "--transform", spec).status == 1
+
+
+def test_keywords_that_name_files_stay_out_of_bundles():
+    from reducer.subjects.runtime import Runtime
+
+    tool = Runtime.parse("onnxsim:custom_lib=ops.so,profile=1,new_keyword=ops.so,check_n=2,skipped_optimizers=a+b")
+    assert str(tool.portable) == "onnxsim:check_n=2,skipped_optimizers=a+b"
+
+
+def test_the_api_takes_a_transform(tmp_path):
+    planted(tmp_path)
+    result = reducer.reduce(parse(chain(6, {2: "Sinh"})), transform=tmp_path / "secret_tool.py")
+    assert ops(result.model) == ["Sinh"] and "Cosh" in result.report["transform"]["graph"]
+
+
+def test_an_invalid_model_is_not_the_tools_fault(cli, tmp_path):
+    model = write(tmp_path, "g (float[4] x) => (float[4] y) <float[5] t> { t = Tanh(x)  y = Neg(t) }")
+    status, found = checked(cli, model, "--transform", "infer-shapes:strict_mode=true")
+    assert (status, found["cause"]["kind"]) == (1, "invalid-model")
+
+
+def test_a_refusal_lists_its_blockers(cli, tmp_path):
+    model = write(tmp_path, chain(5, {1: "Mish", 3: "Mish"}), opset=18)
+    status, found = checked(cli, model, "--transform", "opset:target_version=17")
+    assert (status, found["cause"]["kind"]) == (1, "unsupported")
+    assert [(blocker["op"], blocker["count"]) for blocker in found["blockers"]] == [("Mish", 2)]
+
+
+def test_an_overflow_is_worked_around_by_the_converters_own_list(cli, tmp_path):
+    float16 = pytest.importorskip("onnxconverter_common.float16", reason="the tool is not installed")
+    graph = """g (float[8] x) => (float[8] y) { [first] a = Neg(x)  [square] b = Mul(a, a)  [root] c = Sqrt(b)
+        [turn] d = Neg(c)  [last] y = Abs(d) }"""
+    model, x = write(tmp_path, graph), 1000 + noise(8)
+    np.savez(tmp_path / "inputs.npz", x=x)
+    arguments = [model, "--inputs", "inputs.npz", "--transform", "fp16:keep_io_types=true", "--runtime", "reference"]
+
+    found = json.loads(cli("workaround", *arguments, "-o", "out", "--json").out)
+
+    assert found["cause"]["kind"] == "overflow"
+    kept = found["setting"]["options"]["node_block_list"].split("+")
+    assert sorted(kept) == ["root", "square"]
+    converted = float16.convert_float_to_float16(onnx.load(model), keep_io_types=True, node_block_list=kept)
+    assert np.allclose(evaluate(converted, {"x": x})["y"], x, rtol=1e-2)
+
+
+def test_ordinary_loss_fails_only_a_metric_that_is_asked_for(cli, tmp_path):
+    model = write(tmp_path, HEALTHY)
+    status, found = checked(cli, model, "--transform", "quantize-dynamic:weight_type=QUInt8", "--metric", "psnr:120")
+    assert (status, found["cause"]["kind"]) == (1, "rounding")
+
+
+def test_names_in_keywords_follow_the_model(cli, tmp_path):
+    pytest.importorskip("onnxconverter_common", reason="the tool is not installed")
+    model = write(tmp_path, "g (bool[2] x) => (float[2] y) { [hidden] t = Cast<to = 1>(x)  [private] y = Neg(t) }")
+    assert cli(model, "--transform", "fp16:node_block_list=private+absent", "-o", "out").status == 0
+    with zipfile.ZipFile(tmp_path / "out/repro.zip") as archive:
+        assert not any(b"absent" in archive.read(name) for name in archive.namelist())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["onnxsimm"], "did you mean onnxsim"),
+        (["absent.py"], "does not exist"),
+        (["empty.py"], "must define transform"),
+        (["forgets.py"], "must return a ModelProto"),
+        (["infer-shapes:strict=true"], "takes no keyword 'strict'; it takes check_type"),
+        (["opset:target_version=999"], "trivial one-node model"),
+        (["opset", "--against", "model.onnx"], "does not go with --transform"),
+        (["opset", "--against", "fp16"], "does not run them"),
+        (["opset", "--check", "true"], "drop one"),
+    ],
+)
+def test_bad_input_is_named(arguments, said, cli, tmp_path):
+    (tmp_path / "empty.py").write_text("")
+    (tmp_path / "forgets.py").write_text("def transform(model): pass")
+    ran = cli("check", write(tmp_path, HEALTHY), "--transform", *arguments)
+    assert ran.status == 2 and said in " ".join(ran.err.split())
+
+
+def test_a_missing_tool_gives_its_install_command(cli, tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    python = tmp_path / "env/bin/python"
+    ran = cli(write(tmp_path, HEALTHY), "--transform", f"onnxslim:python={python}")
+    assert ran.status == 2 and "-m pip install 'onnxslim'" in " ".join(ran.err.split())
+
+
+def test_fuzzing_finds_a_planted_bug(cli, tmp_path):
+    spec = planted(tmp_path)
+    ran = cli("fuzz", "--transform", spec, "--ops", "Sinh,Neg,Add", "--models", "12", "-o", "found")
+    assert ran.status == 1
+    assert [ops(path) for path in (tmp_path / "found").glob("*/model.onnx")] == [["Sinh"]]
