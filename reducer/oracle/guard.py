@@ -48,6 +48,7 @@ class Guard:
         self._cache = cache
         self.original: Simulation | None = None  # Of the whole model's failure, if that is in its outputs.
         self.is_invalid: Callable[[Case], bool] | None = None  # Where the original fails for being invalid.
+        self.has_its_cause: Callable[[Case, Failure], bool] | None = None  # Where no simulation can tell.
         self._floors: dict[str, float] = {}
 
     def is_valid(self, case: Case, parent: Case) -> bool:
@@ -104,6 +105,8 @@ class Guard:
         case, original, is_invalid = candidate.case, self.original, self.is_invalid
         if is_invalid:
             return bool(self._remember(f"invalid {case.key}", lambda: is_invalid(case)))
+        if has_its_cause := self.has_its_cause:
+            return bool(self._remember(f"caused {case.key}", lambda: has_its_cause(case, found)))
         if not (original and found.difference):
             return True
 

@@ -72,7 +72,7 @@ def test_a_wrong_result_is_reduced_and_the_bundle_never_runs_the_code(spec, faul
         (out / "report.json").write_text(json.dumps({**report, **forged}))
         for command in ("check", "explain"):
             ran = cli(command, "out")
-            assert ran.status == 2 and "name it again" in ran.err
+            assert ran.status == 2 and "name it with" in ran.err
     assert not loaded.exists()
 
     assert cli("check", out / "repro.zip", "--runtime", spec).status == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from reducer.base.failure import Kind, Stage
@@ -9,7 +10,8 @@ from reducer.cause.validity import ends_with_repair
 from reducer.graph.case import Case
 from reducer.jobs.common.baseline import Baseline
 from reducer.jobs.common.bench import Bench
-from reducer.jobs.common.inquiry import inquiry_into
+from reducer.jobs.common.inquiry import cause_of, inquiry_into
+from reducer.oracle.evidence import CauseKind
 from reducer.oracle.guard import Cache
 from reducer.oracle.oracle import Oracle
 from reducer.search.rate import STEADY_RUNS
@@ -20,6 +22,7 @@ _TIMEOUT_FACTOR = 10
 _LEAST_TIMEOUT = 30.0
 _LEAST_SLOW_TIMEOUT = 300.0
 _LEAST_HANG = 5.0
+_EXPLAINED = (CauseKind.BUG, CauseKind.OVERFLOW, CauseKind.ROUNDING)
 
 
 def make_oracle(bench: Bench, baseline: Baseline, cache: Cache, start: Case | None = None) -> Oracle:
@@ -41,6 +44,10 @@ def make_oracle(bench: Bench, baseline: Baseline, cache: Cache, start: Case | No
     oracle.guard.original = baseline.simulation
     if (inquiry := inquiry_into(bench.subject, tracer, baseline)) and ends_with_repair(inquiry, start or baseline.case):
         oracle.guard.is_invalid = partial(ends_with_repair, inquiry)
+    elif inquiry and bench.subject.rewrites and failure.in_outputs and (kind := cause_of(inquiry).kind) in _EXPLAINED:
+        oracle.guard.has_its_cause = lambda case, found: (
+            cause_of(replace(inquiry, original=case, case=case, failure=found)).kind is kind
+        )
     if runtime and quick and failure.kind is not Kind.HANG:
         oracle.least_timeout = _LEAST_HANG * (3 if runtime.backend.on_gpu else 1)
     oracle.repeats = settings.repeat or (STEADY_RUNS if baseline.attempts > 1 else 1)
