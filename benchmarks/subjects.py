@@ -43,7 +43,7 @@ def buried(name: str, case: str, host: Callable[[int, Path], hosts.Host], filler
 
 def corpus() -> Iterator[Subject]:
     for known in all_known():
-        if known.fails_when_pinned and not known.on_gpu:
+        if known.fails_when_pinned and not (known.on_gpu or known.asked_for):
             yield buried(known.name, known.name, lambda opset, _: hosts.branchy(300, opset), filler=50)
 
 

@@ -29,4 +29,4 @@ else:
     host = hosts.minilm(opset_of(case))
 model, inputs = save(bury(case, host, arguments.depth, arguments.filler), arguments.output)
 print(f"{count_nodes(host.model.graph)} nodes. Reduce it with:")
-print(f"onnx-reduce {model} --inputs {inputs} {case.flag} {case.runtime}")
+print(f"onnx-reduce {model} --inputs {inputs} {case.flag} {case.runtime}", *case.asked_for)

@@ -15,6 +15,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
@@ -76,6 +77,28 @@ def _run_onnxruntime(options: dict[str, Any], model: str, given: Mapping[str, An
     except Exception as error:
         return f"error: {error}"
     return _compare(actual, expected, options)
+
+
+def _run_costs(options: dict[str, Any], model: str, given: Mapping[str, Any]) -> str:
+    """What loading holds, and the best of many runs, with the optimiser and without."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime as ort
+    import psutil
+
+    sessions, held = [], []
+    for level in (ort.GraphOptimizationLevel.ORT_DISABLE_ALL, ort.GraphOptimizationLevel.ORT_ENABLE_ALL):
+        settings, before = ort.SessionOptions(), psutil.Process().memory_info().rss
+        settings.graph_optimization_level, settings.intra_op_num_threads = level, 1
+        sessions.append(ort.InferenceSession(model, settings, providers=["CPUExecutionProvider"]))
+        held.append(psutil.Process().memory_info().rss - before)
+    if options["cost"] == "memory":
+        return "memory: far more when optimised" if held[1] > 2 * held[0] + 10e6 else "passes"
+    feeds, best = {x.name: given[x.name] for x in sessions[0].get_inputs()}, [float("inf")] * 2
+    for at in (0, 1) * 20:
+        started = time.process_time()
+        sessions[at].run(None, feeds)
+        best[at] = min(best[at], time.process_time() - started)
+    return "slow: far slower when optimised" if best[1] > 2 * best[0] + 0.001 else "passes"
 
 
 def _compare(actual: list[Any], expected: list[Any], options: dict[str, Any]) -> str:
@@ -219,6 +242,7 @@ def main(arguments: list[str]) -> int:
     runs = {"onnxruntime": _run_onnxruntime, "openvino": _run_openvino, "tensorrt": _run_classic_tensorrt}
     run = runs.get(facts["runtime"], _run_tensorrt)
     run = _run_transform if "transform" in facts["options"] else run
+    run = _run_costs if "cost" in facts["options"] else run
     print("RESULT", run(facts["options"], model, np.load(inputs[0]) if inputs else {}))
     return 0
 

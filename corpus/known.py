@@ -40,6 +40,11 @@ class Known:
         return PINNED.get(self.facts["runtime"]) in self.facts["versions_failing"]
 
     @property
+    def asked_for(self) -> list[str]:
+        """The flags without which it is no failure."""
+        return ["--fail", self.options["cost"]] if "cost" in self.options else []
+
+    @property
     def flag(self) -> str:
         return "--transform" if "transform" in self.options else "--runtime"
 

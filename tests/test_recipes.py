@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,19 @@ import pytest
 from corpus import hosts, judge
 from corpus.bury import bury, opset_of, save
 from corpus.known import Known, count_nodes
-from tests.helpers import ROOT, buried, environment_with, needs_openvino, needs_ort, needs_rtx, ops
+from tests.helpers import (
+    ROOT,
+    buried,
+    chain,
+    environment_with,
+    needs_openvino,
+    needs_ort,
+    needs_rtx,
+    ops,
+    run_script,
+    write,
+)
+from tests.jobs import stale_backend
 
 RECIPES = dict(re.findall(r"## (.*)\n\n```sh\n([^`]*)```", (ROOT / "docs/recipes.md").read_text()))
 
@@ -110,6 +123,29 @@ def test_a_module_as_the_runtime(follow, tmp_path):
     buried(tmp_path, "ort-transpose-matmul-vector", nodes=10)
     follow("A runtime that is not")
     assert shown("ort-transpose-matmul-vector") and "What triggers it" in Path("out/ISSUE.md").read_text()
+
+
+@needs_ort
+@pytest.mark.parametrize(
+    ("heading", "name"), [("The optimised model", "ort-qdq-avgpool-slow"), ("Loading takes", "ort-fold-memory")]
+)
+def test_costs(heading, name, follow, tmp_path):
+    buried(tmp_path, name)
+    follow(heading)
+    assert shown(name) and len(ops(tmp_path / "out/model.onnx")) <= Known.named(name).facts["nodes"]
+    assert json.loads(Path("out/report.json").read_text())["cause"]["kind"] == "bug"
+    assert run_script(tmp_path / "out").returncode == 1
+
+
+@needs_ort
+def test_a_later_run(follow, tmp_path):
+    shutil.copy(stale_backend.__file__, "my_backend.py")
+    write(tmp_path, chain(4, {2: "Softsign"}, "n"))
+    Path("samples").mkdir()
+    for size in (2, 3):
+        np.savez(f"samples/{size}.npz", t0=np.ones(size, np.float32))
+    follow("The first run works")
+    assert ops(tmp_path / "out/model.onnx") == ["Softsign"] and len(np.load("out/earlier.npz")) == 1
 
 
 @needs_ort

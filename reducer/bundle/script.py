@@ -34,6 +34,7 @@ _NUMPY = "import numpy as np"
 _IN_THE_FRAME = {"task.earlier_inputs(": "earlier_inputs("}
 _HEARD = {
     Kind.SLOW: {"task.stage(": "stage(", "task.finished()": 'stage("end")'},
+    Kind.MEMORY: {"task.stage(": "stage("},
     Kind.FALLBACK: {"task.left_to_cpu(": "on_cpu.extend("},
 }
 
@@ -66,6 +67,7 @@ class Repro:
             attempts=1 if self.failure.cost else self.attempts,
             sides=self._sides,
             cost=self.failure.cost,
+            loading=self.failure.stage is Stage.BUILD,
             timed=self.failure.kind is Kind.SLOW,
         )
 

@@ -40,6 +40,8 @@ def _without(inquiry: Inquiry, keys: list[str]) -> dict[str, str]:
 def earlier_runs(inquiry: Inquiry) -> Answer | None:
     """No run may depend on those before it, so the runtime is its own witness."""
     case = inquiry.case
+    if case.earlier and any(node.random for node in case.nodes):
+        return Answer(CauseKind.UNKNOWN, "The model draws random numbers, so its runs differ by design.")
     if not (case.earlier and inquiry.subject.observe(case.replace(earlier=()), inquiry.options).passed):
         return None
     summary = f"{inquiry.runtime.backend.product} carries state from one run of a model into the next."

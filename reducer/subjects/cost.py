@@ -15,7 +15,7 @@ from reducer.graph.case import Case
 from reducer.graph.roles import descriptions
 from reducer.graph.scopes import all_nodes
 from reducer.sandbox.executor import Executor
-from reducer.sandbox.reply import Reply
+from reducer.sandbox.reply import Reply, Status
 from reducer.subjects.backend import Purpose
 from reducer.subjects.observation import Observation
 from reducer.subjects.on_runtime import RuntimeSubject
@@ -24,13 +24,17 @@ from reducer.subjects.runtime import Runtime
 from reducer.subjects.subject import ScriptPlan
 
 DEFAULT_RATIO = 1.5
-_FLOORS = {Kind.SLOW: 0.001, Kind.MEMORY: 32 * MIB}
+_FLOORS = {Kind.SLOW: 0.001, Kind.MEMORY: 32e6}
 _MOST_ROUNDS, _PATIENCE_SECONDS = 9, 60.0
 _ROUND_SECONDS = 0.03  # A side runs for about so long in a round,
 _FEWEST_RUNS, _MOST_RUNS = 3, 25  # within these bounds.
 _STEADY = 1.25  # The best time is believed once another round has come this near.
 _SCRIPT_RUNS = 10
 _AGAINST_PYTHON = "AGAINST_PYTHON"
+
+
+class _NoFigure(Exception):
+    """The last run did not get far enough to be measured."""
 
 
 class CostSubject(RuntimeSubject):
@@ -71,45 +75,64 @@ class CostSubject(RuntimeSubject):
         return self._measure(runtime, case, options)
 
     def _measure(self, runtime: Runtime, case: Case, options: RunOptions) -> Observation:
-        reference, timed = self.references[0], self._kind is Kind.SLOW
-        # A process's peak never falls, and kernels that were timed for another model may not be the fastest.
-        options = replace(options, until=Stage.RUN, compare=False, reuse=False, purpose=Purpose.MEASURE)
-        options = replace(options, runs=_FEWEST_RUNS if timed else 1, fresh=options.fresh or not timed)
-        ours, theirs, spent = list[float](), list[float](), 0.0
-        while True:
-            for side, figures in ((runtime, ours), (reference, theirs)):
-                run = run_case(self._executor, side, case, replace(options, timeout=options.timeout * options.runs))
-                spent += run.reply.seconds
-                if not run.executed and figures is theirs:
-                    return Observation(invalid=run.problem, seconds=spent)
-                if not run.executed:
-                    return replace(self._judge(run, case, options), built_only=False)
-                figures.append(self._figure(run))
-            cost = Cost(min(ours), min(theirs), self._ratio, _FLOORS[self._kind], self._other_release())
-            if not timed or _is_settled(cost, ours, theirs, spent):
-                break
-            options = replace(options, runs=min(max(int(_ROUND_SECONDS / cost.actual), _FEWEST_RUNS), _MOST_RUNS))
-        said = self._describe(cost)
-        if cost.margin <= 1:
-            least = self._amount(cost.floor)
-            return Observation(notes=(f"{said}; over {cost.ratio:g} times and {least} more would fail",), seconds=spent)
-        return Observation((Failure(self._kind, Stage.RUN, message=said, cost=cost),), seconds=spent)
+        # Kernels that were timed for another model may not be the fastest.
+        options = replace(options, compare=False, reuse=False, purpose=Purpose.MEASURE)
+        runs: list[Run] = []
+        try:
+            costs = (self._times if self._kind is Kind.SLOW else self._peaks)(runtime, case, options, runs)
+        except _NoFigure:
+            seen = self._judge(runs[-1], case, options) if len(runs) % 2 else Observation(invalid=runs[-1].problem)
+            return replace(seen, built_only=False)
+        said = {stage: self._describe(stage, cost) for stage, cost in costs.items()}
+        failures = tuple(
+            Failure(self._kind, stage, message=said[stage], cost=cost)
+            for stage, cost in costs.items()
+            if cost.margin > 1
+        )
+        bar = f"to fail, it must take over {self._ratio:g} times as much, and {self._amount(_FLOORS[self._kind])} more"
+        notes = () if failures else ("; ".join([*said.values(), bar]),)
+        return Observation(failures, notes=notes, seconds=sum(run.reply.seconds for run in runs))
 
-    def _figure(self, run: Run) -> float:
-        result = run.reply.result
-        if self._kind is Kind.MEMORY:
-            return max(result["peak_bytes"], MIB)
-        return max(result.get("run_seconds") or run.reply.stages[Stage.RUN], 1e-6)
+    def _round(self, runtime: Runtime, case: Case, options: RunOptions, runs: list[Run]) -> list[Reply]:
+        """One side, then the other. Each run joins `runs`."""
+        for side in (runtime, self.references[0]):
+            runs.append(run := run_case(self._executor, side, case, options))
+            if run.failure or run.reply.status is not Status.OK or (self._kind is Kind.SLOW and not run.executed):
+                raise _NoFigure
+        return [run.reply for run in runs[-2:]]
+
+    def _times(self, runtime: Runtime, case: Case, options: RunOptions, runs: list[Run]) -> dict[Stage, Cost]:
+        ours, theirs, count = list[float](), list[float](), _FEWEST_RUNS
+        while True:
+            timed = replace(options, until=Stage.RUN, runs=count, timeout=options.timeout * _FEWEST_RUNS)
+            for figures, reply in zip((ours, theirs), self._round(runtime, case, timed, runs), strict=True):
+                figures.append(max(reply.result.get("run_seconds") or reply.stages[Stage.RUN], 1e-6))
+            cost = self._cost(min(ours), min(theirs))
+            if _is_settled(cost, ours, theirs, sum(run.reply.seconds for run in runs)):
+                return {Stage.RUN: cost}
+            count = min(max(int(_ROUND_SECONDS / max(cost.actual, cost.expected)), _FEWEST_RUNS), _MOST_RUNS)
+
+    def _peaks(self, runtime: Runtime, case: Case, options: RunOptions, runs: list[Run]) -> dict[Stage, Cost]:
+        """In new processes, since a peak never falls. That of loading counts by itself, as a run's may hide it."""
+        ours, theirs = (
+            r.result.get("peaks", {}) for r in self._round(runtime, case, replace(options, fresh=True), runs)
+        )
+        loads_apart = all(run.runtime.backend.first_stage is not Stage.RUN for run in runs)
+        stages = [stage for stage in (Stage.RUN, Stage.BUILD)[: 1 + loads_apart] if stage in ours and stage in theirs]
+        return {stage: self._cost(max(ours[stage], MIB), max(theirs[stage], MIB)) for stage in stages}
+
+    def _cost(self, actual: float, expected: float) -> Cost:
+        return Cost(actual, expected, self._ratio, _FLOORS[self._kind], self._other_release())
 
     def _amount(self, figure: float) -> str:
         return format_seconds(figure) if self._kind is Kind.SLOW else format_bytes(figure)
 
-    def _describe(self, cost: Cost) -> str:
-        what = "a run takes" if self._kind is Kind.SLOW else "loading and running it take"
+    def _describe(self, stage: Stage, cost: Cost) -> str:
+        loading = "loading it takes" if stage is Stage.BUILD else "loading and running it take"
         other = f"{self.references[0].portable}{f' ({cost.release})' if cost.release else ''}"
         return (
-            f"{what} {self._amount(cost.actual)}, which is {cost.actual / cost.expected:.1f} times "
-            f"the {self._amount(cost.expected)} of {other}"
+            f"{'a run takes' if self._kind is Kind.SLOW else loading} {self._amount(cost.actual)}, which is "
+            f"{cost.actual / cost.expected:.1f} times the {self._amount(cost.expected)} of {other}"
         )
 
     def _other_release(self) -> str:

@@ -20,7 +20,7 @@ CASES = [
         marks={"ort": needs_ort, "ov": needs_openvino, "trt": needs_rtx}[known.name.partition("-")[0]],
     )
     for known in all_known()
-    if known.fails_when_pinned and not known.on_gpu and known.facts["cause"] != "rounding"
+    if known.fails_when_pinned and not known.on_gpu and known.facts["cause"] != "rounding" and not known.asked_for
 ]
 # Their messages could as well state a limit.
 AMBIGUOUS = {"trt-if-then-loop", "trt-instancenorm-one-element", "trt-loop-no-condition"}

@@ -12,7 +12,7 @@ from corpus import hosts, judge
 from corpus.bury import save
 from corpus.known import all_known, count_nodes
 from reducer.subjects.runtime import Runtime
-from tests.helpers import HAS_GPU, buried, ops, run_script, write
+from tests.helpers import HAS_GPU, buried, chain, ops, run_script, write
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU and onnxruntime-gpu")]
 MATMUL = "g (float[256,1024] a, float[1024,256] b) => (float[256,256] y) { y = MatMul(a, b) }"
@@ -118,3 +118,15 @@ def test_the_gpu_is_used_again_after_a_cuda_error(cli, tmp_path):
     left = ops(tmp_path / "out/model.onnx")
     assert "EmbedLayerNormalization" in left and len(left) <= 2
     assert any(run_script(tmp_path / "out").returncode == 1 for _ in range(5))  # The address may happen to be mapped.
+
+
+def test_a_node_that_is_left_to_the_cpu(cli, tmp_path):
+    """The provider has no kernels for the classical operators."""
+    model = write(tmp_path, chain(8, {5: "ai.onnx.ml.Binarizer"}), domains=', "ai.onnx.ml": 1')
+    ran = cli(model, "--runtime", "ort-cuda", "--fail", "fallback", "-o", "out")
+    print(ran.out)
+    assert ran.status == 0 and ops(tmp_path / "out/model.onnx") == ["Binarizer"], ran
+    script = run_script(tmp_path / "out")
+    assert script.returncode == 1 and "left to the CPU: ['Binarizer" in script.stdout, script.stderr
+    healthy = write(tmp_path, chain(2), "healthy.onnx")
+    assert cli("check", healthy, "--runtime", "ort-cuda", "--fail", "fallback").status == 0

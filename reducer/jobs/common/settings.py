@@ -130,10 +130,15 @@ class Settings:
             raise ReducerError("--ratio is for --fail slow and --fail memory; add one")
         if self.ratio is not None and not 1 < self.ratio < math.inf:
             raise ReducerError("--ratio must be a number above 1")
+        if self.kind is Kind.MEMORY and os.name != "posix":
+            raise ReducerError("--fail memory cannot read a process's peak on this system")
         others = {"--check": self.check or self.predicate, "an original model": self.original, "--metric": self.metric}
         others |= {"--expected": self.expected, "--from-log": self.from_log, "--atol": self.atol, "--rtol": self.rtol}
         if self.kind in COSTS:
-            others |= {"--until": self.until, "--ray": self.ray}
+            others |= {
+                "--ray": self.ray,
+                "--until": None if (self.kind, self.until) == (Kind.MEMORY, "build") else self.until,
+            }
         given = [flag for flag, value in others.items() if value is not None]
         if given and self.kind in ONLY_WHEN_ASKED:
             raise ReducerError(f"--fail {self.fail} does not go with {given[0]}; drop one")

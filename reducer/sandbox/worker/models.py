@@ -21,10 +21,11 @@ class Program:
         self._config = config
         self._driver = modules.load(config["driver"], task=Task(config["task"]))
         self._cannot_run = ""
+        self._start_bytes = 0
 
     def start(self) -> dict[str, str]:
         """No number from a runtime is trusted until a known-good model is right, so that no fault of ours is its."""
-        task = Task(self._config["task"])
+        task, before = Task(self._config["task"]), peak_bytes()
         self._hook("start", task)
         self._cannot_run = self._hook("cannot_execute", task) or ""
         task = Task(self._config["task"], until="build" if self._cannot_run else "run")
@@ -35,6 +36,7 @@ class Program:
             if not hasattr(self._driver, "cannot_execute") or task.current in ("parse", "build"):
                 raise
             self._cannot_run = f"{type(error).__name__}: {error}{self._last_logged()}"
+        self._start_bytes = peak_bytes() - before
         versions = self._versions(task)
         return {**versions, CANNOT_RUN: self._cannot_run} if self._cannot_run else versions
 
@@ -48,15 +50,15 @@ class Program:
         self._hook("check", task)
         inputs = decoded(request["feeds"], request.get("containers", []))
         task.earlier_feeds = (decoded(feeds, request.get("containers", [])) for feeds in request.get("earlier", ()))
-        before = peak_bytes() if request.get("measures_peak") else None
+        if request.get("measures_peak"):
+            task.watch_peak(self._start_bytes)
         channel.stage("run")  # For a driver that marks no stages.
         try:
             outputs = self._run(request["model"], inputs, task)
         except FarEnough:
             return {**task.result, "not_run": self._cannot_run} if builds_only else task.result
         task.stage("worker")
-        if before is not None:
-            task.result["peak_bytes"] = peak_bytes() - before
+        task.note_peak("run")
         return {**task.result, **tensors.store(outputs, task.declared, request["output"])}
 
     def _known_good(self) -> str:

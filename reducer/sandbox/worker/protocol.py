@@ -57,7 +57,7 @@ class Result(TypedDict, total=False):
     digest: str
     earlier_digests: list[str]
     run_seconds: float
-    peak_bytes: int  # By how much loading and running raised the process's peak.
+    peaks: dict[str, int]  # By how many bytes the process's peak had risen when `build` ended, and when `run` did.
     on_cpu: list[str]
     shape_tensors: list[str]  # The inputs whose values the runtime reads as shapes.
     not_run: str  # Why the model was only built.

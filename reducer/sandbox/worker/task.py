@@ -7,6 +7,7 @@ import time
 from typing import Any, Iterable, Iterator, Mapping
 
 from . import tensors
+from .peak import peak_bytes
 from .protocol import Channel, Result, StageName
 
 _ORDER = ("worker", "transform", "validate", "parse", "build", "run")
@@ -31,6 +32,7 @@ class Task:
         self._channel = channel
         self._until = until
         self._began = 0.0
+        self._first_peak: int | None = None
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -43,6 +45,8 @@ class Task:
         if name not in _ORDER:
             raise ValueError(f"the driver marks the stage '{name}', and there are only {', '.join(_ORDER)}")
         self.finished()
+        if name == "run":
+            self.note_peak("build")
         if _ORDER.index(name) > _ORDER.index(self._until):
             raise FarEnough
         if self._channel:
@@ -54,6 +58,14 @@ class Task:
         if self.current == "run":
             seconds = time.perf_counter() - self._began
             self.result["run_seconds"] = min(seconds, self.result.get("run_seconds", seconds))
+
+    def watch_peak(self, start_bytes: int) -> None:
+        """What the runtime took to start counts too, as it does in `repro.py`."""
+        self._first_peak = peak_bytes() - start_bytes
+
+    def note_peak(self, ended: StageName) -> None:
+        if self._first_peak is not None and ended not in self.result.setdefault("peaks", {}):
+            self.result["peaks"][ended] = peak_bytes() - self._first_peak
 
     def earlier_inputs(self) -> Iterator[dict[str, Any]]:
         """What to feed the loaded model before the inputs that are judged. `repro.py` has a function in its place."""
