@@ -80,7 +80,9 @@ class Run:
 
 
 def job_for(runtime: Runtime, case: Case, options: RunOptions) -> Job:
-    in_place = (runtime.backend.reads_weights_in_place and not _as_one_file(case, options)) or not case.weight
+    # A case's own bytes have their fields in an unusual order, which a stranger's reader may not know for ONNX.
+    as_it_is = not (case.weight or runtime.backend.runs_own_code)
+    in_place = (runtime.backend.reads_weights_in_place and not _as_one_file(case, options)) or as_it_is
     if not in_place and case.model_bytes > _MOST_BYTES_IN_ONE_FILE:
         raise ReducerError(f"{runtime.name} takes a model as one file, which cannot hold more than 2 GB")
     request = Request(

@@ -13,6 +13,7 @@ from tests.helpers import chain, needs_openvino, needs_ort, noise, ops, parse, r
 
 pytestmark = [needs_openvino, needs_ort]
 SATURATES = "g (uint8[2] a) => (uint8[2] y) <uint8[2] b = {200, 100}> { y = Mul(a, b) }"
+OWN = "import openvino\nrun = lambda path, inputs: {'y': openvino.compile_model(path)(inputs)[0]}"
 PRODUCT = "g (float[16,512] x, float[512,64] w) => (float[16,64] y) { y = MatMul(x, w) }"
 
 
@@ -33,9 +34,7 @@ def test_its_telemetry_is_never_loaded(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(package.parent))
     subprocess.run([sys.executable, "-c", "import openvino"], check=True)
     mark.unlink()  # A plain import does load it.
-    (tmp_path / "mine.py").write_text(
-        "import openvino\nrun = lambda path, inputs: {'y': openvino.compile_model(path)(inputs)[0]}"
-    )
+    (tmp_path / "mine.py").write_text(OWN)
     write(tmp_path, SATURATES)
     np.savez(tmp_path / "inputs.npz", a=np.uint8([7, 9]))
 
@@ -83,6 +82,11 @@ def test_what_it_narrows_by_design_is_no_bug(check, tmp_path):
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
     onnx.save(model, tmp_path / "compressed.onnx", save_as_external_data=True)
     assert check("compressed.onnx")[0] == 0
+    (tmp_path / "mine.py").write_text(OWN)
+    assert (
+        check(write(tmp_path, SATURATES.replace("Mul", "Max"), domains=', "com.microsoft": 1'), runtime="mine.py")[0]
+        == 0
+    )
 
 
 def test_types_that_numpy_lacks_go_in_and_out(check, tmp_path):
@@ -122,7 +126,7 @@ def test_as_a_second_opinion_it_confirms_and_never_overrules(check, tmp_path):
 def test_versions_installs_it_without_its_telemetry(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     assert cli(CASES / "ov-int64-div/model.onnxtxt", "--runtime", "openvino", "-o", "out").status == 0
-    rows = json.loads(cli("versions", "out", "--releases", "2025.4.1", "--json").out)["rows"]
-    assert rows[0] == {"version": "2025.4.1", "outcome": "same failure"}
+    rows = json.loads(cli("versions", "out", "--releases", "2024.6.0", "--json").out)["rows"]
+    assert rows[0] == {"version": "2024.6.0", "outcome": "same failure"}
     installed = {path.name.partition("-")[0] for path in (tmp_path / "cache").rglob("*.dist-info")}
     assert installed == {"numpy", "openvino"}

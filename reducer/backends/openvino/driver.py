@@ -12,6 +12,8 @@ import numpy as np
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 import openvino as ov
 
+from ...sandbox.worker import known_good
+
 if TYPE_CHECKING:
     from ...sandbox.worker.task import Task
 
@@ -40,9 +42,8 @@ def check(task: Task) -> None:
     """A device or a property that OpenVINO lacks is no failure of the model."""
     if [task.device, task.config] in accepted:
         return
-    x = ov.op.Parameter(ov.Type.f32, ov.Shape([1]))
     try:
-        core.compile_model(ov.Model([x], [x]), task.device, task.config)
+        core.compile_model(core.read_model(known_good.MODEL), task.device, task.config)
     except RuntimeError as error:
         reason = str(error).strip().splitlines()[-1]
         raise RuntimeError(f"{reason} (the devices here: {', '.join(core.available_devices)})") from None

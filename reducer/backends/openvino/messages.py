@@ -12,7 +12,9 @@ _WRAPPERS = re.compile(
     r"Exception from \S+:\d+:\s*|Check 'false' failed at \S+:\d+:\s*|FrontEnd API failed with \w+:\s*"
     r"|Model wasn't fully converted\.(?: Failed operations detailed log:)?\s*"
 )
-_NO_RULE = re.compile(r"-- No conversion rule found for operations: (.*)")
+_NO_RULE = re.compile(
+    r"(No conversion rule found for operations|OpenVINO does not support the following ONNX operations): (.*)"
+)
 _FAILED = re.compile(r"^-- (\S+) with a message:\n(.*?)(?=^-- \S+ with a message:|^Summary:|\Z)", re.M | re.S)
 _ONNX_NODE = re.compile(r"While validating ONNX node '<Node\((?P<op>\w+)\): (?P<name>.*?)>':")
 _PLUGIN_NODE = re.compile(r"(?P<op>\w+) (?:operation .*Operation name: |node with name ')(?P<name>[^'\n]+)")
@@ -36,7 +38,9 @@ class OpenVinoMessages(MessageReader):
 
     def refused(self, failure: Failure, log: str) -> list[Refusal]:
         if failure.stage is Stage.PARSE:
-            return [self._refusal(op, text) for op, text in _reasons(failure.log)]
+            node = _ONNX_NODE.search(failure.message)  # Old releases give no summary.
+            reasons = _reasons(failure.log) or ([(node["op"], failure.message)] if node else [])
+            return [self._refusal(op, text) for op, text in reasons]
         found = self.is_refusal(failure) and _PLUGIN_NODE.search(failure.message)
         return [Refusal(self.cause(failure.message), found["op"], found["name"], found["name"])] if found else []
 
@@ -47,9 +51,9 @@ class OpenVinoMessages(MessageReader):
 
 def _reasons(report: str) -> list[tuple[str, str]]:
     """Each operator that was not converted, with why. One with no rule comes first, as it makes its readers fail."""
-    lacking = [name for listed in _NO_RULE.findall(report) for name in listed.split(", ")]
+    lacking = [(words, name) for words, listed in _NO_RULE.findall(report) for name in listed.split(", ")]
     return [
-        *((_operator(name), f"No conversion rule found for operations: {name}") for name in lacking),
+        *((_operator(name), f"{words}: {name}") for words, name in lacking),
         *((_operator(name), text.strip()) for name, text in _FAILED.findall(report)),
     ]
 
