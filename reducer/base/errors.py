@@ -23,6 +23,10 @@ class DoesNotFail(ReducerError):
     """The model does not fail, or not in the way that was asked for."""
 
 
+class FailsOtherwise(ReducerError):
+    """A bundle still fails, but not as it records."""
+
+
 def debugging() -> bool:
     """Whether a fault of our own should end in its traceback."""
     return bool(os.environ.get("ONNX_REDUCE_DEBUG"))

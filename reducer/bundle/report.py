@@ -201,6 +201,7 @@ class Report(_Always, total=False):
     explanation: Explanation
     versions: Releases
     optimisers: list[list[str]]
+    needs: list[str]  # The attributes, optional inputs, types and values without which it passes.
 
 
 class _OriginalNames(TypedDict):

@@ -47,7 +47,10 @@ def _of_stop(inquiry: Inquiry) -> Answer:
         return Answer(
             CauseKind.UNKNOWN, "The model is valid, but the error reads like a limit of the runtime.", evidence
         )
-    if stricter := inquiry.rejected_at(Stage.RUN):
+    stricter = inquiry.rejected_at(Stage.RUN)
+    if stricter and _shares_kernels(inquiry, stricter) and (witness := _witness_for(inquiry, run)):
+        evidence.append(f"So does {witness.runtime.portable}, with the same outputs.")
+    elif stricter:
         evidence.append(f"{stricter.runtime.portable} rejects it too: {stricter.problem}")
         return Answer(CauseKind.UNKNOWN, "The references disagree on whether this can run.", evidence)
     verb = "crashes" if failure.kind is Kind.CRASH else "fails"
@@ -144,11 +147,25 @@ def _long_sum(inquiry: Inquiry, found: Difference) -> int:
 def _second_opinion(inquiry: Inquiry, first: Run) -> Run | None:
     others = (each for each in inquiry.tracer.references if not each.is_related(first.runtime))
     independent = [each for each in others if each != inquiry.runtime]
-    executor, case = inquiry.tracer.executor, inquiry.case
-    if run := references.first_outputs(executor, independent, case, inquiry.brief):
+    run = references.first_outputs(inquiry.tracer.executor, independent, inquiry.case, inquiry.brief)
+    if run and not (_shares_kernels(inquiry, run) and _differ(inquiry, run, first)):
         return run
-    run = references.first_outputs(executor, references.witnesses(first.runtime, inquiry.runtime), case, inquiry.brief)
-    return run if run and not compare.differences(case, run.outputs, first.outputs, inquiry.subject.tolerance) else None
+    return _witness_for(inquiry, first) or run
+
+
+def _witness_for(inquiry: Inquiry, first: Run) -> Run | None:
+    witnesses = references.witnesses(first.runtime, inquiry.runtime)
+    run = references.first_outputs(inquiry.tracer.executor, witnesses, inquiry.case, inquiry.brief)
+    return run if run and not _differ(inquiry, run, first) else None
+
+
+def _shares_kernels(inquiry: Inquiry, run: Run) -> bool:
+    """With the runtime under test. Then it is no second vote for that one."""
+    return run.runtime.process == inquiry.runtime.process
+
+
+def _differ(inquiry: Inquiry, run: Run, other: Run) -> bool:
+    return bool(compare.differences(inquiry.case, run.outputs, other.outputs, inquiry.subject.tolerance))
 
 
 def within_one_step(case: Case, failure: Failure) -> bool:

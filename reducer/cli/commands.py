@@ -24,6 +24,7 @@ from reducer.cli.summary import show_diagnosis, show_privacy, show_reduction
 from reducer.jobs.check import check as check_target
 from reducer.jobs.common.settings import Settings
 from reducer.jobs.doctor import diagnose
+from reducer.jobs.fuzz.replay import State, holds_findings, replay_findings
 from reducer.jobs.reduce.job import reduce_into
 from reducer.jobs.workaround.job import work_around
 from reducer.jobs.workaround.report import MODEL, PARTIAL_MODEL, works
@@ -70,6 +71,8 @@ def _reducing(console: Console, notes: Sequence[str], folder: Path) -> Iterator[
 def check(arguments: argparse.Namespace, console: Console) -> Ending:
     notes: list[str] = []
     settings = grammar.settings_of(arguments, notes.append)
+    if holds_findings(arguments.model):
+        return _check_findings(arguments.model, settings, console, notes)
     with Display(console, notes) as display:
         outcome = check_target(arguments.model, settings, display)
     fails = outcome.failure is not None
@@ -86,6 +89,19 @@ def check(arguments: argparse.Namespace, console: Console) -> Ending:
         "cause": outcome.cause,
         "blockers": outcome.blockers,
     }
+
+
+def _check_findings(folder: Path, settings: Settings, console: Console, notes: Sequence[str]) -> Ending:
+    with Display(console, notes, unit="finding") as display:
+        found = replay_findings(folder, settings, display)
+    styles = {State.FIXED: "bold green", State.UNKNOWN: "bold yellow"}
+    for each in found:
+        said = each["title"] if each["status"] in (State.FAILS, State.FIXED) else each["message"]
+        say(console, each["status"].capitalize(), f"{each['folder']}: {said}", styles.get(each["status"], "bold red"))
+    counts = {state: sum(each["status"] is state for each in found) for state in State}
+    say(console, "Replayed", f"{plural(len(found), 'finding')}: {', '.join(f'{n} {s}' for s, n in counts.items())}")
+    status = 1 if counts[State.FAILS] or counts[State.CHANGED] else 2 if counts[State.UNKNOWN] else 0
+    return status, {"status": ("passes", "fails", "unknown")[status], "counts": counts, "findings": found}
 
 
 def demo(arguments: argparse.Namespace, console: Console) -> Ending:
@@ -170,5 +186,8 @@ def fuzz(arguments: argparse.Namespace, console: Console) -> Ending:
         except KeyboardInterrupt:
             raise KeyboardInterrupt(f"the findings so far are in {folder}; the same command resumes") from None
     say(console, "Ran", index.summary)
-    say(console, "Found", f"{plural(len(index.findings), 'distinct bug')}; see {folder / 'index.md'}", "bold green")
-    return int(bool(index.findings)), asdict(index)
+    lists = {"not reduced in time": index.unreduced, "disputed": index.disputed, "unsupported": index.limits}
+    if others := [f"{len(notes)} {what}" for what, notes in lists.items() if notes]:
+        say(console, "Listed apart", ", ".join(others))
+    say(console, "Found", f"{plural(len(index.findings), 'distinct bug')}; see {folder / 'index.html'}", "bold green")
+    return int(bool(index.findings)), index.to_json()

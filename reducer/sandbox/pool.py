@@ -11,6 +11,7 @@ from reducer.sandbox.launch import Launch
 from reducer.sandbox.process import Worker
 
 _POLL_SECONDS = 0.05
+_ENOUGH_IDLE = 3
 _PATIENCE_SECONDS = 0.1  # Short jobs are sooner done than another worker is started.
 
 
@@ -38,6 +39,10 @@ class Pool:
 
     def keep_spare(self) -> None:
         with self._changed:
+            if not self._spare and len(self._idle) > _ENOUGH_IDLE:  # So that many calls do not pile up processes.
+                self._spare = self._idle.pop()
+                if self._spare.used:
+                    self._spare.recycle()
             self._spare = self._spare or self._start()
 
     def drain(self) -> list[Worker]:

@@ -246,6 +246,10 @@ class Backend(Protocol):
         """False for a release that computes int64 tensors in int32."""
         return True
 
+    def newest_opset(self, found: Mapping[str, str]) -> int | None:
+        """For a release that loads newer models than it is documented to understand."""
+        return None
+
     def container(self) -> str:
         """The vendor's image that this process runs in, if it can tell."""
         return ""

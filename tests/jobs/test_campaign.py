@@ -1,40 +1,112 @@
-import functools
 import json
 
+import numpy as np
 import onnx
+import onnx.reference
 import pytest
 
 from corpus import hosts, judge
-from reducer.backends.tensorrt.backend import RTX
-from reducer.base.failure import Difference, Failure, Kind, Stage
-from reducer.jobs.fuzz.identity import Bug
-from tests.helpers import needs_ort, run_script
+from tests.helpers import evaluate, needs_openvino, needs_ort, ops, run_script
 
 NARROW = ["fuzz", "--runtime", "ort-cpu", "--ops", "Transpose,MatMul,Add,Mul,Div", "-j", "2", "--json"]
+# onnx's evaluator, with two faults in one operator, one in a family of them, a crash and a limit.
+FAULTY = """
+import os
+import numpy as np, onnx, onnx.reference
+
+def run(model_path, inputs):
+    model = onnx.load(model_path)
+    for node in model.graph.node:
+        named = {entry.name: entry for entry in node.attribute}
+        if node.op_type == "Sin":
+            raise NotImplementedError("Sin is not supported")
+        if node.op_type == "Cos":
+            os.abort()
+        if node.op_type == "HardSigmoid":
+            for name in named.keys() & {"alpha", "beta"}:
+                named[name].f += 0.3
+        if node.op_type in ("ArgMax", "ArgMin") and "select_last_index" in named:
+            named["select_last_index"].i = 0
+    session = onnx.reference.ReferenceEvaluator(model)
+    return dict(zip(session.output_names, session.run(None, inputs)))
+"""
 
 
 def bundles(folder):
     return sorted(path for path in folder.iterdir() if path.is_dir())
 
 
+def report(bundle):
+    return json.loads((bundle / "report.json").read_text())
+
+
 @needs_ort
 def test_a_campaign_finds_real_bugs_resumes_and_skips_known_ones(cli, tmp_path):
-    whole = cli(*NARROW, "--models", "320", "-o", "whole")
+    whole = cli(*NARROW, "--models", "160", "-o", "whole")
     assert whole.status == 1, whole
     for bundle in bundles(tmp_path / "whole"):
         onnx.checker.check_model(bundle / "model.onnx", full_check=True)
-        assert judge.outcome("ort-layernorm-pow4", bundle / "model.onnx", bundle / "inputs.npz").count(
-            "RESULT mismatch"
-        )
+        if report(bundle)["failure"]["kind"] == "mismatch":
+            judged = judge.outcome("ort-layernorm-pow4", bundle / "model.onnx", bundle / "inputs.npz")
+            assert "RESULT mismatch" in judged
         assert run_script(bundle).returncode == 1 and (bundle / "repro.zip").exists()
-        assert bundle.name in (tmp_path / "whole/index.md").read_text()
+        assert all(bundle.name in (tmp_path / "whole" / page).read_text() for page in ("index.md", "index.html"))
+    assert not any(word in (tmp_path / "whole/index.html").read_text() for word in ("<script", "://"))
 
     cli(*NARROW, "--models", "64", "-o", "parts")
-    resumed = json.loads(cli(*NARROW, "--models", "320", "-o", "parts").out)
-    assert all(resumed[key] == json.loads(whole.out)[key] for key in ("findings", "pairs", "models"))
+    resumed = json.loads(cli(*NARROW, "--models", "160", "-o", "parts").out)
+    assert all(resumed[key] == json.loads(whole.out)[key] for key in ("findings", "models"))
 
-    assert cli(*NARROW, "--models", "320", "-o", "next", "--known", "whole").status == 0
+    assert cli(*NARROW, "--models", "100", "-o", "next", "--known", "whole").status == 0
     assert "another --seed" in cli(*NARROW, "--seed", "9", "-o", "whole").err
+
+
+@needs_ort
+def test_each_planted_fault_is_one_finding_and_a_replay_tells_which_are_fixed(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(FAULTY)
+    chosen = "Sin,Cos,HardSigmoid,ArgMax,ArgMin"
+    ran = cli("fuzz", "--runtime", "mine.py", "--ops", chosen, "--models", "260", "-o", "out", "--json")
+    found = {path.name: (ops(path / "model.onnx")[0][:3], *report(path)["needs"]) for path in bundles(tmp_path / "out")}
+    assert sorted(found.values()) == [("Arg", "select_last_index"), ("Cos",), ("Har", "alpha"), ("Har", "beta")], ran
+    assert all(report(path)["cause"]["kind"] == "bug" for path in bundles(tmp_path / "out"))
+    [limit] = json.loads(ran.out)["limits"]
+    assert limit["operators"] == ["Sin"] and "Sin (" in limit["graph"]
+
+    def replay(text):
+        (tmp_path / "mine.py").write_text(text)
+        ran = cli("check", "out", "--runtime", "mine.py", "--json")
+        return ran.status, {found[each["folder"]][0]: each["status"] for each in json.loads(ran.out)["findings"]}
+
+    mended = FAULTY.replace("os.abort()", "pass").replace("+= 0.3", "+= 0")
+    assert replay(mended) == (1, {"Arg": "fails", "Cos": "fixed", "Har": "fixed"})
+    assert replay(mended.replace(".i = 0", ".i += 0"))[0] == 0
+    unnamed = cli("check", "out")
+    assert unnamed.status == 2 and "never runs any" in " ".join(unnamed.out.split())
+
+
+@needs_ort
+@needs_openvino
+def test_a_kernel_that_stands_alone_is_a_finding_and_check_agrees(cli, tmp_path):
+    cli("fuzz", "--runtime", "ort-cpu", "--ops", "Shrink,ReduceLogSumExp", "--models", "150", "-o", "out")
+    kernels = [path for path in bundles(tmp_path / "out") if report(path)["against"] == "reference"]
+    assert kernels
+    for bundle in kernels:
+        model, feeds = onnx.load(bundle / "model.onnx"), dict(np.load(bundle / "inputs.npz"))
+        [actual], [expected] = (
+            evaluate(model, feeds).values(),
+            onnx.reference.ReferenceEvaluator(model).run(None, feeds),
+        )
+        assert not np.allclose(actual, expected, rtol=1e-3 * (actual.dtype.kind == "f"))
+    assert json.loads(cli("check", kernels[0], "--json").out)["cause"]["kind"] == "bug"
+
+
+@needs_ort
+def test_two_opinions_that_differ_are_a_dispute(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("reducer.jobs.fuzz.panel.witnesses", lambda tested: [])
+    ran = cli("fuzz", "--runtime", "ort-cpu", "--ops", "Shrink,ReduceLogSumExp", "--models", "150", "--json")
+    disputed = json.loads(ran.out)["disputed"]
+    assert ran.status == 0 and disputed and len({note["key"] for note in disputed}) == len(disputed) < 8
+    assert any("Only reference runs it too" in note["remark"] for note in disputed)
 
 
 def test_a_users_model_gives_the_operators_and_fragments(cli, tmp_path):
@@ -52,27 +124,3 @@ def test_a_users_model_gives_the_operators_and_fragments(cli, tmp_path):
 def test_bad_options_are_named(options, message, cli):
     ran = cli("fuzz", *options)
     assert ran.status == 2 and message in ran.err
-
-
-def error(message, stage=Stage.BUILD):
-    return Failure(Kind.ERROR, stage, "Error Code 10", message=message)
-
-
-def test_which_findings_are_one_bug():
-    bug = functools.partial(Bug, backend=RTX)
-    vague, specific = (
-        error("Could not find any implementation for node n0"),
-        error("a.cpp:12: CHECK(is_const()) failed"),
-    )
-    wrong = Failure(Kind.MISMATCH, Stage.RUN, "values", difference=Difference("y"))
-    conv, pool, both = frozenset(["Conv"]), frozenset(["MaxPool"]), frozenset(["Conv", "Add"])
-    assert not bug(vague, conv).is_same(bug(vague, pool))
-    assert bug(vague, conv).is_same(bug(vague, both)) and bug(specific, conv).is_same(bug(specific, pool))
-    assert bug(vague, conv).is_same(bug(specific, conv))
-    assert bug(wrong, conv, frozenset("A")).is_same(bug(specific, both, frozenset("A")))
-    assert not bug(wrong, conv, frozenset("A")).is_same(bug(wrong, conv, frozenset("B")))
-
-
-def test_a_refusal_is_no_finding():
-    assert RTX.messages.is_refusal(error("Assertion failed: weights must be constant", Stage.PARSE))
-    assert not RTX.messages.is_refusal(error("Internal Error (Assertion n.outputs.size() == 1 failed.)"))

@@ -49,6 +49,9 @@ class TensorRT(Backend):
 
     runs_in_order = True
 
+    def newest_opset(self, found: Mapping[str, str]) -> int | None:
+        return 17 if found.get("tensorrt", "").startswith("8.") else None
+
     def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
         options, inputs, outputs = runtime.options, workload.inputs, workload.outputs
         in_worker = workload.purpose is not Purpose.SCRIPT

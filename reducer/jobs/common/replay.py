@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reducer.base.errors import ReducerError
+from reducer.base.errors import FailsOtherwise, ReducerError
 from reducer.base.failure import COSTS, ONLY_WHEN_ASKED, Failure, Kind
 from reducer.base.progress import Progress
 from reducer.bundle.earlier import read_earlier
@@ -73,7 +73,7 @@ class Replay:
         # On another runtime, or with another check, a failure cannot be expected to read the same.
         comparable = runtime and runtime.name == (self.report["runtime"] or "").partition(":")[0]
         if comparable and not recorded.matches(baseline.signature.failure, case):
-            raise ReducerError(
+            raise FailsOtherwise(
                 f"it fails, but not as recorded.\n  recorded: {recorded.shown}\n  now:      {baseline.signature.shown}"
             )
         return bench, baseline

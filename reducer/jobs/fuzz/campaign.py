@@ -1,58 +1,50 @@
-"""Draw models in batches, judge them side by side, and reduce each new failure into a bundle."""
+"""Draw models in batches, judge them, and reduce each new bug into a bundle, within the time budget."""
 
 from __future__ import annotations
 
-import itertools
-import random
-import re
-import shutil
+import contextlib
+import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnx import ModelProto
-
 import strategies
+from reducer.base.enums import StrEnum
 from reducer.base.errors import ReducerError
 from reducer.base.progress import Progress
-from reducer.bundle.archive import write_documents
-from reducer.bundle.report import (
-    PRIVATE,
-    read_private,
-    write_json,
-)
+from reducer.bundle.report import Report
 from reducer.bundle.workspace import Workspace
-from reducer.cause.wrong import within_one_step
-from reducer.graph.case import Case
-from reducer.graph.profile import shape_flags
-from reducer.graph.save import self_contained
-from reducer.graph.tensor import Array
 from reducer.jobs.common.bench import Bench
 from reducer.jobs.common.resources import make_executor, os_errors
 from reducer.jobs.common.runtimes import start_runtimes
-from reducer.jobs.common.samples import load_cases
 from reducer.jobs.common.settings import Settings
-from reducer.jobs.fuzz import trial
-from reducer.jobs.fuzz.fragments import fragments_of
-from reducer.jobs.fuzz.identity import Bug, read_bugs
-from reducer.jobs.fuzz.index import CampaignIndex
-from reducer.jobs.fuzz.support import unsupported
+from reducer.jobs.fuzz import support
+from reducer.jobs.fuzz.filing import Filing
+from reducer.jobs.fuzz.identity import Bug, is_of, read_bugs
+from reducer.jobs.fuzz.index import INDEX, CampaignIndex, Repeat
+from reducer.jobs.fuzz.judge import Judge
+from reducer.jobs.fuzz.page import Pages
+from reducer.jobs.fuzz.source import Source
+from reducer.jobs.fuzz.triage import Triage
 from reducer.jobs.fuzz.trial import Tally
-from reducer.jobs.reduce.reduction import Reduction
-from reducer.oracle.evidence import RoundingVerdict
-from reducer.oracle.guard import Guard
-from reducer.oracle.trace import Tracer
-from reducer.sandbox.executor import ClusterLost, Executor
-from reducer.sandbox.process import Unavailable
-from reducer.search.journal import Journal
-from reducer.search.optimisers import culprits
 
 _BATCH = 32  # Steering changes only between batches, so timing never changes which models are drawn.
+_DRAWN_FOR_A_PLACE = 2  # In a pack. The parser refuses many.
 _DEFAULT_SECONDS = 300.0
-_REDUCTION_SECONDS = 40.0
-_LEAST_WEIGHT = 0.1
+_SAVE_SECONDS = 2.0
+_FILING_SHARE = 0.35  # Of the time, at most, where builds are slow.
+_FIRST_FILING_SECONDS = 8.0
+_BARREN_NUMBERS = 1000
+
+
+class Work(StrEnum):
+    PROBING = "probing"
+    TESTING = "testing"
+    SORTING = "sorting"
+    NEW = "reducing findings"
+    IN_VAIN = "reducing in vain"
 
 
 @dataclass(frozen=True)
@@ -64,189 +56,160 @@ class Plan:
 
 
 def fuzz(folder: Path, settings: Settings, plan: Plan, progress: Progress) -> CampaignIndex:
+    started = time.monotonic()
     ops = sorted({op for words in plan.ops for op in words.split(",") if op})
     if unknown := [op for op in ops if op not in strategies.OPERATORS]:
         raise ReducerError(
             f"--ops: no model is generated with {', '.join(unknown)}; "
             f"choose from {', '.join(sorted(strategies.OPERATORS))}"
         )
-    known = [Bug.of(report) for place in plan.known for report in read_bugs(place).values()]
+    if settings.original is not None:
+        raise ReducerError("a campaign makes its own models, so --against takes a runtime here, and no model")
+    earlier = {path: report for place in plan.known for path, report in read_bugs(place).items()}
+    deadline = started + (settings.time_budget or (math.inf if plan.models else _DEFAULT_SECONDS))
     with (
         os_errors(),
         Workspace(folder, [plan.source], shared=True) as workspace,
         make_executor(workspace.scratch, settings) as executor,
     ):
-        return _Campaign(workspace, executor, settings, replace(plan, ops=ops), known, progress).run()
+        bench = Bench.open(settings, start_runtimes(settings, executor), executor, progress)
+        assert bench.subject.runtime
+        executor.warm(bench.subject.runtime.launch, bench.settings.workers)
+        bench.announce()
+        pool = ThreadPoolExecutor(bench.settings.workers)
+        try:
+            judge = Judge(bench, pool, deadline)
+            return _Campaign(judge, workspace, replace(plan, ops=ops), earlier, started).run()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 class _Campaign:
     def __init__(
-        self,
-        workspace: Workspace,
-        executor: Executor,
-        settings: Settings,
-        plan: Plan,
-        known: list[Bug],
-        progress: Progress,
+        self, judge: Judge, workspace: Workspace, plan: Plan, earlier: dict[Path, Report], started: float
     ) -> None:
-        self._started = time.monotonic()
-        self._folder, self._scratch, self._executor = workspace.folder, workspace.scratch, executor
-        self._runtimes = start_runtimes(settings, executor)
-        assert self._runtimes.tested
-        bench = Bench.open(settings, self._runtimes, executor, progress)
-        bench.announce()
-        self._settings, self._plan, self._progress = bench.settings, plan, progress
-        self._runtime, self._store = self._runtimes.tested, bench.store
-        timeout = settings.timeout or (30.0 if self._runtime.backend.on_gpu else 10.0)
-        self._tracer = Tracer(executor, self._store, list(self._runtimes.tracers), timeout, settings.seed)
-        self._judge = trial.Judge(bench.subject, self._tracer, timeout)
-        defining = {"runtime": str(self._runtime), "--against": settings.against, "--seed": settings.seed}
-        self._index = CampaignIndex.open(
+        settings = judge.bench.settings
+        self._judge, self._plan, self._progress, self._folder = judge, plan, judge.bench.progress, workspace.folder
+        defining = {"runtime": str(judge.runtime), "--against": settings.against, "--seed": settings.seed}
+        self._index = index = CampaignIndex.open(
             self._folder, {**defining, "--ops": list(plan.ops), "--from": plan.source and plan.source.name}
         )
-        self._reports = read_bugs(self._folder)
-        self._known = [*known, *map(Bug.of, self._reports.values())]
-        self._ops = set(plan.ops or strategies.OPERATORS)
-        self._opsets: list[int] | None = None
-        self._fragments: list[ModelProto] = []
-        budget = settings.time_budget or (float("inf") if plan.models else _DEFAULT_SECONDS)
-        self._deadline, self._earlier_seconds = self._started + budget, self._index.seconds
+        self._source = Source(judge, index, plan.ops)
+        known = self._inherited(earlier)
+        known += [Repeat(Bug.of(report), Tally.KNOWN) for report in read_bugs(self._folder).values()]
+        self._triage = Triage(judge, index, self._source, known)
+        self._filing = Filing(judge, self._triage, workspace)
+        self._pages = Pages(self._folder, earlier)
+        self._started, self._earlier_seconds, self._saved = started, index.seconds, -math.inf
+        self._filings: list[float] = []  # The seconds of each.
+        self._barren = 0  # Numbers in a row that gave no model.
 
     def run(self) -> CampaignIndex:
-        index, last = self._index, self._plan.models or float("inf")
+        index, last = self._index, self._plan.models or math.inf
         if self._plan.source:
-            self._study(self._plan.source)
+            self._progress.begin("cut fragments from the model")
+            self._progress.note(self._source.study(self._plan.source))
         if index.models:
             self._progress.note(f"resuming after {index.models:,} models")
         self._save()
-        with ThreadPoolExecutor(self._settings.workers) as pool:
-            try:
-                if index.unsupported is None:
-                    self._progress.begin("probe what the runtime supports")
-                    index.unsupported = unsupported(self._ops, self._opsets, self._case, self._judge.loads, pool)
-                while index.models < last and time.monotonic() < self._deadline:
-                    self._batch(range(index.models, int(min(index.models + _BATCH, last))), pool)
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
-                self._save()
+        try:
+            self._probe()
+            while index.models < last and self._seconds_left > 0:
+                self._test(last - index.models)
+                self._file_waiting(last=index.models >= last)
+            self._triage.give_up()
+        finally:
+            self._save()
         return index
 
-    def _study(self, source: Path) -> None:
-        self._progress.begin("cut fragments from the model")
-        [case] = load_cases(source, Settings(seed=self._settings.seed), self._runtime, self._store)
-        guard = Guard(self._judge.subject(), self._tracer, Journal())
-        pieces = fragments_of(case, self._tracer, guard, self._settings.seed)
-        self._fragments = [
-            p for p in pieces if not self._plan.ops or self._ops.issuperset(n.op_type for n in p.graph.node)
-        ]
-        self._ops, self._opsets = set(self._plan.ops or case.ops & self._ops), [case.opset]
-        if not self._ops:
-            raise ReducerError(f"{source} has no operator that models can be generated with")
-        self._progress.note(
-            f"drawing on {len(self._ops)} operators and {len(self._fragments)} fragments of {source.name}"
-        )
+    @property
+    def _seconds_left(self) -> float:
+        return self._judge.deadline - time.monotonic()
 
-    def _batch(self, numbers: range, pool: ThreadPoolExecutor) -> None:
-        index, known = self._index, list(self._known)
-        drawn = (self._draw(number) for number in numbers)
-        running = [case and pool.submit(self._judge.run, case, known) for case in drawn]
-        if not any(running) and not index.operators:
+    def _inherited(self, earlier: dict[Path, Report]) -> list[Repeat]:
+        """What campaigns on the same product have found. A new one also starts from their steering."""
+        index, backend = self._index, self._judge.runtime.backend
+        ours = {path: Bug.of(report) for path, report in earlier.items() if is_of(report, backend)}
+        known = [Repeat(bug, Tally.KNOWN) for bug in ours.values()]
+        for place in dict.fromkeys(path.parent for path in ours if path.parent in self._plan.known):
+            if (place / INDEX).exists():
+                theirs = CampaignIndex.read(place / INDEX)
+                known += theirs.repeats
+                index.weights = index.weights if index.drawn else {**index.weights, **theirs.weights}
+        return known
+
+    def _probe(self) -> None:
+        index = self._index
+        if index.opsets is None or index.types is None:
+            self._progress.begin("probe the opsets and types")
+            with self._doing(Work.PROBING):
+                opsets = support.opsets_of(self._judge)
+                types = support.types_of(self._judge, opsets)
+            if self._seconds_left > 0:  # Else some were not judged.
+                index.opsets, index.types = opsets, types
+
+    def _test(self, most: float) -> None:
+        index, packer = self._index, self._judge.packer
+        first = max(index.drawn, index.models)
+        numbers = range(first, first + (_DRAWN_FOR_A_PLACE * packer.size if packer else _BATCH))
+        self._show()
+        with self._doing(Work.TESTING):
+            drawn = self._source.draw(numbers, most)
+            trials = self._judge.trials(list(drawn.values()))
+        index.drawn = max(drawn) + 1 if len(drawn) == most else numbers.stop
+        self._barren = 0 if drawn else self._barren + len(numbers)
+        if self._barren > _BARREN_NUMBERS:
             raise ReducerError(
                 "no model can be built from these operators that the runtime supports; add some to --ops"
             )
-        for future in running:
-            if time.monotonic() > self._deadline:
-                return
-            if future:
-                result = future.result()
-                index.cover(result.case)
-                index.count(self._follow_up(result))
-            index.models += 1
-            self._progress.checked(index.models)
-            self._progress.begin(
-                f"{len(self._reports)} found | {len(index.operators)} operators | {len(index.pairs):,} pairs"
-            )
-        self._save()
+        if self._seconds_left <= 0:
+            trials = [trial for trial in trials if trial.outcome is not Tally.NOT_JUDGED]
+        with self._doing(Work.SORTING):
+            for trial in trials:
+                support.learn(index, trial)
+                if trial.outcome not in (Tally.REFUSED, Tally.NOT_JUDGED):
+                    index.cover(trial.case)
+            self._triage.sort(trials)
+        index.models += len(trials)
+        self._progress.checked(index.models)
+        if time.monotonic() > self._saved + _SAVE_SECONDS:
+            self._save()
 
-    def _draw(self, number: int) -> Case | None:
-        seed = f"{self._settings.seed} {number}"
-        drawn = strategies.sample(
-            seed,
-            random.Random(f"size {seed}").randint(2, 10),
-            ops=self._ops,
-            opsets=self._opsets,
-            weights=self._index.weights,
-            avoid={(op, dtype) for op, dtype in self._index.unsupported or ()},
-            fragments=self._fragments,
-        )
-        return self._case(*drawn) if drawn else None
+    def _file_waiting(self, last: bool) -> None:
+        while self._may_file(last) and (suspect := self._triage.next_suspect()):
+            self._show("reducing a failure")
+            began = time.monotonic()
+            folder = self._filing.file(suspect)
+            self._filings.append(time.monotonic() - began)
+            self._spend(Work.NEW if folder else Work.IN_VAIN, self._filings[-1])
+            if folder:
+                self._save()
+                self._progress.note(f"{folder.name}: {self._index.findings[-1]['title']}")
 
-    def _case(self, model: ModelProto, inputs: Mapping[str, Array]) -> Case:
-        feeds = {name: self._store.put(array) for name, array in inputs.items()}
-        return Case.of(model).replace(feeds=feeds, options=self._runtime.options)
+    def _may_file(self, last: bool) -> bool:
+        """Slow builds get a share of the time, and the end of it if that is all that those waiting can have."""
+        left, elapsed = self._seconds_left, time.monotonic() - self._started
+        if not self._judge.packer:
+            return left > 0
+        usual = sum(self._filings) / len(self._filings) if self._filings else _FIRST_FILING_SECONDS
+        closing = left < min(usual * len(self._triage.waiting), _FILING_SHARE * (elapsed + left) / 2) + usual
+        return left > usual and (last or closing or sum(self._filings) < _FILING_SHARE * elapsed)
 
-    def _follow_up(self, result: trial.Trial) -> Tally:
-        if result.failure is None:
-            return result.outcome
-        # A finding of this same batch may explain it.
-        bug = self._judge.known_as(result.case, result.failure, self._known)
-        outcome, bug = (Tally.KNOWN, bug) if bug else self._reduce(result.case)
-        weights = self._index.weights
-        core = bug.core if bug else frozenset()
-        for op in core:
-            weights[op] = max(_LEAST_WEIGHT, weights.get(op, 1) * 0.8 ** (1 / len(core)))
-        return outcome
+    @contextlib.contextmanager
+    def _doing(self, work: Work) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._spend(work, time.monotonic() - began)
 
-    def _reduce(self, case: Case) -> tuple[Tally, Bug | None]:
-        self._progress.begin(f"{len(self._reports)} found | reducing a failure")
-        staging = self._scratch / "finding"
-        shutil.rmtree(staging, ignore_errors=True)
-        bounds = [flag.partition("=")[2] for flag in shape_flags(case)] if case.profiles else [None, None, None]
-        settings = replace(
-            self._settings,
-            inputs={name: feed.array() for name, feed in case.feeds.items()},
-            min_shapes=bounds[0],
-            opt_shapes=bounds[1],
-            max_shapes=bounds[2],
-            time_budget=max(5.0, min(_REDUCTION_SECONDS, self._deadline - time.monotonic())),
-        )
-        with Workspace(staging) as workspace:
-            reduction = Reduction(
-                Bench.open(settings, self._runtimes, self._executor, Progress(), workspace.scratch), workspace
-            )
-            try:
-                report = reduction.run(self_contained(case), time.monotonic())
-            except (ClusterLost, Unavailable):
-                raise
-            except ReducerError:
-                return Tally.NOT_REPRODUCED, None
-            small, failure = reduction.result, Bug.of(report).failure
-            if self._runtime.backend.messages.is_refusal(failure) or not self._judge.is_sound(
-                self._judge.subject(), small, failure
-            ):
-                return Tally.INVALID, None
-            if ("rounding" in report and report["rounding"]["verdict"] != RoundingVerdict.WRONG) or within_one_step(
-                small, failure
-            ):
-                return Tally.ROUNDING, None
-            report |= {"optimisers": culprits(reduction.oracle, small), "side_findings": []}
-            bug = Bug.of(report)
-            self._known.append(bug)
-            if any(bug.is_same(other) for other in self._known[:-1]):
-                return Tally.KNOWN, bug
-            workspace.journal.unlink()
-            shutil.rmtree(staging / "side-findings", ignore_errors=True)
-            write_json(staging / PRIVATE, {**read_private(staging), "side_findings": []})
-            write_documents(staging, report, small)
-        slug = re.sub(r"\W+", "-", f"{failure.kind} {' '.join(sorted(bug.core)[:4])}").lower()
-        target = next(
-            p for n in itertools.count(len(self._reports) + 1) if not (p := self._folder / f"{n:03}-{slug}").exists()
-        )
-        self._reports[staging.rename(target)] = report
-        self._save()
-        self._progress.note(f"{target.name}: {self._index.findings[-1]['title']}")
-        return Tally.NEW, bug
+    def _spend(self, work: Work, seconds: float) -> None:
+        self._index.spent[work.value] = round(self._index.spent.get(work.value, 0) + seconds, 3)
+
+    def _show(self, step: str = "") -> None:
+        coverage = f"{len(self._index.operators)} operators | {len(self._index.pairs):,} pairs"
+        self._progress.begin(f"{len(self._filing.reports)} found | {step or coverage}")
 
     def _save(self) -> None:
-        self._index.seconds = self._earlier_seconds + time.monotonic() - self._started
-        self._index.save(self._folder, self._reports)
+        self._saved = time.monotonic()
+        self._index.seconds = self._earlier_seconds + self._saved - self._started
+        self._index.save(self._folder, self._filing.reports)
+        self._pages.write(self._index, self._filing.reports)

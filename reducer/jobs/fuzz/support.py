@@ -1,40 +1,98 @@
-"""Find the operators and types that a runtime does not claim to support."""
+"""Which opsets, types and operators the target takes. What it lacks, or silently misreads, is not generated."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from concurrent.futures import Executor as Pool
+import itertools
+import math
+from collections.abc import Sequence
 
+import numpy as np
+import onnx.parser
 from onnx import TensorProto
 
 import strategies
+from reducer.base.failure import Wrong
 from reducer.graph.case import Case
+from reducer.graph.tensor import numpy_type
+from reducer.jobs.fuzz.index import CampaignIndex
+from reducer.jobs.fuzz.judge import Judge
+from reducer.jobs.fuzz.needs import is_one_node
+from reducer.jobs.fuzz.trial import Tally, Trial
 
-_TYPES = (
-    TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.INT64, TensorProto.INT32,
-    TensorProto.INT8, TensorProto.UINT8, TensorProto.BOOL,
-)  # fmt: skip
+_STRIKES = 3
+_TAKEN = -1
+# Each uses what its opset added. A target that reads it by an older opset's rules gives another shape.
+_CANARIES = {
+    13: "<int64[1] axes = {2}> { y = ReduceSum(x, axes) }",
+    18: "<int64[1] axes = {2}> { y = ReduceMean(x, axes) }",
+    19: "{ y = AveragePool<kernel_shape = [2], dilations = [2]>(x) }",
+}
+# A target that keeps one of these in a narrower type loses this value.
+_WIDE_VALUES: dict[int, float] = {
+    TensorProto.INT64: 2**40 + 1,
+    TensorProto.UINT64: 2**40 + 1,
+    TensorProto.UINT32: 2**32 - 1,
+    TensorProto.DOUBLE: 1e100,
+}
 
 
-def unsupported(
-    ops: Collection[str],
-    opsets: list[int] | None,
-    to_case: Callable[..., Case],
-    loads: Callable[[Case], bool],
-    pool: Pool,
-) -> list[tuple[str, int]]:
-    """The operators and first input types for which none of two one-node models loads."""
-    trials: dict[tuple[str, int], list[Case]] = {}
-    for op in sorted(ops):
-        for dtype, seed in ((dtype, seed) for dtype in _TYPES for seed in range(2)):
-            drawn = strategies.sample(
-                f"probe {seed}", 1, ops=[op], dtypes=[dtype], opsets=opsets or [23 - 4 * seed], dynamic=False
-            )
-            if drawn is None:
-                continue
-            case = to_case(*drawn)
-            first = next(iter(case.nodes[0].reads), "")
-            if held := case.feeds.get(first) or case.constants.get(first):
-                trials.setdefault((op, held.dtype), []).append(case)
-    works = pool.map(lambda cases: any(map(loads, cases[:4])), trials.values())
-    return [pair for pair, ok in zip(trials, works, strict=True) if not ok]
+def opsets_of(judge: Judge) -> list[int]:
+    """Those that the target and a reference both load, below the first that the target misreads."""
+
+    def case(opset: int, body: str) -> Case:
+        model = _parse(opset, f"g (float[1,2,4] x) => (float[a,b,c] y) {body}")
+        return judge.case(model, {"x": np.arange(8, dtype=np.float32).reshape(1, 2, 4)})
+
+    newest = judge.runtime.backend.newest_opset(judge.bench.subject.versions()) or math.inf
+    claimed = [opset for opset in strategies.OPSETS if opset <= newest]
+    loads = judge.pool.map(judge.loads, [case(opset, "{ y = Relu(x) }") for opset in claimed])
+    loaded = list(itertools.compress(claimed, loads)) or claimed
+    tried = [opset for opset in _CANARIES if opset in loaded]
+    for opset, trial in zip(tried, judge.trials([case(opset, _CANARIES[opset]) for opset in tried]), strict=True):
+        if trial.failure and trial.failure.code == Wrong.SHAPE:
+            return [each for each in loaded if each < opset] or loaded
+    return loaded
+
+
+def types_of(judge: Judge, opsets: Sequence[int]) -> list[int]:
+    """Those in which the target can move data unchanged. All, if it cannot do even that with floats."""
+
+    def case(dtype: int) -> Case:
+        model = _parse(opsets[-1], "g (float[2] x) => (float[4] y) { y = Concat<axis = 0>(x, x) }")
+        for value in (*model.graph.input, *model.graph.output):
+            value.type.tensor_type.elem_type = dtype
+        values = np.array([_WIDE_VALUES.get(dtype, 1), 0], numpy_type(dtype))
+        return judge.case(model, {"x": values})
+
+    moved = onnx.defs.get_schema("Concat", opsets[-1]).type_constraints[0].allowed_type_strs
+    tried = [
+        dtype
+        for dtype in strategies.TYPES
+        if f"tensor({TensorProto.DataType.Name(dtype).lower()})" in moved and dtype != TensorProto.STRING
+    ]
+    trials = dict(zip(tried, judge.trials([case(dtype) for dtype in tried]), strict=True))
+    lacking = {dtype for dtype, trial in trials.items() if trial.outcome not in (Tally.PASSED, Tally.NOT_JUDGED)}
+    if TensorProto.FLOAT in lacking:
+        return list(strategies.TYPES)
+    return [dtype for dtype in strategies.TYPES if dtype not in lacking]
+
+
+def learn(index: CampaignIndex, trial: Trial) -> None:
+    """An operator is given up for a type once it has been refused thrice, and never taken."""
+    case = trial.case
+    node = next((node for node in case.nodes if node.op != "Constant" and node.reads), None)
+    first = node and (case.feeds.get(node.reads[0]) or case.constants.get(node.reads[0]))
+    if not (node and first and is_one_node(case)) or trial.outcome is Tally.NOT_JUDGED:
+        return
+    key = f"{node.op} {first.dtype}"
+    if trial.outcome not in (Tally.REFUSED, Tally.INVALID):
+        index.refusals[key] = _TAKEN
+    elif index.refusals.get(key) != _TAKEN:
+        index.refusals[key] = index.refusals.get(key, 0) + 1
+        if index.refusals[key] >= _STRIKES:
+            index.unsupported = {*(index.unsupported or ()), (node.op, first.dtype)}
+
+
+def _parse(opset: int, graph: str) -> onnx.ModelProto:
+    version = max(onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], ignore_unknown=True), 4)
+    return onnx.parser.parse_model(f'<ir_version: {version}, opset_import: ["": {opset}]> {graph}')

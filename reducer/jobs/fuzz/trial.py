@@ -1,37 +1,44 @@
-"""Run one generated model, and get a second opinion before calling it a failure."""
+"""What became of one generated model."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from reducer.base.enums import StrEnum
-from reducer.base.failure import Failure, Kind
-from reducer.cause.wrong import within_one_step
+from reducer.base.failure import Failure
 from reducer.graph.case import Case
-from reducer.graph.profile import guessed_profiles
-from reducer.jobs.fuzz.identity import Bug
-from reducer.oracle import rounding, tools
-from reducer.oracle.evidence import RoundingVerdict
-from reducer.oracle.trace import Tracer, at_extent
-from reducer.oracle.verdict import log_check
-from reducer.search.optimisers import disabling
-from reducer.subjects.runs import RunOptions, run_case
-from reducer.subjects.subject import Subject
-
-_SLOW_FACTOR = 4
+from reducer.oracle.evidence import CauseKind
+from reducer.subjects.runtime import Runtime
 
 
 class Tally(StrEnum):
-    """What became of a generated model. The index counts them by these values."""
+    """The index counts models by these values."""
 
     PASSED = "passed"
+    OUTVOTED = "reference outvoted"  # One reference differs, and another sides with the subject.
     REFUSED = "unsupported"
+    RESOURCES = "resources"
     INVALID = "no second opinion"
+    DISPUTED = "disputed"
     ROUNDING = "rounding"
+    OVERFLOW = "overflow"
     KNOWN = "known"
-    FAILED = "failed"
+    FAILED = "failed"  # It is yet to be reduced.
     NOT_REPRODUCED = "not reproduced"
+    NOT_JUDGED = "not judged"  # Its pack took too long.
     NEW = "new"
+
+
+OF_CAUSE = {
+    CauseKind.BUG: Tally.FAILED,
+    CauseKind.UNSUPPORTED: Tally.REFUSED,
+    CauseKind.RESOURCES: Tally.RESOURCES,
+    CauseKind.INVALID_MODEL: Tally.INVALID,
+    CauseKind.BAD_INPUT: Tally.INVALID,
+    CauseKind.OVERFLOW: Tally.OVERFLOW,
+    CauseKind.ROUNDING: Tally.ROUNDING,
+    CauseKind.UNKNOWN: Tally.DISPUTED,
+}
 
 
 @dataclass(frozen=True)
@@ -39,85 +46,16 @@ class Trial:
     outcome: Tally
     case: Case
     failure: Failure | None = None
+    backers: tuple[Runtime, ...] = ()  # They agree with each other, and not with the subject. The best comes first.
+    remark: str = ""  # Why it is no finding.
 
+    @property
+    def passes(self) -> bool:
+        return self.outcome in (Tally.PASSED, Tally.OUTVOTED)
 
-class Judge:
-    def __init__(self, subject: Subject, tracer: Tracer, timeout: float) -> None:
-        assert subject.runtime
-        self._subject = subject
-        self._runtime = subject.runtime
-        self._tracer = tracer
-        self._options = RunOptions(timeout)
-
-    def loads(self, case: Case) -> bool:
-        """Whether it gets through the runtime's first stage without a refusal."""
-        seen = self.subject().observe(case, replace(self._options, until=self._runtime.backend.first_stage))
-        return not any(map(self._subject.messages.is_refusal, seen.failures))
-
-    def subject(self) -> Subject:
-        """A subject settles on one reference, and here each model may need another."""
-        return self._subject.renewed()
-
-    def run(self, case: Case, known: list[Bug]) -> Trial:
-        subject, options = self.subject(), self._options
-        case = self._with_profile(case)
-        seen = subject.observe(case, options)
-        if seen.failures and seen.failures[0].kind is Kind.HANG:
-            seen = subject.observe(case, replace(options, timeout=_SLOW_FACTOR * options.timeout))
-        log_check("a generated model", case, "fails" if seen.failures else "passes", seen)
-        if not seen.failures:
-            return Trial(Tally.INVALID if seen.invalid else Tally.PASSED, case)
-        failure = seen.failures[0]
-        if subject.messages.is_refusal(failure):
-            return Trial(Tally.REFUSED, case)
-        if not self.is_sound(subject, case, failure):
-            return Trial(Tally.INVALID, case)
-        if failure.difference and failure.wrong_values:
-            evidence = rounding.weigh(subject, self._tracer, case, failure.difference, options, thorough=True)
-            if evidence.verdict is not RoundingVerdict.WRONG or within_one_step(case, failure):
-                return Trial(Tally.ROUNDING, case)
-        return Trial(Tally.KNOWN if self.known_as(case, failure, known) else Tally.FAILED, case, failure)
-
-    def known_as(self, case: Case, failure: Failure, known: list[Bug]) -> Bug | None:
-        for bug in (
-            bug
-            for bug in known
-            if bug.explains(failure, case) or (bug.optimisers and bug.failure.difference and failure.difference)
-        ):
-            if (
-                not bug.optimisers
-                or not self.subject()
-                .observe(disabling(self._runtime, case, sorted(bug.optimisers)), self._options)
-                .failures
-            ):
-                return bug
-        return None
-
-    def is_sound(self, subject: Subject, case: Case, failure: Failure) -> bool:
-        """The checker accepts it, and a reference computes finite results.
-
-        An error that the same package gives unoptimised too is more likely the model's than the runtime's.
-        """
-        if tools.checks_passed(self._tracer.executor, case) != 2:
+    def fails_like(self, other: Trial) -> bool:
+        ours, theirs = self.failure, other.failure
+        if not (ours and theirs and self.outcome is other.outcome):
             return False
-        expected = subject.expected(case, self._options)
-        if expected is None:
-            return not subject.references
-        preferred = self._tracer.references[:1]
-        shares_kernels = any(map(self._runtime.is_related, preferred))
-        if expected.runtime.backend.rounds_every_step and shares_kernels and failure.kind is not Kind.CRASH:
-            return False
-        return expected.finite
-
-    def _with_profile(self, case: Case) -> Case:
-        """A range of shapes for a runtime that builds for one, if the model takes both its ends."""
-        if not self._runtime.backend.takes_profiles or not case.dynamic or not self._tracer.references:
-            return case
-        profiles, executor = guessed_profiles(case, from_one=False), self._tracer.executor
-        larger = {
-            name: self._tracer.store.put(at_extent(case, name, profile.max)) for name, profile in profiles.items()
-        }
-        run = run_case(
-            executor, self._tracer.references[0], case.replace(feeds={**case.feeds, **larger}), self._options
-        )
-        return case.replace(profiles=profiles) if run.executed else case
+        # A wrong shape or NaN at one node may be wrong values at the end of the graph.
+        return (ours.in_outputs and theirs.in_outputs) or (ours.kind, ours.stage) == (theirs.kind, theirs.stage)

@@ -1,0 +1,147 @@
+"""Run generated models on the subject, side by side or in packs, and put each to the vote."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor as Pool
+from dataclasses import replace
+
+from onnx import ModelProto
+
+from reducer.base.failure import Kind, Stage
+from reducer.graph.case import Case
+from reducer.graph.profile import guessed_profiles
+from reducer.graph.tensor import Array
+from reducer.graph.trivial import trivial_case
+from reducer.jobs.common.bench import Bench
+from reducer.jobs.fuzz.packs import Packer
+from reducer.jobs.fuzz.panel import Panel
+from reducer.jobs.fuzz.trial import Tally, Trial
+from reducer.oracle.trace import at_extent
+from reducer.oracle.verdict import log_check
+from reducer.sandbox.executor import CannotDo
+from reducer.subjects.backend import Options
+from reducer.subjects.references import working
+from reducer.subjects.runs import Run, RunOptions, run_case
+
+_SLOW_FACTOR = 4
+_SECONDS, _GPU_SECONDS = 10.0, 30.0
+_LEAST_PACK_SECONDS, _MOST_PACK_SECONDS, _PACKS_IN_A_BUDGET = 10.0, 60.0, 12
+
+
+class Judge:
+    def __init__(self, bench: Bench, pool: Pool, deadline: float) -> None:
+        runtime = bench.subject.runtime
+        assert runtime
+        self.bench, self.runtime, self.pool, self.deadline = bench, runtime, pool, deadline
+        self.panel = Panel(bench)
+        self.timeout = bench.settings.timeout or (_GPU_SECONDS if runtime.backend.on_gpu else _SECONDS)
+        self.packer: Packer | None = None
+        if runtime.backend.builds_slowly:
+            share = (deadline - time.monotonic()) / _PACKS_IN_A_BUDGET
+            self.timeout = bench.settings.timeout or min(max(share, _LEAST_PACK_SECONDS), _MOST_PACK_SECONDS)
+            self.packer = Packer(bench.subject, bench.executor, self.timeout, deadline)
+        self.tracer = bench.tracer(self.timeout, Stage.RUN)
+        self.options = self._quickest_options()
+
+    def case(self, model: ModelProto, inputs: Mapping[str, Array]) -> Case:
+        feeds = {name: self.bench.store.put(array) for name, array in inputs.items()}
+        return self._with_profile(Case.of(model).replace(feeds=feeds, options=self.options))
+
+    def trials(self, cases: Sequence[Case]) -> list[Trial]:
+        if self.packer:
+            found = list(self.pool.map(self._vote, cases, self._in_packs(self.packer, cases)))
+        else:
+            found = list(self.pool.map(self._alone, cases))
+        for trial in found:
+            log_check("a generated model", trial.case, trial.outcome, None)
+        return found
+
+    def loads(self, case: Case) -> bool:
+        """Whether neither the subject nor the first reference refuses the model as a whole."""
+        for runtime in working(self.bench.executor, [self.runtime, *self.tracer.references[:1]]):
+            if not runtime.backend.rewrites:
+                run = run_case(
+                    self.bench.executor, runtime, case, RunOptions(self.timeout, runtime.backend.first_stage)
+                )
+                if run.failure and runtime.backend.messages.is_refusal(run.failure):
+                    return False
+        return True
+
+    def expect_a_verification(self) -> None:
+        """It needs a new process, which is better started before it is needed."""
+        if self.runtime.backend.times_kernels:
+            self.bench.executor.keep_spare(self.runtime.launch)
+
+    def _alone(self, case: Case) -> Trial:
+        if time.monotonic() > self.deadline:
+            return Trial(Tally.NOT_JUDGED, case)
+        trial = self._within(case, self.timeout)
+        patience = min(_SLOW_FACTOR * self.timeout, self.deadline - time.monotonic())
+        if trial.failure and trial.failure.kind is Kind.HANG:
+            return self._within(case, patience) if patience > self.timeout else Trial(Tally.NOT_JUDGED, case)
+        return trial
+
+    def _within(self, case: Case, timeout: float) -> Trial:
+        try:
+            if self.bench.subject.rewrites:
+                return self._observe(case, RunOptions(timeout))
+            return self._vote(case, self.bench.subject.run(case, RunOptions(timeout)))
+        except CannotDo:
+            return Trial(Tally.INVALID, case)
+
+    def _observe(self, case: Case, options: RunOptions) -> Trial:
+        """A tool's output is held against its input, on one runtime. That needs no vote."""
+        subject = self.bench.subject.renewed()
+        seen = subject.observe(case, options)
+        if seen.obstacle or seen.reference_not_finite:
+            return Trial(Tally.INVALID, case)
+        if not seen.failures:
+            return Trial(Tally.PASSED, case)
+        failure = seen.failures[0]
+        return Trial(Tally.REFUSED if subject.messages.is_refusal(failure) else Tally.FAILED, case, failure)
+
+    def _vote(self, case: Case, run: Run | None) -> Trial:
+        return self.panel.vote(case, run) if run else Trial(Tally.NOT_JUDGED, case)
+
+    def _in_packs(self, packer: Packer, cases: Sequence[Case]) -> list[Run | None]:
+        """Parsing is cheap, so what the parser refuses never spoils a pack."""
+        if self.runtime.backend.first_stage is not Stage.PARSE:
+            return packer.run(cases)
+        runs = list(self.pool.map(self._parse, cases))
+        parsed = [at for at, run in enumerate(runs) if run and not run.failure]
+        for at, run in zip(parsed, packer.run([cases[at] for at in parsed]), strict=True):
+            runs[at] = run
+        return runs
+
+    def _parse(self, case: Case) -> Run | None:
+        with contextlib.suppress(CannotDo):
+            if time.monotonic() < self.deadline:
+                return self.bench.subject.run(case, RunOptions(self.timeout, Stage.PARSE))
+        return None
+
+    def _quickest_options(self) -> Options:
+        """The first of the builder's shortcuts that this release has. The user's own options stay."""
+        own = self.runtime.options
+        case = trivial_case(Case.of(ModelProto())).replace(options=own)
+        for cheaper in self.bench.subject.cheaper_options(case, Stage.BUILD):
+            options = RunOptions(self.timeout, self.runtime.backend.first_stage)
+            with contextlib.suppress(CannotDo):
+                if own.keys().isdisjoint(cheaper):
+                    self.bench.subject.run(case, replace(options, cheaper=cheaper))
+                    return {**own, **cheaper}
+                break
+        return own
+
+    def _with_profile(self, case: Case) -> Case:
+        """A range of shapes for a runtime that builds for one, if the model takes both its ends."""
+        tracer = self.tracer
+        if not self.runtime.backend.takes_profiles or not case.dynamic or not tracer.references:
+            return case
+        profiles = guessed_profiles(case, from_one=False)
+        larger = {name: tracer.store.put(at_extent(case, name, profile.max)) for name, profile in profiles.items()}
+        largest = case.replace(feeds={**case.feeds, **larger})
+        run = run_case(tracer.executor, tracer.references[0], largest, RunOptions(self.timeout))
+        return case.replace(profiles=profiles) if run.executed else case

@@ -1,0 +1,103 @@
+"""Where the models come from, and how they are steered away from what is already found."""
+
+from __future__ import annotations
+
+import itertools
+import random
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from onnx import ModelProto, TensorProto
+
+import strategies
+from reducer.base.errors import ReducerError
+from reducer.graph.case import Case
+from reducer.jobs.common.samples import load_cases
+from reducer.jobs.common.settings import Settings
+from reducer.jobs.fuzz.fragments import fragments_of
+from reducer.jobs.fuzz.index import CampaignIndex
+from reducer.jobs.fuzz.judge import Judge
+from reducer.oracle.guard import Guard
+from reducer.search.journal import Journal
+
+# The kinds of model, in turn: so many nodes around one operator from its schema, or a graph of motifs and fragments.
+_MOTIFS = 0
+_FOR_RUNTIMES = (1, _MOTIFS, 1, 3, 1, _MOTIFS, 1, 4, _MOTIFS)
+_FOR_TOOLS = (1, _MOTIFS, 3, _MOTIFS, 4)
+_FOR_COSTLY_BUILDS = (1,) * 11 + (3,)
+_FOR_USERS_MODELS = (_MOTIFS, 1, _MOTIFS, _MOTIFS, 3, _MOTIFS)
+_LEAST_WEIGHT, _DISCOURAGEMENT = 0.1, 0.8
+_NEWEST_OPSETS = 7  # Packs use these, since few who build engines have older models.
+
+
+class Source:
+    def __init__(self, judge: Judge, index: CampaignIndex, ops: Collection[str]) -> None:
+        self._judge, self._index, self._chosen = judge, index, frozenset(ops)
+        self._seed = judge.bench.settings.seed
+        self._ops = set(ops or strategies.OPERATORS)
+        self._opset: int | None = None
+        self._fragments: list[ModelProto] = []
+        backend = judge.runtime.backend
+        self._costly = backend.times_kernels  # Each node adds to a build's time.
+        self._turns: Sequence[int] = (
+            _FOR_COSTLY_BUILDS if self._costly else _FOR_TOOLS if backend.rewrites else _FOR_RUNTIMES
+        )
+
+    def study(self, path: Path) -> str:
+        """From now on, draw on this model's operators, opset and fragments."""
+        bench, tracer = self._judge.bench, self._judge.tracer
+        [case] = load_cases(path, Settings(seed=self._seed), self._judge.runtime, bench.store)
+        pieces = fragments_of(case, tracer, Guard(bench.subject.renewed(), tracer, Journal()), self._seed)
+        self._fragments = [
+            p for p in pieces if self._ops.issuperset(n.op_type for n in p.graph.node) or not self._chosen
+        ]
+        self._ops, self._opset = set(self._chosen or case.ops & self._ops), case.opset
+        self._turns = _FOR_USERS_MODELS
+        if not self._ops:
+            raise ReducerError(f"{path} has no operator that models can be generated with")
+        return f"drawing on {len(self._ops)} operators and {len(self._fragments)} fragments of {path.name}"
+
+    def draw(self, numbers: range, most: float) -> dict[int, Case]:
+        """By number. One for which the restrictions and the weights leave no model is passed over."""
+        opsets = [self._opset] if self._opset else self._index.opsets or list(strategies.OPSETS)
+        if self._judge.packer:  # A pack has one opset: the newest, or now and then an older one.
+            rng = random.Random(f"opset {self._seed} {numbers.start}")
+            opsets = [rng.choice([opsets[-1], rng.choice(opsets[-_NEWEST_OPSETS:])])]
+        # A target without int64 still computes shapes with it.
+        lacking = {*strategies.TYPES} - {*(self._index.types or strategies.TYPES), TensorProto.INT64}
+        avoid = {*itertools.product(self._ops, lacking), *(self._index.unsupported or ())}
+        drawn = ((number, case) for number in numbers if (case := self._model(number, opsets, avoid)))
+        return dict(itertools.islice(drawn, int(min(most, len(numbers)))))
+
+    def discourage(self, ops: Collection[str]) -> None:
+        weights = self._index.weights
+        for op in ops:
+            weights[op] = max(_LEAST_WEIGHT, weights.get(op, 1) * _DISCOURAGEMENT ** (1 / len(ops)))
+
+    def _model(self, number: int, opsets: list[int], avoid: set[tuple[str, int]]) -> Case | None:
+        index, (rounds, turn) = self._index, divmod(number, len(self._turns))
+        nodes = self._turns[turn]
+        if nodes == _MOTIFS:
+            seed = f"{self._seed} {number}"
+            drawn = strategies.sample(
+                seed,
+                random.Random(f"size {seed}").randint(2, 10),
+                ops=self._ops,
+                opsets=[opset for opset in opsets if opset >= 13] or opsets,
+                weights=index.weights,
+                avoid=avoid,
+                fragments=self._fragments,
+            )
+        else:
+            drawn = strategies.variant(
+                f"{self._seed} {nodes}",
+                rounds * self._turns.count(nodes) + self._turns[:turn].count(nodes),
+                nodes,
+                ops=self._ops,
+                dtypes=index.types,
+                opsets=opsets,
+                dynamic=False if self._costly else None,
+                weights=index.weights,
+                avoid=avoid,
+            )
+        return self._judge.case(*drawn) if drawn else None
