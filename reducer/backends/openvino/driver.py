@@ -12,7 +12,7 @@ import numpy as np
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 import openvino as ov
 
-from ...sandbox.worker import known_good
+from ...sandbox.worker.known_good import MODEL
 
 if TYPE_CHECKING:
     from ...sandbox.worker.task import Task
@@ -43,7 +43,7 @@ def check(task: Task) -> None:
     if [task.device, task.config] in accepted:
         return
     try:
-        core.compile_model(core.read_model(known_good.MODEL), task.device, task.config)
+        core.compile_model(core.read_model(MODEL), task.device, task.config)
     except RuntimeError as error:
         reason = str(error).strip().splitlines()[-1]
         raise RuntimeError(f"{reason} (the devices here: {', '.join(core.available_devices)})") from None
