@@ -88,6 +88,9 @@ class Value:
         dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
         return Value(name, dtype, array.shape, low, high, numpy_helper.from_array(array, name))
 
+    def unbounded(self) -> Value:
+        return replace(self, low=-math.inf, high=math.inf)
+
     @property
     def rank(self) -> int:
         return len(self.shape)
@@ -220,7 +223,7 @@ class Builder:
             outputs = [replace(value, shape=(-1,) * value.rank) for value in outputs]
         graph = helper.make_graph(self.nodes, "generated", inputs, list(map(self.declare, outputs)), constants)
         imports = [helper.make_opsetid("", self.opset)]
-        version = 8 if self.opset < 19 else 10 if self.opset < 24 else helper.find_min_ir_version_for(imports)
+        version = max(8 if self.opset < 19 else 10, helper.find_min_ir_version_for(imports))
         return helper.make_model(graph, opset_imports=imports, ir_version=version)
 
     def declare(self, value: Value) -> ValueInfoProto:
@@ -366,6 +369,11 @@ class Builder:
         given, schema = [value for value in inputs if value], schema_at(op, self.opset)
         if schema is None or any((op, value.dtype) in self.rules.avoid for value in given[:1]):
             raise Rejected
+        if not schema.has_type_and_shape_inference_function:  # Then a later version's will do, for the same types.
+            allowed = schema.type_constraints[0].allowed_type_strs
+            if any(type_name(value.dtype) not in allowed for value in given):
+                raise Rejected
+            schema = onnx.defs.get_schema(op)
         reads = _trimmed([value.name if value else "" for value in inputs])
         node = helper.make_node(op, reads, _trimmed([self.name("t") if wanted else "" for wanted in outputs]))
         for name, value in sorted(attributes.items()):
@@ -438,6 +446,10 @@ class Builder:
             node.ClearField("name")
             self.nodes.append(node)
         self.pool += [Value(prefix + v.name, v.type.tensor_type.elem_type, shape(v), -50, 50) for v in graph.output]
+
+
+def type_name(dtype: int) -> str:
+    return f"tensor({TensorProto.DataType.Name(dtype).lower()})"
 
 
 def _trimmed(names: list[str]) -> list[str]:

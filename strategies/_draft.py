@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import AttributeProto, TensorProto, helper
+from onnx import AttributeProto, helper
 from onnx.defs import OpSchema
 
 from strategies._builder import (
@@ -33,6 +33,7 @@ from strategies._builder import (
     form,
     input_range,
     schema_at,
+    type_name,
 )
 from strategies._disguises import disguised
 from strategies._edges import MILD, RARE, STYLES, TAME, TYPES, draw, limits
@@ -40,7 +41,7 @@ from strategies._edges import MILD, RARE, STYLES, TAME, TYPES, draw, limits
 RANKS = (1, 2, 3, 4)
 ALL_RANKS = (0, 1, 2, 2, 3, 3, 4, 5)
 _OPTIONAL = OpSchema.FormalParameterOption.Optional
-_TYPE_NAMES = {f"tensor({TensorProto.DataType.Name(dtype).lower()})": dtype for dtype in TYPES}
+_TYPE_NAMES = {type_name(dtype): dtype for dtype in TYPES}
 _TURNS: dict[int, int] = {F32: 5, F16: 2, I64: 3, I32: 2}
 _PAST_A_VECTOR = (9, 16, 17, 33, 67)  # Kernels treat the elements after the last full vector apart.
 
@@ -49,19 +50,25 @@ _PAST_A_VECTOR = (9, 16, 17, 33, 67)  # Kernels treat the elements after the las
 class Recipe:
     build: Callable[[Draft], object]
     types: Collection[int]
-    lead: int
+    lead: int | str
     menus: Mapping[str, Sequence[Any]]
 
 
 RECIPES: dict[str, Recipe] = {}
+SELDOM = 0.02  # The weight of what few runtimes run, and so would waste the graph around it.
 
 
-def recipe(ops: str, types: Collection[int] = TYPES, lead: int = 0, **menus: Sequence[Any]) -> Callable[[Item], Item]:
-    """`types` narrows those of the input at `lead`. A menu holds an attribute's values; a flag needs none."""
+def recipe(
+    ops: str, types: Collection[int] = TYPES, lead: int | str = 0, weight: float = 0.3, **menus: Sequence[Any]
+) -> Callable[[Item], Item]:
+    """`types` narrows those of `lead`, an input's position or a type variable.
+
+    A menu holds an attribute's values; a flag needs none. `weight` is for random graphs, as for a form.
+    """
 
     def register(build: Any) -> Any:
         RECIPES.update(dict.fromkeys(ops.split(), Recipe(build, types, lead, menus)))
-        form(ops, 0.3)(lambda g, op: build(Draft(g, op)))
+        form(ops, weight)(lambda g, op: build(Draft(g, op)))
         return build
 
     return register
@@ -128,7 +135,8 @@ class Draft:
         self._attributes: dict[str, Any] = {}
         self._bound: dict[str, int] = {}
         self._chosen: dict[str, Any] = {}
-        lead = [*self.signature.inputs.values(), *self.signature.types][self.recipe.lead]
+        lead = self.recipe.lead
+        lead = lead if isinstance(lead, str) else [*self.signature.inputs.values(), *self.signature.types][lead]
         allowed = [t for t in self.signature.types[lead] if t in self.recipe.types and (op, t) not in g.rules.avoid]
         allowed = [t for t in allowed if t in g.rules.dtypes]
         if dtype is None and g.pool and g.pool[-1].dtype in allowed:
@@ -187,7 +195,9 @@ class Draft:
         if name not in self._attributes:
             flag = (0, 1, 1 - self.signature.defaults[name]) if name in self.signature.flags else ()
             menu = self.recipe.menus.get(name, flag)
-            self._attributes[name] = self.choose(name, [*[None] * (name not in self.signature.required), *menu])
+            self._attributes[name] = self.choose(
+                f"attribute {name}", [*[None] * (name not in self.signature.required), *menu]
+            )
         return self.signature.defaults[name] if self._attributes[name] is None else self._attributes[name]
 
     def shape(self, ranks: Sequence[int] = ALL_RANKS, empty: bool = False) -> Shape:
@@ -203,22 +213,25 @@ class Draft:
         """Before opset 11, most operators do not say what a negative axis means."""
         return self.choose(label, range(-rank * (self.g.opset >= 11), rank))
 
-    def axes(self, rank: int) -> list[int]:
+    def axes(self, rank: int, count: int = 0) -> list[int]:
         """Some distinct axes, in any order."""
-        chosen = self.g.rng.sample(range(rank), self.choose("axis count", (1, *range(1, rank + 1))))
+        chosen = self.g.rng.sample(range(rank), count or self.choose("axis count", (1, *range(1, rank + 1))))
         return [axis - rank * (self.g.opset >= 11 and self.g.chance(0.4)) for axis in chosen]
 
     def array(self, shape: Sequence[int], within: Bounds = TAME, of: str | None = None, style: str = "") -> Array:
         """Values of the leading type, or of the type of the input `of`."""
         return draw(self.g.noise, self.type_of(of) if of else self.dtype, tuple(shape), within, style or self.style)
 
+    def cast(self, data: Array) -> Array:
+        return data.astype(helper.tensor_dtype_to_np_dtype(self.dtype))
+
     def weights(self, *shape: int, of: str | None = None) -> Array:
         return self.array(shape, (-2, 2), of, "ties" if self.style == "ties" else "plain")
 
     def distinct(self, shape: Shape) -> Array:
-        """Values with no ties."""
+        """Whole numbers with no ties, around zero if the type has a sign."""
         self.require(math.prod(shape) <= 120)
-        return self.g.noise.permutation(math.prod(shape)).reshape(shape) - (60 if self.least < 0 else 0)
+        return self.g.noise.permutation(math.prod(shape)).reshape(shape) - math.prod(shape) // 2 * (self.least < 0)
 
     def integers(self, shape: Sequence[int], low: int, high: int) -> Array:
         return np.asarray(self.g.noise.integers(low, high + 1, tuple(shape)))
@@ -231,18 +244,28 @@ class Draft:
         fits: Callable[[Shape], bool] = lambda _: True,
     ) -> Value:
         """The leading operand: the latest result that suits, or else a new one."""
-        for value in reversed(self.g.pool):
-            sized = value.rank in ranks and min(value.shape, default=1) >= (not empty) and fits(value.shape)
-            bounded = max(within[0], -200) <= value.low and value.high <= min(within[1], 200)
-            if value.dtype == self.dtype and sized and bounded:
-                return value
+
+        def suits(shape: Shape) -> bool:
+            return len(shape) in ranks and min(shape, default=1) >= (not empty) and fits(shape)
+
+        if found := self._latest(within, suits):
+            return found
         shape = self.shape(ranks, empty)
-        if not fits(shape):
-            raise Rejected
+        self.require(fits(shape))
+        return self.shaped(shape, within)
+
+    def shaped(self, sizes: Sequence[int], within: Bounds) -> Value:
+        """The leading operand, where it must have this shape."""
+        shape = tuple(map(int, sizes))
         low, high = input_range(self.dtype)
         if self.g.feeds is None and within[0] <= low and high <= within[1]:
             return self.g.input(self.dtype, shape)
         return self.operand(self.array(shape, within), "data", leading=True)
+
+    def _latest(self, within: Bounds, suits: Callable[[Shape], bool]) -> Value | None:
+        low, high = max(within[0], -200), min(within[1], 200)
+        found = (v for v in self.g.pool[::-1] if v.dtype == self.dtype and low <= v.low and v.high <= high)
+        return next((value for value in found if suits(value.shape)), None)
 
     def operand(self, array: Array, label: str, leading: bool = False) -> Value:
         """An input of the graph, a constant, or with neighbours something computed from those."""
@@ -262,24 +285,44 @@ class Draft:
         *inputs: Any,
         peak: float | None = None,
         dims: Sequence[Shape] = (),
-        outputs: int | None = None,
+        outputs: int | Sequence[bool] | None = None,
         **named: Any,
     ) -> list[Value]:
         """Add the node. What is `named` becomes an attribute or an input as this version has it, or is left out.
 
         Results are no larger than `peak`, or by default than the operands. `dims` are their shapes, where inference
-        cannot know them. Without a count of `outputs`, the optional ones come and go.
+        cannot know them. `outputs` says how many or which; else the optional ones come and go.
         """
         formals = list(self.signature.inputs)
         given = [*inputs, *(named.get(name) for name in formals[len(inputs) :])]
         operands = [self._input(data, formals[min(at, len(formals) - 1)], at) for at, data in enumerate(given)]
         attributes = {name: self._attribute(name, named) for name in sorted(self.signature.defaults)}
-        present = [not optional or self.sometimes(f"with {name}") for name, optional in self.signature.outputs.items()]
-        present = [True] * outputs if outputs else present if any(present) else [True]
-        node, types = self.g.infer(self.op, present, operands, attributes)
+        if outputs is None:
+            present = [
+                not optional or self.sometimes(f"with {name}") for name, optional in self.signature.outputs.items()
+            ]
+            outputs = present if any(present) else 1
+        wanted = [True] * outputs if isinstance(outputs, int) else outputs
+        return self._add(self.op, operands, attributes, wanted, peak, dims)
+
+    def companion(self, op: str, *inputs: Value, dims: Shape | None = None, **attributes: Any) -> Value:
+        """Another node, without which this operator cannot be used. It only moves elements."""
+        return self._add(op, inputs, attributes, [True], None, [] if dims is None else [dims])[0]
+
+    def _add(
+        self,
+        op: str,
+        operands: Sequence[Value | None],
+        attributes: Mapping[str, Any],
+        outputs: Sequence[bool],
+        peak: float | None,
+        dims: Sequence[Shape],
+    ) -> list[Value]:
+        node, types = self.g.infer(op, outputs, operands, attributes)
         results = []
         for at, name in enumerate(node.output):
             if name:
+                self.require(name in types)
                 result = Value.of(name, types[name], dims[at] if at < len(dims) else None)
                 low, high = _bounds(result.dtype, [value for value in operands if value], peak)
                 results.append(replace(result, low=low, high=high))

@@ -8,7 +8,7 @@ import numpy as np
 
 from strategies._builder import Bounds, Shape, symmetric
 from strategies._draft import Draft, recipe
-from strategies._edges import ANY, REALS, WHOLE
+from strategies._edges import ANY, REALS, UNSIGNED
 from strategies._elementwise import broadcastable
 
 _POSITIVE = (2**-10, math.inf)
@@ -134,7 +134,7 @@ def _power(n: Draft) -> None:
     """An integer base gets whole exponents from 0, and a fractional exponent a positive base."""
     kind = n.type_of("Y")
     menu: list[float] = [0, 1, 2, 3]
-    menu += [-1, -2] * (n.dtype in REALS and kind not in WHOLE[4:])
+    menu += [-1, -2] * (n.dtype in REALS and kind not in UNSIGNED)
     menu += [0.5, -0.5, 1.5] * (n.dtype in REALS and kind in REALS)
     exponent = n.choose("exponent", menu)
     most = int((min(n.most, 2**22) if kind in REALS else n.most) ** (1 / 3)) - 1
@@ -146,8 +146,10 @@ def _power(n: Draft) -> None:
 
 @recipe("BitShift", direction=("LEFT", "RIGHT"))
 def _shift(n: Draft) -> None:
-    x = n.tensor(within=(0, n.most if n["direction"] == "RIGHT" or n.least == 0 else 1), empty=True)
-    n.emit(x, n.integers(partner(n, x.shape), 0, int(n.most).bit_length() - 1), peak=math.inf)
+    """No bit is shifted out at the top, and no shift is as long as the type."""
+    longest = n.g.choice((1, 3, int(n.most).bit_length() - 1))
+    x = n.tensor(within=(0, int(n.most) >> longest * (n["direction"] == "LEFT")), empty=True)
+    n.emit(x, n.integers(partner(n, x.shape), 0, longest), peak=math.inf)
 
 
 @recipe("Max Min Sum Mean")
