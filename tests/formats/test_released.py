@@ -32,3 +32,17 @@ def test_campaign_index_1(cli, tmp_path):
     shutil.copy(HERE / "index-1.json", tmp_path / "findings/index.json")
     ran = cli("fuzz", "--runtime", "ort-cpu", "--ops", "Abs,Neg", "--models", "6", "--json")
     assert "resuming after 4 models" in ran.err and json.loads(ran.out)["models"] == 6
+
+
+@needs_ort
+def test_campaign_1_goes_on_and_does_not_find_its_bug_again(cli, tmp_path):
+    with zipfile.ZipFile(HERE / "campaign-1.zip") as archive:
+        archive.extractall("findings")
+    before = json.loads((tmp_path / "findings/index.json").read_text())
+    ran = cli("fuzz", "--runtime", "ort-cpu", "--ops", "Transpose,MatMul", "--models", before["models"] + 160, "--json")
+    after = json.loads(ran.out)
+    assert after["models"] == before["models"] + 160 and set(after["pairs"]) >= set(before["pairs"])
+    wrong = [found for found in after["findings"] if "wrong result" in found["title"]]
+    assert wrong == before["findings"] and after["outcomes"]["known"] > before["outcomes"].get("known", 0)
+    assert before["findings"][0]["folder"] in (tmp_path / "findings/index.html").read_text()
+    assert f"Fails: {before['findings'][0]['folder']}" in cli("check", "findings").out

@@ -47,7 +47,19 @@ def test_a_reduction_matches_the_local_one_and_a_campaign_survives_the_loss_of_a
     for name in ("model.onnx", "inputs.npz"):
         assert (tmp_path / "remote" / name).read_bytes() == (tmp_path / "local" / name).read_bytes()
 
-    fuzz = ["fuzz", "--runtime", "ort-cpu", "--ops", "Transpose,MatMul,Add,Mul,Div", "-j", "2", "--models", "320", "-o"]
+    fuzz = ["fuzz", "--runtime", "ort-cpu", "--ops", "Transpose,MatMul,Add,Mul,Div"]
+    survives_the_loss(started, second, fuzz, 320, cli, tmp_path)
+
+
+@needs_ort
+def test_a_campaign_on_a_transform_survives_it_too(cluster, cli, tmp_path):
+    pytest.importorskip("onnxslim", reason="needs the onnxslim extra")
+    fuzz = ["fuzz", "--transform", "onnxslim", "--ops", "ReduceLogSum,Conv,Pad,Reshape,Slice"]
+    survives_the_loss(*cluster, fuzz, 192, cli, tmp_path)
+
+
+def survives_the_loss(started, second, fuzz, models, cli, tmp_path):
+    fuzz = [*fuzz, "-j", "2", "--models", models, "-o"]
     campaign, index = start(tmp_path, *fuzz, "spread", "--ray", started.address), tmp_path / "spread/index.json"
     while campaign.poll() is None and not (index.exists() and json.loads(index.read_text())["models"]):
         time.sleep(0.05)
@@ -55,7 +67,7 @@ def test_a_reduction_matches_the_local_one_and_a_campaign_survives_the_loss_of_a
     started.remove_node(second, allow_graceful=False)
     said = campaign.communicate(timeout=300)[0]
     alone, spread = json.loads(cli(*fuzz, "alone", "--json").out), json.loads(index.read_text())
-    assert spread["findings"] == alone["findings"] != [] and spread["models"] == 320, said
+    assert spread["findings"] == alone["findings"] != [] and spread["models"] == models, said
     assert run_script(tmp_path / "spread" / spread["findings"][0]["folder"]).returncode == 1
 
 

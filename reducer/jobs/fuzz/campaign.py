@@ -36,7 +36,6 @@ _DEFAULT_SECONDS = 300.0
 _SAVE_SECONDS = 2.0
 _FILING_SHARE = 0.35  # Of the time, at most, where builds are slow.
 _FIRST_FILING_SECONDS = 8.0
-_BARREN_NUMBERS = 1000
 
 
 class Work(StrEnum):
@@ -102,7 +101,6 @@ class _Campaign:
         self._pages = Pages(self._folder, earlier)
         self._started, self._earlier_seconds, self._saved = started, index.seconds, -math.inf
         self._filings: list[float] = []  # The seconds of each.
-        self._barren = 0  # Numbers in a row that gave no model.
 
     def run(self) -> CampaignIndex:
         index, last = self._index, self._plan.models or math.inf
@@ -150,18 +148,9 @@ class _Campaign:
 
     def _test(self, most: float) -> None:
         index, packer = self._index, self._judge.packer
-        first = max(index.drawn, index.models)
-        numbers = range(first, first + (_DRAWN_FOR_A_PLACE * packer.size if packer else _BATCH))
         self._show()
         with self._doing(Work.TESTING):
-            drawn = self._source.draw(numbers, most)
-            trials = self._judge.trials(list(drawn.values()))
-        index.drawn = max(drawn) + 1 if len(drawn) == most else numbers.stop
-        self._barren = 0 if drawn else self._barren + len(numbers)
-        if self._barren > _BARREN_NUMBERS:
-            raise ReducerError(
-                "no model can be built from these operators that the runtime supports; add some to --ops"
-            )
+            trials = self._judge.trials(self._source.draw(_DRAWN_FOR_A_PLACE * packer.size if packer else _BATCH, most))
         if self._seconds_left <= 0:
             trials = [trial for trial in trials if trial.outcome is not Tally.NOT_JUDGED]
         with self._doing(Work.SORTING):

@@ -19,7 +19,7 @@ from reducer.graph.profile import shape_flags
 from reducer.graph.save import self_contained
 from reducer.jobs.common.bench import Bench
 from reducer.jobs.fuzz import needs
-from reducer.jobs.fuzz.identity import Bug, core_of, read_bugs
+from reducer.jobs.fuzz.identity import Bug, read_bugs
 from reducer.jobs.fuzz.judge import Judge
 from reducer.jobs.fuzz.triage import Suspect, Triage
 from reducer.jobs.fuzz.trial import OF_CAUSE, Tally, Trial
@@ -52,7 +52,7 @@ class Filing:
                 raise
             except ReducerError as error:
                 _log.info("not reduced: %s", error)
-                self._triage.settle(replace(trial, outcome=Tally.NOT_REPRODUCED), core_of(trial.case.ops))
+                self._triage.settle(replace(trial, outcome=Tally.NOT_REPRODUCED), suspect.bug)
                 return None
             finally:
                 self._judge.expect_a_verification()
@@ -81,14 +81,14 @@ class Filing:
         report |= {"optimisers": cures, "needs": sorted(needed), "side_findings": []}
         bug = Bug.of(report)
         if outcome is not Tally.FAILED:
-            triage.settle(replace(small, outcome=outcome, remark=report["cause"]["summary"]), bug.core)
+            triage.settle(replace(small, outcome=outcome, remark=report["cause"]["summary"]), bug)
             if outcome not in (Tally.ROUNDING, Tally.OVERFLOW):  # Other values may show a bug in the same graph.
                 triage.remember(bug, outcome)
             return False
         if known := triage.settles_as(small, bug):
             triage.remember(bug, Tally.KNOWN)
         else:
-            triage.settle(replace(small, outcome=Tally.NEW), bug.core)
+            triage.settle(replace(small, outcome=Tally.NEW), bug)
             triage.remember(bug, Tally.NEW)
         if suspect.bug and (suspect.bug.ops, suspect.bug.failure.code) != (bug.ops, bug.failure.code):
             triage.remember(suspect.bug, Tally.KNOWN)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor as Pool
 from dataclasses import replace
 
@@ -50,8 +50,10 @@ class Judge:
         feeds = {name: self.bench.store.put(array) for name, array in inputs.items()}
         return self._with_profile(Case.of(model).replace(feeds=feeds, options=self.options))
 
-    def trials(self, cases: Sequence[Case]) -> list[Trial]:
+    def trials(self, cases: Iterable[Case]) -> list[Trial]:
+        """Outside packs, each starts as soon as it is given."""
         if self.packer:
+            cases = list(cases)
             found = list(self.pool.map(self._vote, cases, self._in_packs(self.packer, cases)))
         else:
             found = list(self.pool.map(self._alone, cases))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Collection, Sequence
+import time
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from onnx import ModelProto, TensorProto
@@ -15,6 +16,7 @@ from reducer.graph.case import Case
 from reducer.jobs.common.samples import load_cases
 from reducer.jobs.common.settings import Settings
 from reducer.jobs.fuzz.fragments import fragments_of
+from reducer.jobs.fuzz.identity import Bug
 from reducer.jobs.fuzz.index import CampaignIndex
 from reducer.jobs.fuzz.judge import Judge
 from reducer.oracle.guard import Guard
@@ -26,7 +28,8 @@ _FOR_RUNTIMES = (1, _MOTIFS, 1, 3, 1, _MOTIFS, 1, 4, _MOTIFS)
 _FOR_TOOLS = (1, _MOTIFS, 3, _MOTIFS, 4)
 _FOR_COSTLY_BUILDS = (1,) * 11 + (3,)
 _FOR_USERS_MODELS = (_MOTIFS, 1, _MOTIFS, _MOTIFS, 3, _MOTIFS)
-_LEAST_WEIGHT, _DISCOURAGEMENT = 0.1, 0.8
+_LEAST_WEIGHT, _FIRM, _GENTLE = 0.1, 0.8, 0.96
+_MOST_BARREN = 2000
 _NEWEST_OPSETS = 7  # Packs use these, since few who build engines have older models.
 
 
@@ -36,6 +39,7 @@ class Source:
         self._seed = judge.bench.settings.seed
         self._ops = set(ops or strategies.OPERATORS)
         self._opset: int | None = None
+        self._barren = 0  # Numbers in a row that gave no model.
         self._fragments: list[ModelProto] = []
         backend = judge.runtime.backend
         self._costly = backend.times_kernels  # Each node adds to a build's time.
@@ -57,22 +61,36 @@ class Source:
             raise ReducerError(f"{path} has no operator that models can be generated with")
         return f"drawing on {len(self._ops)} operators and {len(self._fragments)} fragments of {path.name}"
 
-    def draw(self, numbers: range, most: float) -> dict[int, Case]:
-        """By number. One for which the restrictions and the weights leave no model is passed over."""
-        opsets = [self._opset] if self._opset else self._index.opsets or list(strategies.OPSETS)
+    def draw(self, count: int, most: float) -> Iterator[Case]:
+        """The models of the next so many numbers. The restrictions and the weights leave some without one."""
+        index = self._index
+        first = max(index.drawn, index.models)  # The first release passed over none.
+        opsets = [self._opset] if self._opset else index.opsets or list(strategies.OPSETS)
         if self._judge.packer:  # A pack has one opset: the newest, or now and then an older one.
-            rng = random.Random(f"opset {self._seed} {numbers.start}")
+            rng = random.Random(f"opset {self._seed} {first}")
             opsets = [rng.choice([opsets[-1], rng.choice(opsets[-_NEWEST_OPSETS:])])]
         # A target without int64 still computes shapes with it.
-        lacking = {*strategies.TYPES} - {*(self._index.types or strategies.TYPES), TensorProto.INT64}
-        avoid = {*itertools.product(self._ops, lacking), *(self._index.unsupported or ())}
-        drawn = ((number, case) for number in numbers if (case := self._model(number, opsets, avoid)))
-        return dict(itertools.islice(drawn, int(min(most, len(numbers)))))
+        lacking = {*strategies.TYPES} - {*(index.types or strategies.TYPES), TensorProto.INT64}
+        avoid = {*itertools.product(self._ops, lacking), *(index.unsupported or ())}
+        for number in range(first, first + count):
+            if most <= 0 or time.monotonic() > self._judge.deadline:
+                return
+            case, index.drawn = self._model(number, opsets, avoid), number + 1
+            self._barren = 0 if case else self._barren + 1
+            if self._barren > _MOST_BARREN:
+                raise ReducerError(
+                    "no model can be built from these operators that the target takes; add some to --ops"
+                )
+            if case:
+                most -= 1
+                yield case
 
-    def discourage(self, ops: Collection[str]) -> None:
-        weights = self._index.weights
+    def discourage(self, bug: Bug) -> None:
+        """Gently if it has needs: then most uses of its operators pass, and may show another bug."""
+        weights, ops = self._index.weights, bug.core
+        factor = _GENTLE if bug.needs else _FIRM
         for op in ops:
-            weights[op] = max(_LEAST_WEIGHT, weights.get(op, 1) * _DISCOURAGEMENT ** (1 / len(ops)))
+            weights[op] = max(_LEAST_WEIGHT, weights.get(op, 1) * factor ** (1 / len(ops)))
 
     def _model(self, number: int, opsets: list[int], avoid: set[tuple[str, int]]) -> Case | None:
         index, (rounds, turn) = self._index, divmod(number, len(self._turns))

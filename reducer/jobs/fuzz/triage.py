@@ -11,7 +11,7 @@ from reducer.graph.case import Case
 from reducer.graph.node import walk
 from reducer.jobs.common.inquiry import cause_of
 from reducer.jobs.fuzz import needs
-from reducer.jobs.fuzz.identity import Bug, Likeness, core_of, symptom
+from reducer.jobs.fuzz.identity import Bug, Likeness, symptom
 from reducer.jobs.fuzz.index import CampaignIndex, Repeat
 from reducer.jobs.fuzz.judge import Judge
 from reducer.jobs.fuzz.notes import Notes
@@ -52,7 +52,7 @@ class Triage:
         failing = [trial for trial in needs.isolated(judge, failing) if not self._settles(trial)]
         examined = list(judge.pool.map(self._examined, failing))
         for trial in (trial for trial in examined if trial.outcome is not Tally.FAILED):
-            self.settle(trial, core_of(trial.case.ops))
+            self.settle(trial)
         bugs = [trial for trial in examined if trial.outcome is Tally.FAILED]
         alone = [trial for trial in bugs if needs.is_one_node(trial.case)]
         for trial, (needed, spare) in zip(alone, needs.needs_of(judge, alone), strict=True):
@@ -76,7 +76,7 @@ class Triage:
         pending = [Repeat(suspect.bug, Tally.KNOWN) for suspect in self.waiting if suspect.bug]
         same = next((each for each in (*self._remembered, *pending) if self._likeness.is_same(bug, each.bug)), None)
         if same:
-            self.settle(replace(trial, outcome=same.outcome), bug.core)
+            self.settle(replace(trial, outcome=same.outcome), bug)
         return same is not None
 
     def remember(self, bug: Bug, outcome: Tally) -> None:
@@ -86,10 +86,11 @@ class Triage:
         else:
             self._index.repeats.append(Repeat(bug, outcome))
 
-    def settle(self, trial: Trial, blamed: frozenset[str] = frozenset()) -> None:
+    def settle(self, trial: Trial, bug: Bug | None = None) -> None:
         self._index.count(trial.outcome)
         self._notes.add(trial)
-        self._source.discourage(blamed)
+        if bug:
+            self._source.discourage(bug)
 
     def give_up(self) -> None:
         for suspect in self.waiting:
@@ -104,7 +105,7 @@ class Triage:
         """Without a new experiment, unless one can show that a known cure works."""
         if trial.outcome is Tally.FAILED:
             if repeat := next((each for each in self._remembered if self._explains(each.bug, trial)), None):
-                self.settle(replace(trial, outcome=repeat.outcome), repeat.bug.core)
+                self.settle(replace(trial, outcome=repeat.outcome), repeat.bug)
             return repeat is not None
         takes_no_build = not self._judge.packer or needs.is_one_node(trial.case)
         if trial.outcome is Tally.DISPUTED and takes_no_build and not self._notes.holds(trial):
