@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from reducer.base.errors import ReducerError
@@ -28,9 +28,20 @@ _FLOORS = {Kind.SLOW: 0.001, Kind.MEMORY: 32e6}
 _MOST_ROUNDS, _PATIENCE_SECONDS = 9, 60.0
 _ROUND_SECONDS = 0.03  # A side runs for about so long in a round,
 _FEWEST_RUNS, _MOST_RUNS = 3, 25  # within these bounds.
-_STEADY = 1.25  # The best time is believed once another round has come this near.
 _SCRIPT_RUNS = 10
 _AGAINST_PYTHON = "AGAINST_PYTHON"
+
+
+@dataclass
+class _Times:
+    """For each round, the seconds of one side's best run."""
+
+    clock: list[float] = field(default_factory=list)
+    processor: list[float] = field(default_factory=list)
+
+    def add(self, reply: Reply) -> None:
+        self.clock.append(max(reply.result.get("run_seconds") or reply.stages[Stage.RUN], 1e-6))
+        self.processor.append(max(reply.result.get("processor_seconds", 0), 1e-6))
 
 
 class _NoFigure(Exception):
@@ -41,6 +52,7 @@ class CostSubject(RuntimeSubject):
     """Time or peak memory, against the reference's.
 
     Other programs only ever add to a run's time. So the two sides take turns, and the best figure of each counts.
+    On a busy machine even that is off by a factor of two, so the processor's time, which holds still, must bear it out.
     """
 
     runs_in_order = False
@@ -102,15 +114,28 @@ class CostSubject(RuntimeSubject):
         return [run.reply for run in runs[-2:]]
 
     def _times(self, runtime: Runtime, case: Case, options: RunOptions, runs: list[Run]) -> dict[Stage, Cost]:
-        ours, theirs, count = list[float](), list[float](), _FEWEST_RUNS
+        ours, theirs, count = _Times(), _Times(), _FEWEST_RUNS
         while True:
             timed = replace(options, until=Stage.RUN, runs=count, timeout=options.timeout * _FEWEST_RUNS)
-            for figures, reply in zip((ours, theirs), self._round(runtime, case, timed, runs), strict=True):
-                figures.append(max(reply.result.get("run_seconds") or reply.stages[Stage.RUN], 1e-6))
-            cost = self._cost(min(ours), min(theirs))
-            if _is_settled(cost, ours, theirs, sum(run.reply.seconds for run in runs)):
+            for side, reply in zip((ours, theirs), self._round(runtime, case, timed, runs), strict=True):
+                side.add(reply)
+            cost, is_settled = self._weigh(ours, theirs)
+            rounds, spent = len(ours.clock), sum(run.reply.seconds for run in runs)
+            if is_settled or rounds == _MOST_ROUNDS or (spent > _PATIENCE_SECONDS and rounds > 1):
                 return {Stage.RUN: cost}
-            count = min(max(int(_ROUND_SECONDS / max(cost.actual, cost.expected)), _FEWEST_RUNS), _MOST_RUNS)
+            count = min(max(int(_ROUND_SECONDS / max(ours.clock[-1], theirs.clock[-1])), _FEWEST_RUNS), _MOST_RUNS)
+
+    def _weigh(self, ours: _Times, theirs: _Times) -> tuple[Cost, bool]:
+        """Also says whether more rounds are unlikely to change the verdict."""
+        clock, rounds = self._cost(min(ours.clock), min(theirs.clock)), len(ours.clock)
+        work = self._cost(min(ours.processor), min(theirs.processor))
+        if clock.actual <= clock.floor:
+            return clock, True
+        if work.margin > 1:
+            return min(clock, work, key=lambda cost: cost.margin), rounds > 2 and min(clock.margin, work.margin) > 2
+        # It waits, or uses fewer cores, or the reference had one lucky run. So it must lose to the usual ones too.
+        usual = replace(clock, expected=statistics.median(theirs.clock))
+        return usual, rounds > 1 and usual.margin <= 1
 
     def _peaks(self, runtime: Runtime, case: Case, options: RunOptions, runs: list[Run]) -> dict[Stage, Cost]:
         """In new processes, since a peak never falls. That of loading counts by itself, as a run's may hide it."""
@@ -162,16 +187,6 @@ class CostSubject(RuntimeSubject):
         ours, theirs = self.runtime.launch, self.references[0].launch
         names = {**theirs.users_variables(), **ours.names, _AGAINST_PYTHON: theirs.interpreter}
         return self._executor.run_script(replace(ours, names=names), folder, timeout * _SCRIPT_RUNS)
-
-
-def _is_settled(cost: Cost, ours: Sequence[float], theirs: Sequence[float], spent: float) -> bool:
-    """Whether more rounds are unlikely to change the verdict. It takes more of them to fail than to pass."""
-    if cost.actual <= cost.floor or len(ours) >= _MOST_ROUNDS or (spent > _PATIENCE_SECONDS and len(ours) > 1):
-        return True
-    if cost.margin <= 1:
-        return len(ours) > 1 and replace(cost, actual=statistics.median(ours)).margin <= 1
-    steady = len(ours) > 2 and sorted(ours)[1] < _STEADY * cost.actual
-    return steady and replace(cost, expected=statistics.median(theirs)).margin > 2
 
 
 class FallbackSubject(RuntimeSubject):

@@ -57,6 +57,7 @@ class Result(TypedDict, total=False):
     digest: str
     earlier_digests: list[str]
     run_seconds: float
+    processor_seconds: float  # Of a run too, over all threads. Each is the least of the runs.
     peaks: dict[str, int]  # By how many bytes the process's peak had risen when `build` ended, and when `run` did.
     on_cpu: list[str]
     shape_tensors: list[str]  # The inputs whose values the runtime reads as shapes.

@@ -31,7 +31,7 @@ class Task:
         self._settings = settings
         self._channel = channel
         self._until = until
-        self._began = 0.0
+        self._began = self._began_busy = 0.0
         self._first_peak: int | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -51,13 +51,14 @@ class Task:
             raise FarEnough
         if self._channel:
             self._channel.stage(name)
-        self.current, self._began = name, time.perf_counter()
+        self.current, self._began_busy, self._began = name, time.process_time(), time.perf_counter()
 
     def finished(self) -> None:
         """Stop the clock of a run. Errors are still the runtime's."""
         if self.current == "run":
-            seconds = time.perf_counter() - self._began
+            seconds, busy = time.perf_counter() - self._began, time.process_time() - self._began_busy
             self.result["run_seconds"] = min(seconds, self.result.get("run_seconds", seconds))
+            self.result["processor_seconds"] = min(busy, self.result.get("processor_seconds", busy))
 
     def watch_peak(self, start_bytes: int) -> None:
         """What the runtime took to start counts too, as it does in `repro.py`."""
