@@ -318,11 +318,12 @@ class Search:
             self.history.pop()
             self._on_best(self.best)
             self.rate = rate.measure(self._oracle, self.best.case, seconds, patience)
-        if self.rate.failed and self.rate.repeats > repeats:
-            self._oracle.repeats = self.rate.repeats
+        needed = min(self.rate.repeats, self._oracle.subject.most_repeats)
+        if self.rate.failed and needed > repeats:
+            self._oracle.repeats = needed
             self._progress.note(
                 f"the failure shows in {self.rate.failed} of {self.rate.runs} runs, "
-                f"so a candidate must pass {self.rate.repeats} times"
+                f"so a candidate must pass {needed} times"
             )
         return self.best is not before or self._oracle.repeats > repeats
 

@@ -12,7 +12,6 @@ from reducer.oracle.verdict import Verdict
 STEADY_RUNS = 8  # A failure that shows half the time passes for steady once in 256 measurements.
 _FLAKY_RUNS = 24
 _MISS_CHANCE = 0.005
-_MOST_REPEATS = 50
 _FIRST_NUMBER = 1000  # Apart from the runs that accepted the case, which would flatter it.
 
 
@@ -26,7 +25,7 @@ class Rate(NamedTuple):
         if self.failed == self.runs:
             return 1
         cautious = (self.failed + 0.5) / (self.runs + 4)
-        return min(_MOST_REPEATS, math.ceil(math.log(_MISS_CHANCE) / math.log1p(-cautious)))
+        return math.ceil(math.log(_MISS_CHANCE) / math.log1p(-cautious))
 
 
 def measure(oracle: Oracle, case: Case, seconds: float, patience: float) -> Rate:

@@ -56,6 +56,7 @@ class CostSubject(RuntimeSubject):
     """
 
     runs_in_order = False
+    most_repeats = 2  # One check is many runs already.
 
     def __init__(
         self, executor: Executor, runtime: Runtime, references: Sequence[Runtime], kind: Kind, ratio: float

@@ -61,6 +61,7 @@ class Subject(Protocol):
     gives_outputs: bool = False
     needs_sound_models: bool = False  # It may be slow or not expect a broken model, so it is asked last.
     rewrites: bool = False  # `runtime` is a tool that makes a model, and the reference runs that and the case.
+    most_repeats: int = 50  # Of a candidate that passes, unless the user asks for more.
     may_ignore_the_model: bool = False  # So it is also tried on a trivial one.
 
     @property

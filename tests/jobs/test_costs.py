@@ -45,6 +45,14 @@ def test_memory_against_another_interpreter(cli, tmp_path):
     assert run_script(out).returncode == 2
 
 
+def test_a_replay_finds_the_peak_of_loading_beside_that_of_the_run(cli, tmp_path):
+    graph = "g () => (float[20000000] y) <int64[1] n = {20000000}, float[1] c = {1}> { y = Expand(c, n) }"
+    write(tmp_path, graph)
+    assert cli("model.onnx", "--fail", "memory", "--fail-regex", "loading it", "-o", "out").status == 0
+    ran = cli("check", "out")
+    assert ran.status == 1 and "loading it takes" in ran.out, ran
+
+
 @pytest.mark.parametrize("kind", ["slow", "memory"])
 def test_a_tiny_graph_is_below_the_floor(kind, cli, tmp_path):
     """The evaluator takes many times as long."""

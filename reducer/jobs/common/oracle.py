@@ -50,5 +50,5 @@ def make_oracle(bench: Bench, baseline: Baseline, cache: Cache, start: Case | No
         )
     if runtime and quick and failure.kind is not Kind.HANG:
         oracle.least_timeout = _LEAST_HANG * (3 if runtime.backend.on_gpu else 1)
-    oracle.repeats = settings.repeat or (STEADY_RUNS if baseline.attempts > 1 else 1)
+    oracle.repeats = settings.repeat or (min(STEADY_RUNS, bench.subject.most_repeats) if baseline.attempts > 1 else 1)
     return oracle

@@ -55,7 +55,7 @@ class OriginalRuns:
         least = _QUICK_RETRY_SECONDS if self.bench.subject.runtime else _RETRY_SECONDS
         budget = min(max(least, 3 * seen.seconds), _RETRY_SECONDS)
         while not (self.demands.select(seen) or seen.obstacle):
-            affordable = attempts < STEADY_RUNS and spent + seen.seconds < budget
+            affordable = attempts < min(STEADY_RUNS, self.bench.subject.most_repeats) and spent + seen.seconds < budget
             if not (attempts < repeat if repeat else affordable):
                 break
             seen = self.observe(case, attempts)

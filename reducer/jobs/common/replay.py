@@ -27,6 +27,7 @@ from reducer.oracle.signature import Signature
 from reducer.sandbox.executor import Executor
 from reducer.search.journal import Journal
 from reducer.subjects.messages import MessageReader
+from reducer.subjects.runs import RunOptions
 from reducer.subjects.runtime import Runtime
 
 
@@ -72,6 +73,10 @@ class Replay:
         baseline, recorded = find_baseline(bench, [case], Journal()), self.signature(case, bench.subject.messages)
         # On another runtime, or with another check, a failure cannot be expected to read the same.
         comparable = runtime and runtime.name == (self.report["runtime"] or "").partition(":")[0]
+        if recorded.failure.kind in ONLY_WHEN_ASKED and not recorded.matches(baseline.signature.failure, case):
+            # One model may show several at once: two operators that fall back, or two peaks.
+            found = recorded.find(bench.subject.observe(case, RunOptions(baseline.timeout, compare=False)), case)
+            baseline = replace(baseline, signature=replace(baseline.signature, failure=found)) if found else baseline
         if comparable and not recorded.matches(baseline.signature.failure, case):
             raise FailsOtherwise(
                 f"it fails, but not as recorded.\n  recorded: {recorded.shown}\n  now:      {baseline.signature.shown}"
