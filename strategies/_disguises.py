@@ -17,7 +17,7 @@ def disguised(g: Builder, array: Array, source: Callable[[Array], Value]) -> Val
     plain, dtype = array, helper.np_dtype_to_tensor_dtype(array.dtype)
     operands: list[Value] = []
     attributes: dict[str, Any] = {}
-    if op not in g.rules.ops or (op, dtype) in g.rules.avoid or not array.size:
+    if op not in g.rules.ops or (op, dtype) in g.rules.avoid or not array.size or not np.isfinite(array).all():
         return source(array)
     if op == "Transpose" and array.ndim > 1:
         last = array.ndim - 1

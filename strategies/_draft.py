@@ -59,7 +59,7 @@ SELDOM = 0.02  # The weight of what few runtimes run, and so would waste the gra
 
 
 def recipe(
-    ops: str, types: Collection[int] = TYPES, lead: int | str = 0, weight: float = 0.3, **menus: Sequence[Any]
+    ops: str, types: Collection[int] = TYPES, lead: int | str = 0, weight: float = 0.25, **menus: Sequence[Any]
 ) -> Callable[[Item], Item]:
     """`types` narrows those of `lead`, an input's position or a type variable.
 
@@ -129,7 +129,7 @@ def _plain(attribute: AttributeProto) -> Any:
 class Draft:
     """With a `turn`, choices go round their options and values may be extreme. Without, both suit any graph."""
 
-    def __init__(self, g: Builder, op: str, turn: Turn | None = None, dtype: int | None = None) -> None:
+    def __init__(self, g: Builder, op: str, turn: Turn | None = None) -> None:
         self.g, self.op, self.turn = g, op, turn
         self.recipe, self.signature = RECIPES[op], signature(op, g.opset)
         self._attributes: dict[str, Any] = {}
@@ -139,9 +139,8 @@ class Draft:
         lead = lead if isinstance(lead, str) else [*self.signature.inputs.values(), *self.signature.types][lead]
         allowed = [t for t in self.signature.types[lead] if t in self.recipe.types and (op, t) not in g.rules.avoid]
         allowed = [t for t in allowed if t in g.rules.dtypes]
-        if dtype is None and g.pool and g.pool[-1].dtype in allowed:
-            dtype = g.pool[-1].dtype
-        self.dtype = self._bound[lead] = dtype or self.choose_type(lead, allowed)
+        follows = g.pool and g.pool[-1].dtype in allowed and (turn or g.pool[-1].dtype == F32 or g.chance(0.5))
+        self.dtype = self._bound[lead] = g.pool[-1].dtype if follows else self.choose_type(lead, allowed)
         self.least, self.most = limits(self.dtype)
         self.style = self.choose("values", STYLES if turn and not g.pool else MILD)
 
@@ -157,7 +156,12 @@ class Draft:
         return self.choose(label, range(one_in)) == one_in - 1
 
     def choose_type(self, label: str, allowed: Collection[int]) -> int:
-        """Common types get more turns, and all the rare ones share two."""
+        """Common types get more turns, and all the rare ones share two.
+
+        In a random graph one type that a runtime lacks would waste all the rest, so there float is the rule.
+        """
+        if not self.turn and F32 in allowed and not self.g.chance(0.1):
+            return F32
         rare = [dtype for dtype in allowed if dtype in RARE]
         common = [dtype for dtype in allowed if dtype not in RARE for _ in range(_TURNS.get(dtype, 1))]
         return self.choose(label, common + [0] * min(2, len(rare))) or self.g.choice(rare)

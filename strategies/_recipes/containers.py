@@ -7,7 +7,7 @@ from typing import Any
 from onnx import helper
 
 from strategies._builder import BOOL, F32, Value
-from strategies._draft import RANKS, Draft, recipe
+from strategies._draft import RANKS, SELDOM, Draft, recipe
 from strategies._edges import ANY, REALS, WHOLE
 from strategies._recipes.control import SIGNED, body
 from strategies._recipes.movement import lengths, resized
@@ -96,7 +96,7 @@ def _map(n: Draft) -> None:
     _stacked(n, n.emit(sequence, extra, body=graph, peak=16)[0], x, count)
 
 
-@recipe("Optional OptionalGetElement OptionalHasElement", (*REALS, *WHOLE, BOOL))
+@recipe("Optional OptionalGetElement OptionalHasElement", (*REALS, *WHOLE, BOOL), weight=SELDOM)
 def _optional(n: Draft) -> None:
     x = n.tensor(within=ANY)
     asks = n.op == "OptionalHasElement" or (n.op == "Optional" and n.sometimes("asks"))

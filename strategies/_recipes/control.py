@@ -48,6 +48,7 @@ def _loop(n: Draft) -> None:
         n.choose("trips", (0, 1, 2, 3)),
         n.choose("ends", ("count", "condition", "both")),
     )
+    n.require(ends == "count" or n.g.opset >= 9)  # Less took no integers before.
     counter, going = Value("", I64, (), 0, 3), Value("", BOOL, (), 0, 1)
     last = n.g.constant(n.choose("last", (0, 1, 2)))
     scans = (trips > 0 or ends == "condition") and n.sometimes("scans")

@@ -102,6 +102,8 @@ def _sample(n: Draft) -> None:
     n.bind("grid", n.dtype)
     grid = n.integers((x.shape[0], *n.integers((x.rank - 2,), 1, 3), x.rank - 2), -12, 12) / 8
     n.require(max(x.shape[2:]) < 16)
+    if mode == "cubic" and n["padding_mode"] != "zeros":  # Whether the point or its neighbours are moved in is open.
+        grid = grid.clip(-1, 1)
     grid += old * (mode == "nearest") / 64
     n.emit(x, grid, mode="bi" + mode if old and mode != "nearest" else mode, peak=3 * x.peak)
 

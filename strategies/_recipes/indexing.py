@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from strategies._builder import BOOL, Array, Shape, Value
-from strategies._draft import RANKS, Draft, recipe
+from strategies._draft import RANKS, SELDOM, Draft, recipe
 from strategies._edges import ANY, RARE, REALS, STRING, TYPES, UNSIGNED, WHOLE
 from strategies._recipes.movement import resized
 
@@ -110,7 +110,7 @@ def _non_zero(n: Draft) -> None:
     n.emit(np.where(n.integers(x.shape, 0, 1), x, np.zeros_like(x)), dims=[(x.ndim, -1)])
 
 
-@recipe("OneHot", [dtype for dtype in TYPES if dtype not in RARE or dtype == STRING], lead=2)
+@recipe("OneHot", [dtype for dtype in TYPES if dtype not in RARE or dtype == STRING], lead=2, weight=SELDOM)
 def _one_hot(n: Draft) -> None:
     """An index out of range gives a row of the first value."""
     depth, shape = n.choose("depth", (1, 2, 5)), n.shape((1, 2, 3))

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from strategies._builder import Array, Shape
-from strategies._draft import Draft, recipe
+from strategies._draft import SELDOM, Draft, recipe
 from strategies._edges import ANY, REALS, WHOLE
 from strategies._recipes.elementwise import partner, stretched
 
@@ -97,7 +97,7 @@ def _integer_product(n: Draft) -> None:
     n.emit(a, n.array(shape, SEVEN_BITS, "B"), a_zero, b_zero, peak=math.inf)
 
 
-@recipe("QLinearMatMul", WHOLE)
+@recipe("QLinearMatMul", WHOLE, weight=SELDOM)
 def _quantized_product(n: Draft) -> None:
     a = n.tensor((2, 3), ANY)
     shape = _right(n, a.shape)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from strategies._builder import F32, Value, symmetric
-from strategies._draft import RANKS, Draft, recipe
+from strategies._draft import RANKS, SELDOM, Draft, recipe
 from strategies._edges import F64
 from strategies._recipes.elementwise import stretched
 
@@ -79,7 +79,7 @@ def _unit_length(n: Draft) -> None:
     n.emit(x.astype(float) * n.g.noise.choice((1, -1), x.shape), axis=n.axis(x.ndim), peak=1)
 
 
-@recipe("LRN", size=(1, 2, 3, 4, 5), alpha=(0.5, 2.0), beta=(0.5, 1.0), bias=(0.5, 2.0))
+@recipe("LRN", size=(1, 2, 3, 4, 5), alpha=(0.5, 2.0), beta=(0.5, 1.0), bias=(0.5, 2.0), weight=SELDOM)
 def _local_response(n: Draft) -> None:
     x = n.tensor((4, 4, 4, 3, 5))
     n.emit(x, peak=2 * x.peak)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from strategies._builder import F32
-from strategies._draft import Draft, recipe
+from strategies._draft import SELDOM, Draft, recipe
 from strategies._edges import REALS
 
 
@@ -32,7 +32,7 @@ def _window(n: Draft) -> None:
     n.emit(n.choose("size", (2, 3, 8, 17)), output_datatype=n.dtype, peak=2)
 
 
-@recipe("MelWeightMatrix", REALS, lead="T3")
+@recipe("MelWeightMatrix", REALS, lead="T3", weight=SELDOM)
 def _mel(n: Draft) -> None:
     """The highest edge stays clear of the boundary between two bins."""
     n.bind("lower_edge_hertz", F32)

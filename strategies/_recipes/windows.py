@@ -58,7 +58,8 @@ def _groups(n: Draft, channels: int) -> tuple[int, int]:
     return group, group * n.g.choice((1, 2, 3, 8 if group < 4 else 1))
 
 
-@recipe("Conv ConvInteger QLinearConv", auto_pad=_PADDINGS)
+@recipe("Conv", auto_pad=_PADDINGS)
+@recipe("ConvInteger QLinearConv", auto_pad=_PADDINGS, weight=SELDOM)
 def _convolution(n: Draft) -> None:
     x = n.tensor(_IMAGES, (-2, 2) if n.op == "Conv" else ANY)
     (group, maps), (kernel, window) = _groups(n, x.shape[1]), _window(n, x.shape[2:])

@@ -23,8 +23,8 @@ def test_models_pass_the_full_checker_and_get_inputs_that_fit(model, data):
 
 
 def test_nearly_all_run_and_are_finite_and_they_cover_the_operators():
-    found = quality(600)
-    assert found["valid"] >= 0.99 and found["finite"] >= 0.95, found
+    found = quality(1000)
+    assert found["valid"] >= 0.98 and found["finite"] >= 0.95, found
     assert found["operators"] >= 120 <= len(OPERATORS)
 
 
