@@ -56,7 +56,14 @@ def _run(suite: str, scratch: Path, arguments: argparse.Namespace) -> tuple[Any,
     if suite == "generation":
         found = generation.quality()
         shares = f"{found['valid']:.1%} pass the checker and run, and {found['finite']:.1%} are finite"
-        return found, f"Of 2,000 models, {shares}. One takes {found['milliseconds']:.1f} ms."
+        variants, schemas = generation.quality(6000, 1, variants=True), generation.schema_coverage()
+        covered = ", ".join(
+            f"{n['all'] - len(n['missing'])} of {n['all']} {kind}" for kind, n in sorted(schemas.items())
+        )
+        return {**found, "variants": variants, "schemas": schemas}, (
+            f"Of 2,000 models, {shares}. One takes {found['milliseconds']:.1f} ms. "
+            f"Of 6,000 one-operator variants, {variants['valid']:.1%} pass and run. Variants cover {covered}."
+        )
     if suite == "scaling":
         rows, seconds = internals.scaling(scratch, limit), internals.candidate_seconds()
         cells = [
