@@ -23,7 +23,14 @@ class PairSubject(RuntimeSubject):
     runs_in_order = False
 
     def settle(self, case: Case) -> str:
-        if not (self.tolerance.automatic and case.original and (metric := default_metric(case, case.original))):
+        if not case.original:
+            return ""
+        metric = default_metric(case, case.original)
+        if not metric and default_metric(case.original, case):
+            return (
+                "the original is less precise than the model, so the two may be swapped: --against takes the original"
+            )
+        if not (metric and self.tolerance.automatic):
             return ""
         self.tolerance = replace(self.tolerance, metric=metric)
         return f"judging by --metric {metric}, which suits this conversion"
