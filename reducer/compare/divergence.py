@@ -31,6 +31,7 @@ _EXACT, _HALVED, _QUANTISED = 1e-4, 0.02, 0.1
 _RELATED = 0.7  # After a lossy conversion, a name is believed up to here.
 _MOST_PATCHED, _MOST_RIVALS, _PATCHED_NODES = 24, 4, 40
 _MOST_MEASURED = 96
+_CANCELLED = 4  # An error that falls by this factor in one region may have been none.
 _GLANCE = slice(None, None, 16)
 
 
@@ -42,6 +43,37 @@ def borne_out(pair: Candidate) -> Alignment:
 def suspects(pair: Candidate) -> list[Region]:
     """Regions of `borne_out` that may make the difference, the likeliest first."""
     return _verdict(pair)[1]
+
+
+def uncontradicted(pair: Candidate) -> Alignment:
+    """All the proposed links but those that the values refute. Unlike `borne_out`, it keeps a link that is only wrong.
+
+    A link is false if the shapes differ, or if its reader is right with it and wrong with the original's value.
+    """
+    proposed, (got, want) = align(pair.case), samples_of_both(pair)
+    sampled_twice = (region for region in proposed.regions if region.output in got and region.origin in want)
+    alignment = _without(proposed, {r.origin for r in sampled_twice if got[r.output].shape != want[r.origin].shape})
+    total, floor = total_errors(pair, alignment), noise_floor(pair.case)
+
+    def off(region: Region, bar: float) -> list[str]:
+        return [name for name in alignment.reads(region) if total.get(name, 0.0) > bar]
+
+    bars = {region: max(floor, _CANCELLED * total.get(region.origin, math.inf)) for region in alignment.regions}
+    healing = [region for region in alignment.regions if off(region, bars[region])]
+    local = local_errors(pair, alignment, healing) if healing else {}
+    false: dict[str, float] = {}  # Each with the bar of the region that refutes it.
+    for region in reversed(alignment.regions):
+        if region.origin in false or local.get(region, 0.0) > bars[region]:
+            bar = false.get(region.origin, bars[region])
+            false |= dict.fromkeys(off(region, bar), bar)
+    return _without(alignment, false.keys())
+
+
+def _without(alignment: Alignment, origins: Collection[str]) -> Alignment:
+    """The outputs stay linked."""
+    ends = set(map(Side.of(alignment.original).root, alignment.original.outputs))
+    roots = {name: origin for name, origin in alignment.roots.items() if origin in ends or origin not in origins}
+    return Alignment(alignment.case, roots) if origins else alignment
 
 
 def _verdict(pair: Candidate) -> tuple[Alignment, list[Region]]:

@@ -186,3 +186,41 @@ def test_a_constant_whose_lost_value_matters_is_not_guessed(mend):
     model, feed = with_infinity("a = Mul(keep, lowest)  b = Abs(a)  c = Add(b, one)  y = Log(c)")
     found, _ = mend(model, None, [feed], "--runtime", "ort-cpu", "--metric", "psnr:40", status=1)
     assert not found["model"]
+
+
+def channels_last(size, wrong, converted):
+    """The conversion moves the channels of the middle stretch, and keeps its names. Its `wrong` nodes lose a slope."""
+    slope = {name: 0.9 if converted and name in wrong else 0.1 for name in ("first", "second", "last")}
+    into, back = ("moved = Transpose<perm=[0,2,3,1]>(c)", "g = Transpose<perm=[0,3,1,2]>(f)")
+    middle = "d = Tanh({}) e = Softmax<axis={}>(d) f = Sin(e)"
+    stretch = f"{into} {middle.format('moved', 3)} {back}" if converted else middle.format("c", 1)
+    return parse(f"""g (float[1,4,{size},{size}] x) => (float[1,4,{size},{size}] y) {{
+        [first] a = LeakyRelu<alpha={slope["first"]}>(x)  b = Sin(a)  [second] l = LeakyRelu<alpha={slope["second"]}>(b)
+        c = Neg(l)  {stretch}  h = Log({"g" if converted else "f"})  i = Sin(h)
+        [last] j = LeakyRelu<alpha={slope["last"]}>(i)  y = Neg(j) }}""")
+
+
+@pytest.mark.parametrize(("wrong", "size"), [(["last"], 4), (["first", "second", "last"], 5)])
+def test_a_stretch_in_another_layout_is_not_put_back(mend, wrong, size):
+    """With a size of 4, the shapes do not show the layout."""
+    original, feed = channels_last(size, wrong, False), {"x": noise(1, 4, size, size)}
+    found, _ = mend(channels_last(size, wrong, True), original, [feed], "--runtime", "ort-cpu")
+    assert sorted(found["model"]["nodes"]) == sorted(f"LeakyRelu {name}" for name in wrong)
+    got, want = (evaluate(model, feed)["y"] for model in (onnx.load("out/workaround.onnx"), original))
+    np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+def test_a_fold_that_moves_a_name_is_not_undone(mend):
+    graph = "g (float[4,16] x) => (float[4,16] y) <float k = {{{}}}> {{ a = Mul(x, k) {} [last] y = Elu<alpha={}>(c) }}"
+    original, feed = parse(graph.format(3, "b = Neg(a) c = Sin(b)", 1.0)), {"x": noise(4, 16)}
+    found, _ = mend(parse(graph.format(-3, "c = Sin(a)", 1.1)), original, [feed], "--runtime", "ort-cpu")
+    assert found["model"]["nodes"] == ["Elu last"]
+    np.testing.assert_allclose(evaluate(onnx.load("out/workaround.onnx"), feed)["y"], evaluate(original, feed)["y"])
+
+
+@pytest.mark.parametrize("flags", [(), ("--metric", "cosine:0.99")])
+def test_swapped_files_are_pointed_out(cli, flags):
+    quantised(*with_outliers(), static=False)
+    for model, original, swapped in (("source.onnx", "q.onnx", True), ("q.onnx", "source.onnx", False)):
+        ran = cli("check", model, "--against", original, "--runtime", "ort-cpu", *flags)
+        assert ("may be swapped" in " ".join((ran.out + ran.err).split())) == swapped

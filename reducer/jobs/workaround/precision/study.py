@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 from onnx import TensorProto
 
 from reducer.base.failure import Stage
-from reducer.compare.alignment import align
+from reducer.compare.alignment import Alignment
+from reducer.compare.divergence import uncontradicted
 from reducer.compare.drift import region_errors, relative_error
 from reducer.compare.lineage import is_narrow, lineage
 from reducer.compare.metric import FOR_HALVES, FOR_INTEGERS, Metric
@@ -78,7 +79,7 @@ class Study:
         if not (self.case.original or is_narrow(case)):
             return Layers(case, Trace(self._tracer, case).types, backend)
         wide = self._wide[0]
-        matches = {origin: name for name, origin in align(self.case).roots.items()} if self.case.original else {}
+        matches = {origin: name for name, origin in self._links.items()}
         # The alignment leaves out what depends only on shapes, as a position's embedding does. Names may tell those.
         if 2 * sum(origin == name for origin, name in matches.items()) >= len(matches):
             unlinked = varying(case) & varying(wide)
@@ -150,6 +151,12 @@ class Study:
         return bool(self._allowed) and self.runtime.backend.keeping_wide(self.case.options, (), ()) is not None
 
     @cached_property
+    def _links(self) -> Mapping[str, str]:
+        """At a false link, a node could only be put back with its neighbours, and never be dropped alone."""
+        case = self.case
+        return uncontradicted(Candidate(case, Trace(self._tracer, case))).roots if case.original else {}
+
+    @cached_property
     def _wide(self) -> list[Case]:
         store, widen = self._bench.store, widened_finite if self._spoiling else widened
         return [s.original or (widen(s, store, TensorProto.FLOAT) if is_narrow(s) else s) for s in self.samples]
@@ -182,7 +189,8 @@ class Study:
         """Of a part that the alignment leaves out, the whole error is taken to be its own."""
         assert pair.original and isinstance(self.mix, Splice)
         ours, theirs = (Candidate(side, Trace(self._tracer, side)) for side in (pair, pair.original))
-        errors = {each.region.origin: (each.local, each.inherited) for each in region_errors(ours, align(pair))}
+        measured = region_errors(ours, Alignment(pair, self._links))
+        errors = {each.region.origin: (each.local, each.inherited) for each in measured}
         outputs = (name for part in self.mix.parts for name in part.outputs)
         if left := {n: self.mix.narrow_name(n) for n in outputs if n not in errors and self.mix.is_float(n)}:
             got, want = sampled(ours, left.values()), sampled(theirs, left)
