@@ -5,10 +5,10 @@ import shutil
 import subprocess
 import sys
 
-from tests.helpers import ROOT, ops, run_script
+from tests.helpers import ROOT, chain, ops, run_script, write
 
 
-def test_the_demo_runs_from_a_wheel_with_no_extra(tmp_path):
+def test_the_demo_and_a_transform_run_from_a_wheel_with_no_extra(tmp_path):
     def run(*command):
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
@@ -26,3 +26,8 @@ def test_the_demo_runs_from_a_wheel_with_no_extra(tmp_path):
     assert ops(tmp_path / "demo-repro/model.onnx") == ["ReduceMean", "Sub", "Sqrt"]
     assert run_script(tmp_path / "demo-repro", python).returncode == 1
     run(python, "-c", "import strategies")
+
+    write(tmp_path, chain(5, {2: "Mish"}), opset=18)
+    run(tmp_path / "env/bin/onnx-reduce", "model.onnx", "--transform", "opset:target_version=17")
+    assert ops(tmp_path / "model-repro/model.onnx") == ["Mish"]
+    assert run_script(tmp_path / "model-repro", python).returncode == 1

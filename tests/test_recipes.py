@@ -20,6 +20,7 @@ from tests.helpers import (
     buried,
     chain,
     environment_with,
+    evaluate,
     needs_openvino,
     needs_ort,
     needs_rtx,
@@ -155,3 +156,14 @@ def test_from_polygraphy(follow, tmp_path, monkeypatch):
     buried(tmp_path, "ort-reshape-feeds-shape", nodes=8)
     follow("Coming from Polygraphy")
     assert ops(tmp_path / "reduced.onnx") == ["Reshape", "Reshape"]
+
+
+@needs_ort
+def test_converter(follow, tmp_path):
+    float16 = pytest.importorskip("onnxconverter_common.float16", reason="the converter is not installed")
+    model, inputs = buried(tmp_path, "fp16-cast-not-patched")
+    follow("The converted model")
+    kept = json.loads(Path("out/workaround.json").read_text())["setting"]["options"]["node_block_list"].split("+")
+    converted = float16.convert_float_to_float16(onnx.load(model), node_block_list=kept)
+    assert shown("fp16-cast-not-patched") and len(kept) < 5
+    assert evaluate(converted, {name: x.astype(np.float16) for name, x in np.load(inputs).items()})

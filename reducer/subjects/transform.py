@@ -28,6 +28,7 @@ from reducer.subjects.runtime import Runtime
 from reducer.subjects.subject import Rewriting, ScriptPlan
 
 _SECONDS = 600.0
+_RANDOM = "some outputs depend on random operators, so their values were not compared"
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,7 @@ class TransformSubject(RuntimeSubject):
             ran,
             failures=(*invalid, *failures) if refused else (*failures, *invalid),
             reference_not_finite=not expected.finite,
+            notes=(_RANDOM,) if options.compare and compare.random_outputs(case) else (),
             seconds=seen.seconds + ran.seconds + expected.reply.seconds,
         )
 

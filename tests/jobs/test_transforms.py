@@ -29,6 +29,8 @@ def transform(model, fault="value"):
                 node.op_type = "Cosh"
             elif fault == "crash":
                 os.kill(os.getpid(), signal.SIGSEGV)
+            elif fault == "hang":
+                time.sleep(600)
             elif fault == "raise":
                 raise KeyError(node.name)
             elif fault == "refuse":
@@ -98,6 +100,13 @@ def test_each_way_to_fail(fault, kind, stage, cause, left, cli, tmp_path):
     assert run_script(tmp_path / "out").returncode == 1
     (tmp_path / "secret_tool.py").write_text("def transform(model, fault=None): return model")
     assert run_script(tmp_path / "out").returncode == 0
+
+
+def test_a_hang_is_not_waited_for_again(cli, tmp_path):
+    spec = planted(tmp_path, "hang")
+    write(tmp_path, "g (float x) => (float y) { y = Sinh(x) }")
+    report = json.loads(cli("model.onnx", "--transform", spec, "--timeout", "1", "-o", "out", "--json").out)
+    assert (report["failure"]["kind"], report["transform"]["graph"]) == ("hang", None)
 
 
 def test_a_bundle_neither_names_nor_runs_the_file(cli, tmp_path):
@@ -205,3 +214,23 @@ def test_fuzzing_finds_a_planted_bug(cli, tmp_path):
     ran = cli("fuzz", "--transform", spec, "--ops", "Sinh,Neg,Add", "--models", "12", "-o", "found")
     assert ran.status == 1
     assert [ops(path) for path in (tmp_path / "found").glob("*/model.onnx")] == [["Sinh"]]
+
+
+@pytest.mark.parametrize(
+    ("tool", "skipped"),
+    [
+        ("onnxsim", "skipped_optimizers=fuse_bn_into_conv"),
+        ("onnxslim", "skip_fusion_patterns=FusionConvBN"),
+        ("onnxoptimizer", "disable=fuse_bn_into_conv"),
+    ],
+)
+def test_the_pass_to_skip_is_named(tool, skipped, cli, tmp_path):
+    """With no tolerance, the rounding of a fusion stands in for a bug."""
+    pytest.importorskip(tool, reason="the tool is not installed")
+    graph = """g (float[1,1,9,9] x) => (float[1,1,9,9] y)
+        <float[1,1,1,1] w = {0.37}, float[1] s = {1.3}, float[1] b = {0.11}, float[1] m = {0.7}, float[1] v = {0.9}>
+        { t = Conv(x, w)  y = BatchNormalization(t, s, b, m, v) }"""
+    exact = ["--atol", "0", "--rtol", "0"]
+    ran = cli("workaround", write(tmp_path, graph), "--transform", tool, *exact, "-o", "out", "--json")
+    assert json.loads(ran.out)["setting"]["runtime"] == f"{tool}:{skipped}"
+    assert run_script(tmp_path / "out").returncode == 1

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 _ONNX_TRACKER = "https://github.com/onnx/onnx/issues"
 _ORT_TRACKER = "https://github.com/microsoft/onnxruntime/issues"
+_ORT_COMPANIONS = ("onnx", "sympy")  # Some releases import sympy, and do not ask for it.
 _OURS = ("disable", "path")  # The keys that are no keywords of the tool's.
 _ABOUT_FILES = re.compile(r"path|(?<!ca)lib|file|profile|output_model|dump|cache|dir|external|provider", re.IGNORECASE)
 _LIKE_A_FILE = re.compile(r"[/\\~]|\.[A-Za-z]")
@@ -60,7 +61,7 @@ class Tool(Backend):
     messages = ToolMessages()
     environment = MappingProxyType({"ORT_DISABLE_TELEMETRY": "1", **NO_BLAS_THREADS})
     first_stage = Stage.TRANSFORM
-    companions = ("onnx",)
+    companions: Sequence[str] = ("onnx",)
     rewrites = True
 
     def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
@@ -211,7 +212,7 @@ class OrtFloat16(Float16):
     name, extra, package = "fp16-ort", "cpu", "onnxruntime"
     product = "ONNX Runtime's float16 converter"
     modules = ("onnxruntime",)
-    tracker = _ORT_TRACKER
+    tracker, companions = _ORT_TRACKER, _ORT_COMPANIONS
 
 
 def _member(*names: str) -> Setting:
@@ -221,7 +222,7 @@ def _member(*names: str) -> Setting:
 class Quantiser(Tool):
     extra, package = "cpu", "onnxruntime"
     modules = ("onnxruntime",)
-    tracker = _ORT_TRACKER
+    tracker, companions = _ORT_TRACKER, _ORT_COMPANIONS
     _TYPE = _member("QInt8", "QUInt8", "QInt16", "QUInt16", "QInt4", "QUInt4", "QFLOAT8E4M3FN")
     _ENUMS = MappingProxyType(
         {
@@ -273,7 +274,7 @@ class Quantiser(Tool):
 
 
 class OnnxTool(Tool):
-    package, modules, companions = "onnx", ("onnx",), ()  # type: ignore[assignment]
+    package, modules, companions = "onnx", ("onnx",), ()
     tracker = _ONNX_TRACKER
 
 

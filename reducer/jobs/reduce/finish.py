@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from reducer.base.errors import ReducerError
-from reducer.base.failure import Failure
+from reducer.base.failure import Failure, Stage
 from reducer.bundle import private
 from reducer.bundle.archive import write_documents
 from reducer.bundle.earlier import read_earlier
@@ -140,7 +140,7 @@ class Finisher:
             blamed = isinstance(answer, Mistake)
             report["pair"] = {"graph": graph_text(original), "nodes": original.size.nodes, "converter_at_fault": blamed}
         if self._subject.rewrites:
-            output = self._subject.output_of(self._written or case)
+            output = None if failure.stage is Stage.TRANSFORM else self._subject.output_of(self._written or case)
             report["transform"] = {"graph": self._scrubber.text(graph_text(output)) if output else None}
         met = {str(number): finding for number, finding in enumerate(oracle.side_findings, 1)}
         mine: Private = {
