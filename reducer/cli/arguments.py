@@ -39,7 +39,7 @@ _COMMANDS = {
     ),
     "check": (
         "MODEL|DIR [options]",
-        "Say whether a model fails, or replay a bundle. Exit 1 fails, 0 passes, 2 cannot tell.",
+        "Say whether a model fails, or replay a bundle or a folder of findings. Exit 1 fails, 0 passes, 2 cannot tell.",
     ),
     "workaround": (
         "MODEL [-o DIR] [options]",
@@ -75,7 +75,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         default = {"demo": "demo-repro", "fuzz": "findings"}.get(command, "MODEL's name + -repro")
         add("-o", "--output", type=Path, metavar="DIR", help=f"the folder to write (default: {default})")
     if reducing or command == "check":
-        what = "an .onnx file, or ONNX text" if reducing else "a model, or a bundle's folder or zip"
+        what = (
+            "an .onnx file, or ONNX text" if reducing else "a model, a bundle's folder or zip, or a folder of findings"
+        )
         add("model", type=Path, nargs="?", metavar="MODEL", help=what)
         _add_failure_options(parser)
         add("--from-log", type=Path, metavar="FILE", help="take the failure and the command line from a runtime's log")

@@ -5,7 +5,7 @@ import pytest
 from reducer.backends.tensorrt.backend import RTX
 from reducer.base.failure import Difference, Failure, Kind, Stage
 from reducer.jobs.fuzz.identity import Bug, Likeness
-from reducer.jobs.fuzz.needs import EXTREME
+from reducer.jobs.fuzz.needs import EMPTY, EXTREME
 
 
 def error(message, stage=Stage.BUILD):
@@ -26,6 +26,7 @@ CRASH = Failure(Kind.CRASH, Stage.BUILD, "SIGSEGV")
     [
         (bug(SPECIFIC, "Conv"), bug(SPECIFIC, "MaxPool")),
         (bug(error("no Half kernel for Cos"), "Cos"), bug(error("no Int32 kernel for Sin"), "Sin")),
+        (bug(SHAPE, "Acos", EMPTY), bug(SHAPE, "CastLike", EMPTY)),
         (bug(VAGUE, "Conv Mul"), bug(VAGUE, "Conv Mul Add Relu")),
         (bug(WRONG, "ReduceMax", EXTREME, "integers"), bug(WRONG, "ReduceSum", EXTREME, "integers")),
         (bug(WRONG, "AveragePool", "ceil_mode"), bug(WRONG, "AveragePool", "ceil_mode", "count_include_pad")),
@@ -46,6 +47,7 @@ def test_one_bug(first, second):
         (bug(WRONG, "Resize", "mode=cubic"), bug(WRONG, "Resize", "nearest_mode=ceil")),
         (bug(WRONG, "Mod", "integers"), bug(WRONG, "Mod", "integers", EXTREME)),
         (bug(WRONG, "Mod"), bug(WRONG, "Pow")),
+        (bug(SHAPE, "Mul Add Tanh"), bug(SHAPE, "Pow ReduceMean Add Sqrt Div")),
         (bug(WRONG, "Pad"), bug(WRONG, "Pad MaxPool")),
     ],
 )

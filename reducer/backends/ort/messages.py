@@ -35,6 +35,10 @@ class OrtMessages(CudaMessages):
         code, number = (found[2], int(found[1])) if found else (exception, None)
         return Failure(Kind.ERROR, stage, code, number, clip(_WRAPPERS.sub("", message).strip()), log=log)
 
+    def states_a_rule(self, failure: Failure) -> bool:
+        """A kernel that is written for one rank says so only by its assertion."""
+        return super().states_a_rule(failure) or bool(re.search(r"NumDimensions\(\) == \d was false", failure.message))
+
     def logged_failure(self, text: str) -> Failure | None:
         """From the user's log: the exception if it is there, and else the first error that was logged."""
         log = self.clean(text)

@@ -7,7 +7,12 @@ from typing import Any
 
 from reducer.graph.dtypes import is_beyond_numpy
 from reducer.subjects.backend import Backend, Demo, Workload, system_fields
+from reducer.subjects.messages import MessageReader
 from reducer.subjects.runtime import Runtime
+
+
+class EvaluatorMessages(MessageReader):
+    refusals = r"NotImplementedError|RuntimeImplementationError|No (registered )?implementation for operator"
 
 
 class Evaluator(Backend):
@@ -16,6 +21,7 @@ class Evaluator(Backend):
     driver = "reducer.backends.reference.driver"
     modules = ("onnx",)
     package = "onnx"
+    messages = EvaluatorMessages()
     reads_weights_in_place = True
     rounds_every_step = True
     default_ranks = (1, 1)

@@ -47,6 +47,7 @@ def rule_out_noise(runs: OriginalRuns, case: Case, seen: Observation, failure: F
     first = Simulation.of(subject, tracer, Candidate(case, Trace(tracer, case)), failure)
     others = (Simulation(first.runs, other) for other in seen.failures if other is not failure)
     may_pass = subject.tolerance.automatic and not (bench.settings.fail or bench.settings.expected)
+    may_pass = may_pass and all(other.difference for other in seen.failures)  # A tool's output may be invalid too.
     bench.progress.begin("measure the model's own noise")
     real = next((each for each in (first, *others) if not each.is_harmless), None) if may_pass else first
     if real is None:

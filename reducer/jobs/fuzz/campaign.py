@@ -12,7 +12,7 @@ from pathlib import Path
 
 import strategies
 from reducer.base.enums import StrEnum
-from reducer.base.errors import ReducerError
+from reducer.base.errors import ReducerError, debugging
 from reducer.base.progress import Progress
 from reducer.bundle.report import Report
 from reducer.bundle.workspace import Workspace
@@ -28,7 +28,8 @@ from reducer.jobs.fuzz.judge import Judge
 from reducer.jobs.fuzz.page import Pages
 from reducer.jobs.fuzz.source import Source
 from reducer.jobs.fuzz.triage import Triage
-from reducer.jobs.fuzz.trial import Tally
+from reducer.jobs.fuzz.trial import FAULTS, Tally
+from reducer.sandbox.executor import CannotDo
 
 _BATCH = 32  # Steering changes only between batches, so timing never changes which models are drawn.
 _DRAWN_FOR_A_PLACE = 2  # In a pack. The parser refuses many.
@@ -36,6 +37,7 @@ _DEFAULT_SECONDS = 300.0
 _SAVE_SECONDS = 2.0
 _FILING_SHARE = 0.35  # Of the time, at most, where builds are slow.
 _FIRST_FILING_SECONDS = 8.0
+_FAULTS_ALLOWED, _MODELS_FOR_A_FAULT = 10, 100
 
 
 class Work(StrEnum):
@@ -100,6 +102,7 @@ class _Campaign:
         self._filing = Filing(judge, self._triage, workspace)
         self._pages = Pages(self._folder, earlier)
         self._started, self._earlier_seconds, self._saved = started, index.seconds, -math.inf
+        self._faults = 0
         self._filings: list[float] = []  # The seconds of each.
 
     def run(self) -> CampaignIndex:
@@ -113,8 +116,10 @@ class _Campaign:
         try:
             self._probe()
             while index.models < last and self._seconds_left > 0:
-                self._test(last - index.models)
-                self._file_waiting(last=index.models >= last)
+                with self._despite_faults():
+                    self._test(last - index.models)
+                with self._despite_faults():
+                    self._file_waiting(last=index.models >= last)
             self._triage.give_up()
         finally:
             self._save()
@@ -148,9 +153,10 @@ class _Campaign:
 
     def _test(self, most: float) -> None:
         index, packer = self._index, self._judge.packer
+        count = _DRAWN_FOR_A_PLACE * packer.size if packer else _BATCH
         self._show()
         with self._doing(Work.TESTING):
-            trials = self._judge.trials(self._source.draw(_DRAWN_FOR_A_PLACE * packer.size if packer else _BATCH, most))
+            trials = self._judge.trials(self._source.draw(int(min(count, most))))
         if self._seconds_left <= 0:
             trials = [trial for trial in trials if trial.outcome is not Tally.NOT_JUDGED]
         with self._doing(Work.SORTING):
@@ -183,6 +189,17 @@ class _Campaign:
         usual = sum(self._filings) / len(self._filings) if self._filings else _FIRST_FILING_SECONDS
         closing = left < min(usual * len(self._triage.waiting), _FILING_SHARE * (elapsed + left) / 2) + usual
         return left > usual and (last or closing or sum(self._filings) < _FILING_SHARE * elapsed)
+
+    @contextlib.contextmanager
+    def _despite_faults(self) -> Iterator[None]:
+        """A model that is odd enough to trip our own code must not cost the user a long run, unless most do."""
+        try:
+            yield
+        except (CannotDo, *FAULTS) as error:
+            self._faults += 1
+            if debugging() or self._faults > _FAULTS_ALLOWED + self._index.models / _MODELS_FOR_A_FAULT:
+                raise
+            self._progress.note(f"skipping models that onnx-reduce cannot handle ({type(error).__name__}: {error})")
 
     @contextlib.contextmanager
     def _doing(self, work: Work) -> Iterator[None]:

@@ -12,7 +12,7 @@ from reducer.base.failure import Failure, Kind
 from reducer.bundle import wording
 from reducer.bundle.report import Report, Status, failure_in, parse_report
 from reducer.graph.case import Case
-from reducer.jobs.fuzz.needs import EMPTY, EXTREME, FOLDING, has_empty_input, is_one_node, traits
+from reducer.jobs.fuzz.needs import EMPTY, EXTREME, FOLDING, STRINGS, circumstances, is_one_node, traits
 from reducer.subjects.backend import Backend
 from reducer.subjects.messages import MessageReader
 
@@ -35,7 +35,7 @@ _FAMILIES = {
     "arithmetic": r"Add|Sub|Mul|Div|Mod|Pow|Sum|Mean|Max|Min|Clip|Abs|Neg|Sign|Relu|PRelu|Where|Equal|(Greater|Less).*"
     r"|And|Or|Xor|Not|Bit.*",
 }
-_EDGES = frozenset({EMPTY, EXTREME, FOLDING})
+_EDGES = frozenset({EMPTY, EXTREME, FOLDING, STRINGS})
 _GIST_WORDS = 14
 
 
@@ -57,6 +57,11 @@ class Bug:
         return core_of(self.ops)
 
     @property
+    def pattern(self) -> frozenset[str]:
+        """Where no cure names the fusion, any operator that computes may tell one from another."""
+        return frozenset(self.ops) - {"Identity", "Cast", "Constant"} or self.core
+
+    @property
     def is_one_node(self) -> bool:
         return sum(op != "Constant" for op in self.ops) <= 1
 
@@ -70,30 +75,32 @@ class Likeness:
 
     def is_same(self, first: Bug, second: Bug) -> bool:
         a, b = first.failure, second.failure
-        if symptom(a) != symptom(b):
-            return False
         cured = bool(first.optimisers and second.optimisers)
         if cured and not self.share_a_cure(first, second):
+            return False
+        if cured and a.kind is b.kind is Kind.ERROR and first.core == second.core:
+            return True  # Whoever meets a broken graph first says so in its own words.
+        if symptom(a) != symptom(b):
             return False
         if self._is_specific(a) or self._is_specific(b):
             ops = {*first.ops, *second.ops}
             return self.reads_alike(a, b, ops=ops) or (
                 not cured and first.core == second.core and _equal(first, second)
             )
-        # No experiment takes an empty tensor away, so it may be there by chance.
-        loose = a.stops_the_run or (EMPTY in {*(first.needs or ()), *(second.needs or ())} and not a.wrong_values)
-        if loose and first.core == second.core:
+        if first.core == second.core and (a.stops_the_run or (_may_need_less(first, second) and not a.wrong_values)):
+            return True
+        # What mangles strings, or an empty tensor's shape, is mostly code that all operators share.
+        shared = (first.needs or frozenset()) & (second.needs or frozenset())
+        if not cured and (STRINGS in shared or (EMPTY in shared and not a.wrong_values)):
             return True
         if cured:
-            return _overlap(first, second) and _need_alike(first, second)
+            return _overlap(_families(first.core), _families(second.core), 2) and _need_alike(first, second)
         if first.is_one_node != second.is_one_node:
             return first.core == second.core and _equal(first, second)
         if not first.is_one_node:
-            return _overlap(first, second) and _need_alike(first, second)
+            return _overlap(first.pattern, second.pattern, 3) and _need_alike(first, second)
         related = _families(first.core) == _families(second.core) and bool(first.needs and second.needs)
-        # What loses an empty tensor's shape or fails to fold it, is mostly code that all operators share.
-        general = EMPTY in (first.needs or ()) and (FOLDING in (first.needs or ()) or not a.wrong_values)
-        return (first.core == second.core or related or general) and _need_alike(first, second)
+        return (first.core == second.core or related) and _need_alike(first, second)
 
     def share_a_cure(self, first: Bug, second: Bug) -> bool:
         ours, theirs = (set(map(self._backend.optimiser_family, bug.optimisers)) for bug in (first, second))
@@ -110,8 +117,7 @@ class Likeness:
             return _families(bug.core) <= _families(case.ops)
         if is_one_node(case) and (symptom(bug.failure) != symptom(failure) or not bug.needs or not bug.is_one_node):
             return False  # It takes few runs to know.
-        present = {*traits(case), *([EMPTY] if has_empty_input(case) else [])} if bug.core <= case.ops else None
-        return present is not None and (bug.needs or set()) <= present
+        return bug.pattern <= case.ops and (bug.needs or set()) <= {*traits(case), *circumstances(case)}
 
     def reads_alike(self, a: Failure, b: Failure, names: Collection[str] = (), ops: Collection[str] = ()) -> bool:
         if (symptom(a), a.frames[:1]) != (symptom(b), b.frames[:1]):
@@ -166,10 +172,14 @@ def _families(ops: Iterable[str]) -> frozenset[str]:
     return frozenset(next((name for name, members in _FAMILIES.items() if re.fullmatch(members, op)), op) for op in ops)
 
 
-def _overlap(first: Bug, second: Bug) -> bool:
-    """One pattern holds the other, or they differ in one place of several."""
-    a, b = _families(first.core), _families(second.core)
-    return a <= b or b <= a or (len(a - b) == len(b - a) == 1 and len(a) > 1 and bool(first.optimisers or len(a) > 2))
+def _overlap(a: frozenset[str], b: frozenset[str], least: int) -> bool:
+    """One pattern holds the other, or they differ in one place of at least so many."""
+    return a <= b or b <= a or (len(a - b) == len(b - a) == 1 and len(a) >= least)
+
+
+def _may_need_less(*bugs: Bug) -> bool:
+    """No experiment takes an empty tensor away, so it may be there by chance."""
+    return any(EMPTY in (bug.needs or ()) for bug in bugs)
 
 
 def _equal(first: Bug, second: Bug) -> bool:

@@ -52,11 +52,7 @@ class Judge:
 
     def trials(self, cases: Iterable[Case]) -> list[Trial]:
         """Outside packs, each starts as soon as it is given."""
-        if self.packer:
-            cases = list(cases)
-            found = list(self.pool.map(self._vote, cases, self._in_packs(self.packer, cases)))
-        else:
-            found = list(self.pool.map(self._alone, cases))
+        found = self._in_packs(self.packer, list(cases)) if self.packer else list(self.pool.map(self._alone, cases))
         for trial in found:
             log_check("a generated model", trial.case, trial.outcome, None)
         return found
@@ -108,21 +104,25 @@ class Judge:
     def _vote(self, case: Case, run: Run | None) -> Trial:
         return self.panel.vote(case, run) if run else Trial(Tally.NOT_JUDGED, case)
 
-    def _in_packs(self, packer: Packer, cases: Sequence[Case]) -> list[Run | None]:
-        """Parsing is cheap, so what the parser refuses never spoils a pack."""
-        if self.runtime.backend.first_stage is not Stage.PARSE:
-            return packer.run(cases)
-        runs = list(self.pool.map(self._parse, cases))
-        parsed = [at for at, run in enumerate(runs) if run and not run.failure]
-        for at, run in zip(parsed, packer.run([cases[at] for at in parsed]), strict=True):
-            runs[at] = run
-        return runs
+    def _in_packs(self, packer: Packer, cases: Sequence[Case]) -> list[Trial]:
+        screened = list(self.pool.map(self._screen, cases))
+        fit = [case for case, trial in zip(cases, screened, strict=True) if trial is None]
+        built = self.pool.map(self._vote, fit, packer.run(fit))
+        return [trial or next(built) for trial in screened]
 
-    def _parse(self, case: Case) -> Run | None:
-        with contextlib.suppress(CannotDo):
-            if time.monotonic() < self.deadline:
-                return self.bench.subject.run(case, RunOptions(self.timeout, Stage.PARSE))
-        return None
+    def _screen(self, case: Case) -> Trial | None:
+        """The trial of one that is not worth a build. Parsing is cheap, so no refusal of the parser's spoils a pack."""
+        backend = self.runtime.backend
+        if time.monotonic() > self.deadline:
+            return Trial(Tally.NOT_JUDGED, case)
+        if backend.first_stage is Stage.PARSE:
+            try:
+                run = self.bench.subject.run(case, RunOptions(self.timeout, Stage.PARSE))
+            except CannotDo:
+                return Trial(Tally.INVALID, case)
+            if run and run.failure:
+                return self.panel.vote(case, run)
+        return Trial(Tally.INVALID, case) if backend.times_kernels and not self.panel.has_quorum(case) else None
 
     def _quickest_options(self) -> Options:
         """The first of the builder's shortcuts that this release has. The user's own options stay."""

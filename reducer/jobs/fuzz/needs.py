@@ -30,7 +30,7 @@ from reducer.jobs.fuzz.trial import Trial
 from reducer.oracle import tools
 from reducer.oracle.trace import Trace
 
-EMPTY, EXTREME, FOLDING = "an empty tensor", "extreme values", "constant inputs"
+EMPTY, EXTREME, FOLDING, STRINGS = "an empty tensor", "extreme values", "constant inputs", "strings"
 Label = TypeVar("Label")
 # Changing one of these changes which elements meet, and so hides any failure by chance.
 _GEOMETRY = {"axis", "axes", "keepdims", "strides", "pads", "perm", "steps", "kernel_shape", "split"}
@@ -61,8 +61,13 @@ def traits(case: Case) -> dict[str, list[Edit]]:
     return found
 
 
-def has_empty_input(case: Case) -> bool:
-    return any(0 in tensor.shape for tensor in _data(case))
+def circumstances(case: Case) -> set[str]:
+    """The traits that no edit takes away. A failure that has one is taken to need it, and nothing else."""
+    data = _data(case)
+    for_strings = any(op.startswith(("String", "Regex")) for op in case.ops)
+    if not for_strings and any(tensor.dtype == TensorProto.STRING for tensor in data):
+        return {STRINGS}
+    return {EMPTY} if any(0 in tensor.shape for tensor in data) else set()
 
 
 def is_one_node(case: Case) -> bool:
@@ -92,8 +97,8 @@ def needs_of(judge: Judge, trials: Sequence[Trial]) -> list[tuple[frozenset[str]
         needs = {trait for trait, result in results.items() if result.passes} - _GEOMETRY
         spare = [edit for trait, result in results.items() if result.fails_like(trial) for edit in edits[trait]]
         outputs = Trace(judge.tracer, trial.case).values(trial.case.outputs.keys() & trial.case.index.producer.keys())
-        empty = has_empty_input(trial.case) or any(0 in value.shape for value in outputs.values())
-        found.append((frozenset({EMPTY, *needs & {FOLDING}} if empty else needs), spare))
+        empty = {EMPTY for value in outputs.values() if 0 in value.shape}
+        found.append((frozenset(circumstances(trial.case) or empty or needs), spare))
     return found
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 import time
-from collections import deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
@@ -22,6 +21,7 @@ from reducer.subjects.subject import Subject
 _MEMBER = re.compile(r"(?<![A-Za-z\d])pack(\d+)_")
 _FIRST_SIZE, _LEAST_SIZE, _MOST_SIZE = 24, 2, 128
 _AIM = 1 / 3  # Of the timeout.
+_FEW, _FOR_THE_FEW = 4, 1 / 4
 _ALLOWANCE = 1.5  # Timeouts, for one call with all its splitting.
 
 
@@ -50,6 +50,7 @@ def packed(cases: Sequence[Case]) -> Case:
 class Packer:
     def __init__(self, subject: Subject, executor: Executor, timeout: float, deadline: float) -> None:
         self.size = _FIRST_SIZE  # It follows the measured time of a build.
+        self._spoilers: set[str] = set()  # Operators that have failed a build alone. Each keeps to its own packs.
         self._subject, self._executor, self._timeout, self._deadline = subject, executor, timeout, deadline
 
     def run(self, cases: Sequence[Case]) -> list[Run | None]:
@@ -57,24 +58,33 @@ class Packer:
         runs: list[Run | None] = [None] * len(cases)
         groups: dict[Hashable, list[int]] = {}
         for at, case in enumerate(cases):
-            groups.setdefault(_company(self._executor, case), []).append(at)
-        queue = deque(
-            group[start::count]
-            for group in sorted(groups.values(), key=len, reverse=True)
+            groups.setdefault((_company(self._executor, case), case.ops & self._spoilers), []).append(at)
+        # Each entry is a pack, and the rest of the failing one that it was split from.
+        queue: list[tuple[list[int], list[int]]] = [
+            (group[start::count], [])
+            for group in groups.values()
             for count in [math.ceil(len(group) / self.size)]
             for start in range(count)
-        )
+        ]
+        built: set[int] = set()
         end = min(self._deadline, time.monotonic() + _ALLOWANCE * self._timeout)
         while queue and time.monotonic() < end:
-            members = queue.popleft()
-            whole = self._build([cases[at] for at in members])
-            if whole and len(members) == 1:
-                runs[members[0]] = whole
-            elif whole and whole.reply.status is Status.OK and not whole.failure:
+            queue.sort(key=lambda entry: -len(entry[0]))
+            members, rest = queue.pop(0)
+            if rest and len(members) < _FEW:  # The last steps of a split judge few graphs for their time.
+                end = min(end, time.monotonic() + _FOR_THE_FEW * self._timeout)
+            doomed = len(members) > 1 and rest and built.issuperset(rest)
+            whole = None if doomed else self._build([cases[at] for at in members])
+            if whole and whole.reply.status is Status.OK and not whole.failure:
+                built.update(members)
                 for position, at in enumerate(members):
-                    runs[at] = _share(whole, f"pack{position}_")
-            elif len(members) > 1 and not (whole and whole.reply.status is Status.TIMEOUT):
-                queue = deque(sorted([*queue, *self._split(members, whole)], key=len, reverse=True))
+                    runs[at] = _share(whole, f"pack{position}_") if len(members) > 1 else whole
+            elif len(members) == 1:
+                runs[members[0]] = whole
+                self._spoilers |= cases[members[0]].ops if cases[members[0]].size.nodes == 1 else set()
+            elif not (whole and whole.reply.status is Status.TIMEOUT):
+                first, second = self._split(members, whole)
+                queue += [(first, second), (second, first)]
         # A build that the campaign's own haste cut short is no hang.
         return [None if run and run.failure and run.failure.kind is Kind.HANG else run for run in runs]
 

@@ -27,6 +27,7 @@ class _Card(NamedTuple):
     name: str
     link: str
     report: Report
+    message: str
     drawing: str
     is_earlier: bool
 
@@ -46,7 +47,7 @@ class Pages:
         targets: dict[str, list[_Card]] = {}
         for path, report in {**reports, **self._earlier}.items():
             link = quote(os.path.relpath(path / "report.html", self._folder))
-            card = _Card(path.name, link, report, self._drawing(path, report), path not in reports)
+            card = _Card(path.name, link, report, _message(report), self._drawing(path, report), path not in reports)
             targets.setdefault(_target(report), []).append(card)
         labels = {
             "findings": "Findings",
@@ -57,7 +58,6 @@ class Pages:
             "campaign.html.j2",
             index=index,
             targets=targets,
-            wording=wording,
             plots=[_plot(label, field, index.timeline) for field, label in labels.items()],
             style=resources.files("reducer.bundle").joinpath("templates/page.css").read_text(encoding="utf-8"),
         )
@@ -77,6 +77,11 @@ class Pages:
             except (OSError, DecodeError):  # An earlier finding needs only its report.
                 self._drawings[path] = ""
         return self._drawings[path]
+
+
+def _message(report: Report) -> str:
+    backend, said = wording.backend_of(report), wording.actual(report)
+    return backend.messages.cause(said) if backend else said
 
 
 def _target(report: Report) -> str:

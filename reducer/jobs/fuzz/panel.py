@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -59,6 +60,11 @@ class Panel:
         if failure and self._tested.backend.messages.is_refusal(failure):
             return Trial(Tally.REFUSED, case, failure)
         return self._on_kernel(case, run, confirmed=bool(twin))
+
+    def has_quorum(self, case: Case) -> bool:
+        """Whether two voters run it, or all that there are, so that a wrong result could be a finding."""
+        wanted = min(2, len(self._voters)) if self._compares else 0
+        return len(list(itertools.islice(self._opinions(case), wanted))) == wanted
 
     def bench_for(self, trial: Trial) -> Bench:
         """One on which only the trial's backers are asked, and all of them must go on agreeing."""

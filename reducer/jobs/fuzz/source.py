@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import random
 import time
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+import onnx.defs
 from onnx import ModelProto, TensorProto
 
 import strategies
-from reducer.base.errors import ReducerError
+from reducer.base.errors import ReducerError, debugging
 from reducer.graph.case import Case
 from reducer.jobs.common.samples import load_cases
 from reducer.jobs.common.settings import Settings
@@ -19,6 +22,7 @@ from reducer.jobs.fuzz.fragments import fragments_of
 from reducer.jobs.fuzz.identity import Bug
 from reducer.jobs.fuzz.index import CampaignIndex
 from reducer.jobs.fuzz.judge import Judge
+from reducer.jobs.fuzz.trial import FAULTS
 from reducer.oracle.guard import Guard
 from reducer.search.journal import Journal
 
@@ -29,7 +33,8 @@ _FOR_TOOLS = (1, _MOTIFS, 3, _MOTIFS, 4)
 _FOR_COSTLY_BUILDS = (1,) * 11 + (3,)
 _FOR_USERS_MODELS = (_MOTIFS, 1, _MOTIFS, _MOTIFS, 3, _MOTIFS)
 _LEAST_WEIGHT, _FIRM, _GENTLE = 0.1, 0.8, 0.96
-_MOST_BARREN = 2000
+_TURNS_FOR_A_PART = 0.25
+_MOST_BARREN = 5000
 _NEWEST_OPSETS = 7  # Packs use these, since few who build engines have older models.
 
 
@@ -39,7 +44,6 @@ class Source:
         self._seed = judge.bench.settings.seed
         self._ops = set(ops or strategies.OPERATORS)
         self._opset: int | None = None
-        self._barren = 0  # Numbers in a row that gave no model.
         self._fragments: list[ModelProto] = []
         backend = judge.runtime.backend
         self._costly = backend.times_kernels  # Each node adds to a build's time.
@@ -61,29 +65,30 @@ class Source:
             raise ReducerError(f"{path} has no operator that models can be generated with")
         return f"drawing on {len(self._ops)} operators and {len(self._fragments)} fragments of {path.name}"
 
-    def draw(self, count: int, most: float) -> Iterator[Case]:
-        """The models of the next so many numbers. The restrictions and the weights leave some without one."""
+    def draw(self, count: int) -> Iterator[Case]:
+        """The next so many models. The restrictions and the weights leave some numbers without one."""
         index = self._index
-        first = max(index.drawn, index.models)  # The first release passed over none.
+        index.drawn = max(index.drawn, index.models)  # The first release passed over none.
         opsets = [self._opset] if self._opset else index.opsets or list(strategies.OPSETS)
         if self._judge.packer:  # A pack has one opset: the newest, or now and then an older one.
-            rng = random.Random(f"opset {self._seed} {first}")
+            rng = random.Random(f"opset {self._seed} {index.drawn}")
             opsets = [rng.choice([opsets[-1], rng.choice(opsets[-_NEWEST_OPSETS:])])]
         # A target without int64 still computes shapes with it.
         lacking = {*strategies.TYPES} - {*(index.types or strategies.TYPES), TensorProto.INT64}
         avoid = {*itertools.product(self._ops, lacking), *(index.unsupported or ())}
-        for number in range(first, first + count):
-            if most <= 0 or time.monotonic() > self._judge.deadline:
-                return
-            case, index.drawn = self._model(number, opsets, avoid), number + 1
-            self._barren = 0 if case else self._barren + 1
-            if self._barren > _MOST_BARREN:
+        weights = {op: _richness(op) * index.weights.get(op, 1) for op in self._ops}
+        barren = 0
+        while count and time.monotonic() < self._judge.deadline:
+            case, index.drawn = None, index.drawn + 1
+            with contextlib.suppress(*(() if debugging() else FAULTS)):
+                case = self._model(index.drawn - 1, opsets, avoid, weights)
+            count, barren = (count - 1, 0) if case else (count, barren + 1)
+            if case:
+                yield case
+            elif barren > _MOST_BARREN:
                 raise ReducerError(
                     "no model can be built from these operators that the target takes; add some to --ops"
                 )
-            if case:
-                most -= 1
-                yield case
 
     def discourage(self, bug: Bug) -> None:
         """Gently if it has needs: then most uses of its operators pass, and may show another bug."""
@@ -92,7 +97,9 @@ class Source:
         for op in ops:
             weights[op] = max(_LEAST_WEIGHT, weights.get(op, 1) * factor ** (1 / len(ops)))
 
-    def _model(self, number: int, opsets: list[int], avoid: set[tuple[str, int]]) -> Case | None:
+    def _model(
+        self, number: int, opsets: list[int], avoid: set[tuple[str, int]], weights: dict[str, float]
+    ) -> Case | None:
         index, (rounds, turn) = self._index, divmod(number, len(self._turns))
         nodes = self._turns[turn]
         if nodes == _MOTIFS:
@@ -115,7 +122,16 @@ class Source:
                 dtypes=index.types,
                 opsets=opsets,
                 dynamic=False if self._costly else None,
-                weights=index.weights,
+                weights=weights,
                 avoid=avoid,
             )
         return self._judge.case(*drawn) if drawn else None
+
+
+@functools.cache
+def _richness(op: str) -> float:
+    """An operator with few inputs and attributes has few ways to go wrong, so it gets fewer turns."""
+    if not onnx.defs.has(op):
+        return 1.0
+    schema = onnx.defs.get_schema(op)
+    return min(1.0, _TURNS_FOR_A_PART * max(1, len(schema.inputs) + len(schema.attributes)))

@@ -61,15 +61,11 @@ def types_of(judge: Judge, opsets: Sequence[int]) -> list[int]:
         model = _parse(opsets[-1], "g (float[2] x) => (float[4] y) { y = Concat<axis = 0>(x, x) }")
         for value in (*model.graph.input, *model.graph.output):
             value.type.tensor_type.elem_type = dtype
-        values = np.array([_WIDE_VALUES.get(dtype, 1), 0], numpy_type(dtype))
-        return judge.case(model, {"x": values})
+        values = ["a", ""] if dtype == TensorProto.STRING else [_WIDE_VALUES.get(dtype, 1), 0]
+        return judge.case(model, {"x": np.array(values, numpy_type(dtype))})
 
     moved = onnx.defs.get_schema("Concat", opsets[-1]).type_constraints[0].allowed_type_strs
-    tried = [
-        dtype
-        for dtype in strategies.TYPES
-        if f"tensor({TensorProto.DataType.Name(dtype).lower()})" in moved and dtype != TensorProto.STRING
-    ]
+    tried = [dtype for dtype in strategies.TYPES if f"tensor({TensorProto.DataType.Name(dtype).lower()})" in moved]
     trials = dict(zip(tried, judge.trials([case(dtype) for dtype in tried]), strict=True))
     lacking = {dtype for dtype, trial in trials.items() if trial.outcome not in (Tally.PASSED, Tally.NOT_JUDGED)}
     if TensorProto.FLOAT in lacking:

@@ -10,6 +10,9 @@ from reducer.graph.case import Case
 from reducer.oracle.evidence import CauseKind
 from reducer.subjects.runtime import Runtime
 
+# What our own code may raise for a model that is odd enough.
+FAULTS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError)
+
 
 class Tally(StrEnum):
     """The index counts models by these values."""
