@@ -242,6 +242,7 @@ class Rest(_Looked, total=False):
 
 class Private(TypedDict, total=False):
     cause: list[str]  # Its evidence in the user's own model.
+    has_workaround: bool  # False if the cause rules one out.
     nodes: list[OriginalNode]
     names: dict[str, str]
     check: list[str] | None

@@ -80,6 +80,7 @@ class Answer:
     summary: str  # It goes into the zip, as the evidence does, so both speak of the repro alone.
     evidence: list[str] = field(default_factory=list)
     private: list[str] = field(default_factory=list)  # In the user's own names and numbers.
+    has_workaround: bool = True  # False if it is known that `workaround` can find none.
 
     def record(self) -> Cause:
         return {"kind": self.kind, "summary": self.summary, "evidence": self.evidence}

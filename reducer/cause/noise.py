@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from onnx import TensorProto
+
 from reducer.base.units import percent
 from reducer.cause.inquiry import Answer, Inquiry
 from reducer.edits.precision import LARGEST
@@ -32,6 +34,12 @@ def overflow_or_rounding(inquiry: Inquiry) -> Answer | None:
         )
         return Answer(CauseKind.UNKNOWN, summary, evidence)
     if cause is CauseKind.OVERFLOW and (origin := origin or (whole.verdict.origin if whole else None)):
+        if origin.dtype == TensorProto.INT32:  # It is only simulated in the place of int64.
+            summary = (
+                f"{inquiry.runtime.backend.product} computes int64 in int32, and a true value is too large for that. "
+                "It has no wider integer, so the values must stay within int32."
+            )
+            return Answer(cause, summary, evidence, private, has_workaround=False)
         advice = "Give that constant a finite value." if origin.constant else "Keep that node in a wider type."
         summary = f"A true value is too large for {numpy_type(origin.dtype)}. {advice}"
         return Answer(cause, summary, evidence, private)

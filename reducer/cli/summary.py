@@ -27,7 +27,7 @@ def show_reduction(console: Console, report: Report, folder: Path) -> None:
         say(console, "Its original", "")
         say(console, "", "\n" + textwrap.indent(report["pair"]["graph"], "  ") + "\n")
     private = read_private(folder)
-    show_cause(console, report["cause"], private["cause"])
+    show_cause(console, report["cause"], private["cause"], advise=private.get("has_workaround", True))
     before, after = wording.size(report["original"]), wording.size(report["reduced"])
     say(
         console,

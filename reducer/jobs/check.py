@@ -29,6 +29,7 @@ class Checked:
     cause: Cause | None = None
     blockers: list[Blocker] = field(default_factory=list)
     all_blockers: bool = False  # With them cut out, the rest is built.
+    has_workaround: bool = True  # As the cause's `Answer` says.
 
 
 def check(target: Path, settings: Settings, progress: Progress) -> Checked:
@@ -96,4 +97,5 @@ def _diagnosed(bench: Bench, baseline: Baseline, minimal: bool = False) -> Check
     cause: Cause = {**answer.record(), "evidence": list(dict.fromkeys([*answer.private, *answer.evidence, *sources]))}
     bench.progress.begin("find every blocker")
     blockers = find_blockers(inquiry, settings.last_stage)
-    return replace(checked, cause=cause, blockers=blockers.found, all_blockers=blockers.complete)
+    checked = replace(checked, cause=cause, has_workaround=answer.has_workaround)
+    return replace(checked, blockers=blockers.found, all_blockers=blockers.complete)

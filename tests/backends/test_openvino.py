@@ -123,6 +123,14 @@ def test_as_a_second_opinion_it_confirms_and_never_overrules(check, tmp_path):
     assert status == 0 and "openvino gives other outputs" in printed
 
 
+def test_nothing_wider_is_advised_for_a_narrowed_integer(cli):
+    arguments = CASES / "ov-int64-div/model.onnxtxt", "--runtime", "openvino"
+    for ran in cli("check", *arguments), cli(*arguments, "-o", "out"):
+        said = " ".join((ran.out + ran.err).split())
+        assert "overflow. OpenVINO computes int64 in int32" in said
+        assert "wider type" not in said and "workaround" not in said
+
+
 def test_versions_installs_it_without_its_telemetry(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     assert cli(CASES / "ov-int64-div/model.onnxtxt", "--runtime", "openvino", "-o", "out").status == 0

@@ -145,6 +145,7 @@ class Finisher:
         met = {str(number): finding for number, finding in enumerate(oracle.side_findings, 1)}
         mine: Private = {
             "cause": answer.private,
+            "has_workaround": answer.has_workaround,
             "nodes": private.original_nodes(case, self._baseline.case),
             "names": dict(case.aliases),
             "check": list(settings.check) if settings.check else None,
