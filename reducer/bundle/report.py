@@ -180,6 +180,7 @@ class _Always(TypedDict):
 
 class Report(_Always, total=False):
     metric: str | None
+    local_options: list[str]  # The keys that a tool was given, and that `runtime` leaves out.
     earlier_runs: int  # Their inputs are in earlier.npz.
     # Once it is verified.
     minimal: bool

@@ -60,6 +60,7 @@ class Repro:
         return self._render(
             "repro.py.j2",
             needs=self._needs(),
+            variables=self._variables(),
             fragments=fragments,
             passed="ran without failing" if self.plan.executes else "built; the engine is not run",
             status=self._status(),
@@ -152,13 +153,24 @@ class Repro:
         whole = [*case.tensor_feeds, *case.container_inputs] if case.container_inputs else []
         return "\n\n\n" + render("earlier.py.j2", count=len(case.earlier), whole=whole).strip() if case.earlier else ""
 
+    def _variables(self) -> list[str]:
+        """Those without which the script cannot run. A driver may do without a library."""
+        plan, cuts = self.plan, filter(None, [self._excerpt, *self._sides.values()])
+        code = "".join(cut.head + cut.body for cut in cuts)
+        names = dict.fromkeys([*plan.libraries, *(plan.rival.libraries if plan.rival else ())])
+        return [*(name for name in names if f'os.environ["{name}"]' in code), *filter(None, [plan.rival_python])]
+
     def _needs(self) -> str:
         if not self._excerpt:
             return "the check command"
         packages = dict.fromkeys(
             ["numpy", *(name for cut in (self._excerpt, *self._sides.values()) for name in cut.packages)]
         )
-        *first, last = [*packages, *(f"your own code, named in ${name}" for name in self.plan.libraries)]
+        variables = (
+            f"a setting's value in ${name}" if name in self.plan.withheld else f"your own code, named in ${name}"
+            for name in self.plan.libraries
+        )
+        *first, last = [*packages, *variables]
         return f"{', '.join(first)} and {last}" if first else last
 
     def _call(self, task: int) -> str:

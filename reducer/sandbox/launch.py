@@ -29,6 +29,7 @@ class Launch:
     environment: Mapping[str, str] = field(default_factory=dict)
     libraries: Mapping[str, str] = field(default_factory=dict)  # For each variable, paths joined by +.
     names: Mapping[str, str] = field(default_factory=dict)  # For each variable, another value that no bundle holds.
+    withheld: Mapping[str, str] = field(default_factory=dict)  # The same, for options that only a script reads so.
     lends: tuple[str, ...] = ()  # Pure Python packages of the coordinator's, for an interpreter that lacks them.
     install_hint: str = ""
     final_log: str = ""  # A pattern for a line of the log that settles a job, however long the runtime goes on.
@@ -55,7 +56,8 @@ class Launch:
 
     def users_variables(self) -> dict[str, str]:
         """Those that name the user's own files and modules. Raises if a file is missing."""
-        return {**self.names, **{name: os.pathsep.join(self.library_paths(name)) for name in self.libraries}}
+        paths = {name: os.pathsep.join(self.library_paths(name)) for name in self.libraries}
+        return {**self.names, **paths, **self.withheld}
 
     def library_paths(self, variable: str) -> list[str]:
         text = os.path.expanduser(self.libraries[variable])

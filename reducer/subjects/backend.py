@@ -182,6 +182,13 @@ class Backend(Protocol):
         """Whether an option can make the runtime load or write files. No bundle holds or replays one."""
         return "/" in value or "\\" in value
 
+    def withheld(self, options: Options) -> Mapping[str, str]:
+        """Environment variables, through which a script gets the local options that have no `Setting.variable`.
+
+        A backend that `rewrites` is given those options for a script too, and keeps their values out of its task.
+        """
+        return {}
+
     def uses_tf32(self, options: Options) -> bool:
         return False
 

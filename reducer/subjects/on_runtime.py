@@ -205,9 +205,8 @@ class RuntimeSubject(Subject):
 
     def commands(self, case: Case) -> list[str]:
         launch = self.runtime.for_case(case).launch
-        variables = "".join(
-            f"{name}={'NAME' if name in launch.names else 'PATH'} " for name in self.script_variables(case)
-        )
+        blanks = {**dict.fromkeys(launch.names, "NAME"), **dict.fromkeys(launch.withheld, "VALUE")}
+        variables = "".join(f"{name}={blanks.get(name, 'PATH')} " for name in self.script_variables(case))
         backend, shape_tensors = self.runtime.backend, None
         if backend.first_stage is Stage.PARSE and any(len(feed.shape) < 2 for feed in case.feeds.values()):
             shape_tensors = self._run(case, RunOptions(_LEAST_REFERENCE_SECONDS, Stage.PARSE)).reply.result.get(

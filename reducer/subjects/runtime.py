@@ -112,6 +112,11 @@ class Runtime:
         return Runtime(self.name, {k: v for k, v in self.options.items() if not self.backend.is_local(k, v)})
 
     @property
+    def local_options(self) -> list[str]:
+        """The keys of the options that the portable part lacks."""
+        return sorted(self.options.keys() - self.portable.settings.keys())
+
+    @property
     def for_script(self) -> Runtime:
         """The portable part, and the settings whose files a script finds through the environment."""
         files = {key: value for key, value in self.settings.items() if (known := self.setting(key)) and known.variable}
@@ -136,6 +141,7 @@ class Runtime:
             environment=dict(backend.environment),
             libraries={each.variable: value for each, value in given if each.names_files},
             names={each.variable: value for each, value in given if not each.names_files},
+            withheld=dict(backend.withheld(self.options)),
             lends=tuple(backend.lends),
             install_hint=_install_hint(backend, python),
             final_log=backend.messages.final_log,

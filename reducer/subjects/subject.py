@@ -44,6 +44,7 @@ class ScriptPlan:
     rewriting: Rewriting | None = None  # The driver then runs its output, and is left out if that is not needed.
     rival: ScriptPlan | None = None  # What it is measured against, in another process.
     rival_python: str = ""  # The variable that names that one's interpreter, if it needs another.
+    withheld: Sequence[str] = ()  # Those of `libraries` that hold an option's value, and name no code.
 
     @property
     def stores_expected(self) -> bool:

@@ -87,9 +87,10 @@ class TransformSubject(RuntimeSubject):
 
     def script(self, case: Case, failure: Failure) -> ScriptPlan:
         tool, reference, written = self.runtime.for_case(case), self.reference, RunOptions(0, purpose=Purpose.SCRIPT)
-        task = tool.backend.task(tool.for_script, workload_of(tool, case, written))
+        task = tool.backend.task(tool, workload_of(tool, case, written))
         rewriting = Rewriting(tool.backend.driver, task, failure.stage)
-        plan = ScriptPlan(libraries=list(tool.launch.users_variables()), rewriting=rewriting)
+        launch = tool.launch
+        plan = ScriptPlan(libraries=list(launch.users_variables()), withheld=list(launch.withheld), rewriting=rewriting)
         self._script_is_runnable = True
         if failure.stage in (Stage.TRANSFORM, Stage.VALIDATE) or not (reference and (output := self.output_of(case))):
             return plan

@@ -1,6 +1,8 @@
 """Tools that rewrite models, on real bugs where there are some, and on planted ones in a file of the user's."""
 
 import json
+import os
+import subprocess
 import sys
 import venv
 import zipfile
@@ -129,6 +131,36 @@ def test_keywords_that_name_files_stay_out_of_bundles():
 
     tool = Runtime.parse("onnxsim:custom_lib=ops.so,profile=1,new_keyword=ops.so,check_n=2,skipped_optimizers=a+b")
     assert str(tool.portable) == "onnxsim:check_n=2,skipped_optimizers=a+b"
+
+
+CONFIGURED = """
+def transform(model, config=None, cache=False, strict=False):
+    if config and cache is True and strict and any(node.op_type == open(config).read() for node in model.graph.node):
+        raise ValueError("an operator is banned by " + config)
+    return model
+"""
+
+
+def test_a_failure_may_need_keywords_that_no_bundle_holds(cli, tmp_path):
+    (tmp_path / "tool.py").write_text(CONFIGURED)
+    (tmp_path / "secret.txt").write_text("Sinh")
+    spec = "tool.py:config=secret.txt,cache=true,strict=true"
+    assert cli(write(tmp_path, chain(4, {2: "Sinh"})), "--transform", spec, "-o", "out").status == 0
+    with zipfile.ZipFile(tmp_path / "out/repro.zip") as archive:
+        assert not any(b"secret" in archive.read(name) for name in archive.namelist())
+        assert b"KEYWORD_CONFIG=VALUE" in archive.read("ISSUE.md")
+        archive.extractall(tmp_path / "sent")
+
+    def script(folder, **variables):
+        command, environment = [sys.executable, "repro.py"], {**os.environ, **variables}
+        return subprocess.run(command, cwd=tmp_path / folder, env=environment, capture_output=True, text=True)
+
+    assert script("out").returncode == 1
+    ran = script("sent", TRANSFORM_FILE="../tool.py", KEYWORD_CACHE="true")
+    assert ran.returncode == 2 and "Set $KEYWORD_CONFIG" in ran.stderr and "Traceback" not in ran.stderr
+    ran = script("sent", TRANSFORM_FILE="../tool.py", KEYWORD_CACHE="true", KEYWORD_CONFIG="../secret.txt")
+    assert ran.returncode == 1
+    assert "FILE.py:strict=true,cache=VALUE,config=VALUE" in cli("check", "out").err
 
 
 def test_the_api_takes_a_transform(tmp_path):

@@ -53,7 +53,8 @@ class OwnCode(Backend):
         return found.get("packages", "")
 
     def tracker_fields(self, found: Mapping[str, str], latest_tried: str) -> list[tuple[str, str]]:
-        return [("Platform", found.get("system", "")), *system_fields(found), ("Packages", self.summary(found))]
+        packages = [("Packages", summary)] if (summary := self.summary(found)) else []
+        return [("Platform", found.get("system", "")), *system_fields(found), *packages]
 
 
 class File(OwnCode):

@@ -13,6 +13,7 @@ from reducer.backends.transforms.keywords import (
     NAMES,
     WORD,
     WORDS,
+    Withheld,
     extended,
     in_current_names,
     keywords_of,
@@ -66,11 +67,12 @@ class Tool(Backend):
 
     def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
         options = runtime.options
+        hidden = {each.key: each for each in self._withheld(options)} if workload.purpose is Purpose.SCRIPT else {}
         return {
             "tool": self.name,
             "function": self.function.split("."),
             "packages": [(module, self.package) for module in self.modules[:1]],
-            "keywords": self.keywords(options),
+            "keywords": {**self.keywords(options), **hidden},
             "disabled": value_of(options["disable"], WORDS) if "disable" in self.settings.keys() & options else [],
             "quantises": False,
             "in_worker": workload.purpose is not Purpose.SCRIPT,
@@ -88,6 +90,14 @@ class Tool(Backend):
         if key in self.settings.keys() - {"KEY"}:
             return bool(self.settings[key].variable)
         return bool(_ABOUT_FILES.search(f"{key} {value}") or _LIKE_A_FILE.search(value))
+
+    def withheld(self, options: Options) -> Mapping[str, str]:
+        return {each.variable: each.text for each in self._withheld(options)}
+
+    def _withheld(self, options: Options) -> list[Withheld]:
+        """A dict is withheld whole, if one of its entries is."""
+        local = {key.partition(".")[0] for key, text in options.items() if self.is_local(key, text)}
+        return [Withheld(key, value) for key, value in self.keywords(options).items() if key in local]
 
     def variations(self, case: Case) -> Iterable[Options]:
         return self.switches

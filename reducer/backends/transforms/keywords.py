@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import json
+import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from reducer.subjects.backend import Options, Setting
@@ -19,6 +21,37 @@ NAMES = Setting(".+", "a name of the model's, or several joined by +")
 BY_NAME = Setting(r"\{.*\}", """a dict by input, like "{'x': [1, 3]}\"""")
 WORD = Setting(r"[\w.]+", "a word")
 _WORDS = {"true": True, "false": False, "none": None}
+
+
+@dataclass(frozen=True, repr=False)
+class Withheld:
+    """A keyword that no bundle holds. A script reads its value from the environment."""
+
+    key: str
+    value: Any
+
+    @property
+    def variable(self) -> str:
+        return f"KEYWORD_{self.key.upper()}"
+
+    @property
+    def text(self) -> str:
+        """The variable's value. A script may run in any folder."""
+        value = _with_whole_paths(self.value)
+        return value if isinstance(value, str) else json.dumps(value)
+
+    def __repr__(self) -> str:
+        """The code that stands for it in a script."""
+        read = f"os.environ[{json.dumps(self.variable)}]"
+        return read if isinstance(self.value, str) else f"json.loads({read})"
+
+
+def _with_whole_paths(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_whole_paths(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_whole_paths, value))
+    return os.path.abspath(value) if isinstance(value, str) and os.path.exists(value) else value
 
 
 def value_of(text: str, setting: Setting | None) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -29,6 +31,8 @@ from reducer.search.journal import Journal
 from reducer.subjects.messages import MessageReader
 from reducer.subjects.runs import RunOptions
 from reducer.subjects.runtime import Runtime
+
+_OWN_CODE = "this bundle was made with its author's own code, and a bundle never runs any"
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,20 @@ class Replay:
         return bench, baseline
 
 
+def _require_whole_tool(tool: Runtime, local: Sequence[str]) -> None:
+    """Without a keyword that the failure needs, the replay would pass."""
+    spec = str(tool.with_options({**tool.options, **dict.fromkeys(local, "VALUE")}))
+    if tool.lacks_code:
+        raise ReducerError(
+            f"{_OWN_CODE}; name it with --transform {shlex.quote(spec.replace(tool.name, 'FILE.py', 1))}"
+        )
+    if local:
+        raise ReducerError(
+            f"a bundle holds no keyword that may name a file; give {', '.join(local)} again, "
+            f"with --transform {shlex.quote(spec)}"
+        )
+
+
 def _settings(report: Report, recorded: Failure, given: Settings, folder: Path) -> Settings:
     """The user's own options win. Of the bundle's runtimes only the portable part is used: never `python=`."""
     given = replace(given, inputs=given.inputs or folder / "inputs.npz")
@@ -95,14 +113,11 @@ def _settings(report: Report, recorded: Failure, given: Settings, folder: Path) 
         raise ReducerError("this bundle was made with its author's own check; give that check again with --check")
     against = Runtime.parse(report["against"], portable=True).portable if report["against"] else None
     tested = None if given.runtime else Runtime.parse(report["runtime"] or "", portable=True).portable
+    if tested and tested.backend.rewrites:
+        _require_whole_tool(tested, report.get("local_options", []))
     for flag, runtime in {"--runtime": tested, "--against": None if given.against else against}.items():
         if runtime and runtime.lacks_code:
-            ways = (
-                "--transform FILE.py" if runtime.backend.rewrites else f"{flag} FILE.py or {flag} backend:module=NAME"
-            )
-            raise ReducerError(
-                f"this bundle was made with its author's own code, and a bundle never runs any; name it with {ways}"
-            )
+            raise ReducerError(f"{_OWN_CODE}; name it with {flag} FILE.py or {flag} backend:module=NAME")
     if recorded.cost and recorded.cost.release and not given.against:
         raise ReducerError(
             f"this bundle was measured against {recorded.cost.release}; name an interpreter that has it, "

@@ -122,7 +122,8 @@ class Reduction:
 
     def _prepare(self, source: Any, resume: bool) -> None:
         bench, settings, workspace = self._bench, self._settings, self._workspace
-        self._scrubber = Scrubber([source, settings.original, *settings.input_sources, workspace.folder])
+        files = bench.subject.runtime.launch.withheld.values() if bench.subject.runtime else ()
+        self._scrubber = Scrubber([source, settings.original, *settings.input_sources, workspace.folder, *files])
         check_min_good(settings, workspace.folder)
         samples = load_cases(source, settings, bench.subject.runtime, bench.store, self._progress.note)
         case = self._loaded = samples[0]
@@ -268,6 +269,7 @@ class Reduction:
             "status": status,
             "failure": describe.failure(signature),
             "runtime": str(runtime.for_case(case).portable) if runtime else None,
+            "local_options": runtime.for_case(case).local_options if runtime and subject.rewrites else [],
             "against": str(compared.portable) if compared else None,
             "atol": settings.atol,
             "rtol": settings.rtol,
