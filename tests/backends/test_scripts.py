@@ -61,7 +61,7 @@ def case_for(model, store, **fields):
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("name", registry.names())
+@pytest.mark.parametrize("name", registry.runtimes())
 def test_the_script_gives_the_workers_outputs(name, model, store, tmp_path, request, monkeypatch):
     (tmp_path / "mine.py").write_text(OWN)
     own = {"file": {"path": str(tmp_path / "mine.py")}, "backend": {"module": "mine"}}
@@ -95,7 +95,7 @@ def test_the_script_gives_the_workers_outputs(name, model, store, tmp_path, requ
         assert subprocess.run([sys.executable, "repro.py"], cwd=tmp_path).returncode == int(bool(run.failure))
 
 
-@pytest.mark.parametrize("name", registry.names())
+@pytest.mark.parametrize("name", registry.runtimes())
 def test_every_setting_gives_a_script_that_is_python_38_with_no_loose_name(name, store, tmp_path):
     """Also for the backends that cannot run here."""
     samples = [
@@ -134,7 +134,7 @@ def test_every_setting_gives_a_script_that_is_python_38_with_no_loose_name(name,
     assert linted.returncode == 0, linted.stdout
 
 
-@pytest.mark.parametrize("name", registry.names())
+@pytest.mark.parametrize("name", registry.runtimes())
 def test_a_plain_models_script_is_short_and_has_no_code_for_other_types(name, store):
     text = script_for(Runtime(name), case_for("fp32", store))
     assert len(text.splitlines()) < 75 and not any(
