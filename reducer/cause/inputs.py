@@ -65,21 +65,27 @@ def _impossible_profile(inquiry: Inquiry) -> Answer | None:
     case, original = inquiry.case, inquiry.original
     if not (case.profiles and (run := inquiry.runs_elsewhere)):
         return None
-    for corner, bound in enumerate(Profile._fields):
-        if _takes_corner(inquiry, run.runtime, case, corner) or _takes_corner(inquiry, run.runtime, original, corner):
-            continue
-        seen = inquiry.subject.observe(case.replace(profiles={}), replace(inquiry.options, until=inquiry.failure.stage))
-        if seen.failures:
-            return None
-        shapes = ", ".join(f"{name} {list(profile[corner])}" for name, profile in original.profiles.items())
-        evidence = [f"{run.runtime.portable} cannot run it at the profile's {bound}. Without the profile, it builds."]
-        return Answer(
-            CauseKind.BAD_INPUT,
-            "The profile has shapes that the model cannot take.",
-            evidence,
-            [f"It rejects {shapes}."],
-        )
-    return None
+    impossible = [
+        bound
+        for corner, bound in enumerate(Profile._fields)
+        if not any(_takes_corner(inquiry, run.runtime, each, corner) for each in (case, original))
+    ]
+    if not impossible:
+        return None
+    # What is left of the range stays dynamic, since that alone may be what fails.
+    possible = {
+        name: profile._replace(**dict.fromkeys(impossible, profile.opt))
+        for name, profile in case.profiles.items()
+        if "opt" not in impossible
+    }
+    until = replace(inquiry.options, until=inquiry.failure.stage)
+    if inquiry.subject.observe(case.replace(profiles=possible), until).failures:
+        return None
+    bound = impossible[0]
+    shapes = ", ".join(f"{name} {list(getattr(profile, bound))}" for name, profile in original.profiles.items())
+    evidence = [f"{run.runtime.portable} cannot run it at the profile's {bound}. Without that end, it builds."]
+    summary = "The profile has shapes that the model cannot take."
+    return Answer(CauseKind.BAD_INPUT, summary, evidence, [f"It rejects {shapes}."])
 
 
 def _takes_corner(inquiry: Inquiry, reference: Runtime, case: Case, corner: int) -> bool:
