@@ -214,14 +214,14 @@ def trt(folder: Path, runtime: str, side: int) -> bool:
     started, (model, feed) = time.monotonic(), residual_network(side)
     onnx.save(model, folder / "fp32.onnx")
     np.savez(folder / "inputs.npz", input=feed["input"])
-    ours = start_ours(folder, "fp32.onnx", runtime, 100)
+    ours = start_ours(folder, "fp32.onnx", runtime, 150)
     engines = Engines(folder, feed)
     before = engines.score(engines.build([]))
     print(f"TensorRT {engines.trt.__version__}, --fp16: cosine {before:.6f}", flush=True)
     if before >= BAR:
         print(f"--fp16 DID NOT BREAK THE MODEL, so nothing is compared\n{ours.output()}")
         return False
-    left = 145 - (time.monotonic() - started)
+    left = 170 - (time.monotonic() - started)
     theirs = {direction: start_polygraphy(folder, direction, engines, left) for direction in ("forward", "reverse")}
     setting = result_of(ours, folder)["setting"]
     after, markable = engines.score(engines.build(setting["code"])), engines.markable()
