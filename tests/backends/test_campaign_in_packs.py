@@ -47,6 +47,6 @@ def test_graphs_share_builds_and_each_fault_is_put_down_to_its_own(stand_in, cli
     assert len(index["findings"]) == 2 and sorted(found) == [("Cos",), ("Floor",)], ran
     assert [note["operators"] for note in index["limits"]] == [["Sin"]]
     builds = (tmp_path / "site/builds").read_text().split()
-    assert len(builds) < 80 and max(map(int, builds)) > 20
+    assert len(builds) < index["models"] and max(map(int, builds)) > 20
     # It misreads opset 18 without a word, and holds int64 in int32.
     assert max(index["opsets"]) == 17 and 7 not in index["types"] and 6 in index["types"]

@@ -59,7 +59,8 @@ def test_recorded_outputs_judge_the_original(cli, tmp_path):
     np.save(tmp_path / "y.npy", abs(x).T @ w)
     assert (cli(*common, "ort-cpu").status, cli(*common, "ort-cpu:opt=basic").status) == (1, 0)
     np.save(tmp_path / "y.npy", w)
-    assert "the fault lies in the export" in cli(*common[1:], "ort-cpu", "-o", "out").err
+    assert "the fault lies in the export" in cli(*common[1:], "ort-cpu:opt=basic", "-o", "out").err
+    assert "differ from each other too" in cli(*common[1:], "ort-cpu", "-o", "out").err
     np.save(tmp_path / "y.npy", np.full(4, np.nan))
     ran = cli(*common, "ort-cpu:opt=basic")
     assert ran.status == 1 and "where --expected holds NaN" in ran.out

@@ -74,7 +74,7 @@ def test_its_interrupted_run_resumes(old, cli, tmp_path):
     while process.poll() is None and not (journal.exists() and journal.read_text().count('"run ') > 20):
         time.sleep(0.01)
     process.send_signal(signal.SIGINT)
-    assert process.wait() == 130
+    assert process.wait() in (130, 1)  # That release trips if the signal comes as it starts a thread.
     ran = cli(*arguments, "--json")
     assert "resuming, with the answers of" in ran.err and json.loads(ran.out)["reduced"]["nodes"] == 9
 

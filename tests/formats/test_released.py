@@ -35,6 +35,16 @@ def test_campaign_index_1(cli, tmp_path):
 
 
 @needs_ort
+def test_campaign_index_2(cli, tmp_path):
+    (tmp_path / "findings").mkdir()
+    shutil.copy(HERE / "index-2.json", tmp_path / "findings/index.json")
+    before = json.loads((HERE / "index-2.json").read_text())
+    after = json.loads(cli("fuzz", "--runtime", "ort-cpu", "--ops", "Abs,Neg,Det", "--models", "14", "--json").out)
+    assert after["models"] == 14 and set(after["features"]) >= set(before["features"])
+    assert {note["key"] for note in after["limits"]} >= {note["key"] for note in before["limits"]} != set()
+
+
+@needs_ort
 def test_campaign_1_goes_on_and_does_not_find_its_bug_again(cli, tmp_path):
     with zipfile.ZipFile(HERE / "campaign-1.zip") as archive:
         archive.extractall("findings")

@@ -57,4 +57,6 @@ def test_two_bugs(first, second):
 
 def test_a_refusal_is_no_finding():
     assert RTX.messages.is_refusal(error("Assertion failed: weights must be constant", Stage.PARSE))
+    for limit in ("No support for kREFLECT slice mode with Myelin", "but fp16 is not configured in the builder"):
+        assert RTX.messages.is_refusal(error(f"Error Code 4: Internal Error ({limit})"))
     assert not RTX.messages.is_refusal(error("Internal Error (Assertion n.outputs.size() == 1 failed.)"))

@@ -132,8 +132,12 @@ class TensorRT(Backend):
         return tf32_off(options)
 
     def variations(self, case: Case) -> Iterable[Options]:
+        from reducer.compare.lineage import is_narrow
+
         obeyed = [{"constraints": "obey"}] if case.options.keys() & {"layers", "layer-outputs", "fp16", "best"} else []
-        return [{"tf32": "0"}, *obeyed, *builder.variations(case), {"bf16": ""}, {"typed": ""}]
+        # Weakly typed builders refuse some of a model's own fp16 layers without the flag.
+        halves = [{"fp16": ""}] if is_narrow(case) and "fp16" not in case.options else []
+        return [{"tf32": "0"}, *obeyed, *halves, *builder.variations(case), {"bf16": ""}, {"typed": ""}]
 
     def keeping_wide(self, options: Options, nodes: Sequence[Node], stored: Sequence[Node]) -> Options | None:
         if "typed" in options:

@@ -36,7 +36,9 @@ class TensorRTMessages(CudaMessages):
     invented_names = r"ONNXTRT_|node_of_|__my"
     logged_line = r"\[TRT\] "
     chatter = r"^\[[\d/]+-[\d:]+\] (?:\[TRT\] \[[IV]\] .*\n?)?"
-    refusals = r"API Usage Error|OutOfMemory|must be a build.time constant|Plugin not found"
+    refusals = (
+        r"API Usage Error|OutOfMemory|must be a build.time constant|Plugin not found|not configured in the builder"
+    )
     internal_errors = r"internal.error|MyelinCheck|CHECK\("
     vague = r"Could not find any implementation|myelin_graph\.h|logged no error|No results returned"
     profile_errors = r"profile|API Usage Error|kMAX|kMIN"

@@ -142,7 +142,10 @@ class Study:
         """The best of several runs, without building."""
         case = self._fed(self.built(kept), sample)
         if not self.runtime.backend.builds_slowly:
-            self._run(case, sample, runs=_TIMED_RUNS if self._seconds.get(case.key, 0) < _QUICK_SECONDS else 2)
+            if self._seconds.get(case.key, 0) >= _QUICK_SECONDS:
+                self._run(case, sample, runs=2)
+            if self._seconds.get(case.key, 0) < _QUICK_SECONDS:
+                self._run(case, sample, runs=_TIMED_RUNS)
         return self._seconds.get(case.key)
 
     @cached_property
