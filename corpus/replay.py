@@ -1,0 +1,136 @@
+"""What does an implementation make of a model? Calls it directly, and shares no code with the reducer.
+
+    python -m corpus.replay TARGET
+
+prints, as JSON, what TARGET and each entry's witness give for the entries of found/TARGET. The packages are imported
+once, and each run has a forked process of its own, so that a crash is a result.
+"""
+
+from __future__ import annotations
+
+import json
+import multiprocessing
+import os
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import ModelProto
+
+from corpus.findings import Arrays, Outcome, all_found, to_text
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+
+def _onnxruntime(ort: Any, model: ModelProto, inputs: Arrays, level: str = "ORT_ENABLE_ALL") -> list[Any]:
+    settings = ort.SessionOptions()
+    settings.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
+    settings.intra_op_num_threads = 1
+    session = ort.InferenceSession(model.SerializeToString(), settings, ["CPUExecutionProvider"], enable_fallback=False)
+    return list(session.run(None, inputs))
+
+
+def _openvino(ov: Any, model: ModelProto, inputs: Arrays) -> list[Any]:
+    core = ov.Core()
+    compiled = core.compile_model(
+        core.read_model(model.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
+    )
+    # It drops unused inputs, and renames one that is also an output.
+    names = [next(iter(x.names & inputs.keys()), list(inputs)[at]) for at, x in enumerate(compiled.inputs)]
+    return list(compiled([inputs[name] for name in names]).to_tuple())
+
+
+def _evaluator(reference: Any, model: ModelProto, inputs: Arrays) -> list[Any]:
+    return list(reference.ReferenceEvaluator(model).run(None, inputs))
+
+
+def _build_tensorrt(trt: Any, model: ModelProto, inputs: Arrays) -> list[Any]:
+    """Building needs no GPU, and gives no outputs."""
+    logger = trt.Logger(trt.Logger.ERROR)
+    builder = trt.Builder(logger)
+    network = builder.create_network(0)
+    parser = trt.OnnxParser(network, logger)
+    if not parser.parse(model.SerializeToString()):
+        raise RuntimeError(parser.get_error(0))
+    if builder.build_serialized_network(network, builder.create_builder_config()) is None:
+        raise RuntimeError("the build failed")
+    return []
+
+
+# Each with the module that it is handed.
+RUNTIMES: dict[str, tuple[str, Callable[[Any, ModelProto, Arrays], list[Any]]]] = {
+    "onnxruntime": ("onnxruntime", _onnxruntime),
+    "onnxruntime-unoptimised": ("onnxruntime", partial(_onnxruntime, level="ORT_DISABLE_ALL")),
+    "openvino": ("openvino", _openvino),
+    "onnx-reference": ("onnx.reference", _evaluator),
+    "tensorrt-rtx": ("tensorrt_rtx", _build_tensorrt),
+}
+TOOLS: dict[str, tuple[str, Callable[[Any, ModelProto], ModelProto]]] = {
+    "onnxsim": ("onnxsim", lambda tool, model: tool.simplify(model)[0]),
+    "onnxslim": ("onnxslim", lambda tool, model: tool.slim(model)),
+    "onnxscript": ("onnxscript.optimizer", lambda tool, model: tool.optimize(model)),
+    "onnxoptimizer": ("onnxoptimizer", lambda tool, model: tool.optimize(model)),
+    "onnx-version-converter": ("onnx.version_converter", lambda tool, model: tool.convert_version(model, 21)),
+}
+
+
+def run(runtime: str, model: ModelProto, inputs: Arrays) -> Outcome:
+    module, call = RUNTIMES[runtime]
+    return _forked(partial(call, import_module(module), model, inputs))
+
+
+def rewrite_and_run(tool: str, runtime: str, model: ModelProto, inputs: Arrays) -> Outcome:
+    """What the tool's output gives, if it is valid."""
+    rewrite = partial(TOOLS[tool][1], import_module(TOOLS[tool][0]))
+    call = partial(RUNTIMES[runtime][1], import_module(RUNTIMES[runtime][0]))
+
+    def both() -> list[Any]:
+        output = rewrite(model)
+        onnx.checker.check_model(output, full_check=True)
+        return call(output, {x.name: inputs[x.name] for x in output.graph.input if x.name in inputs})
+
+    return _forked(both)
+
+
+def _forked(call: Callable[[], list[Any]]) -> Outcome:
+    def child(pipe: Connection) -> None:
+        os.dup2(2, 1)  # What a tool prints stays out of the JSON.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.alarm(120)
+        try:
+            pipe.send(Outcome(outputs=[to_text(np.asarray(output)) for output in call()]))
+        except Exception as error:
+            pipe.send(Outcome(error=f"{type(error).__name__}: {error}"))
+
+    ours, theirs = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("fork").Process(target=child, args=(theirs,))
+    process.start()
+    theirs.close()
+    try:
+        outcome: Outcome = ours.recv()
+    except EOFError:
+        process.join()
+        return Outcome(crash=signal.Signals(-(process.exitcode or 0)).name)
+    process.join()
+    return outcome
+
+
+def replay(target: str) -> dict[str, dict[str, Outcome]]:
+    outcomes = {}
+    for found in all_found(target):
+        given = found.model(), found.arrays()
+        gives = rewrite_and_run(target, found.witness, *given) if target in TOOLS else run(target, *given)
+        outcomes[found.name] = {"target": gives, "witness": run(found.witness, *given)}
+    return outcomes
+
+
+if __name__ == "__main__":
+    json.dump(replay(sys.argv[1]), sys.stdout, default=vars, indent=1)
