@@ -170,3 +170,10 @@ def test_the_documented_file_reduces_a_real_failure_of_tinygrad(cli, tmp_path, m
     assert ops(model) == ["ReduceLogSumExp"]
     assert np.isfinite(right).all() and np.isinf(np.load(tmp_path / "got.npz")[name]).any()
     assert "tinygrad 0.14.0" in (tmp_path / "out/ISSUE.md").read_text().splitlines()[0]
+
+
+def test_what_it_prints_and_the_source_in_its_warnings_stay_out_of_the_zip(faulty, cli, tmp_path):
+    faulty("[print('acme'), np.log(-np.ones(1)), 1 / 0]")
+    assert cli("model.onnx", "--runtime", "secret_npu.py", "-o", "out").status == 0
+    assert b"acme" not in all_bytes((tmp_path / "out/repro.zip").read_bytes())
+    assert "acme" in json.loads((tmp_path / "out/private.json").read_text())["log"]

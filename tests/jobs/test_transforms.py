@@ -15,7 +15,19 @@ import pytest
 import reducer
 from corpus import judge
 from corpus.known import all_known, count_nodes
-from tests.helpers import buried, chain, environment_with, evaluate, needs_ort, noise, ops, parse, run_script, write
+from tests.helpers import (
+    all_bytes,
+    buried,
+    chain,
+    environment_with,
+    evaluate,
+    needs_ort,
+    noise,
+    ops,
+    parse,
+    run_script,
+    write,
+)
 
 pytestmark = needs_ort
 TOOLS = {"onnxsim": "onnxsim", "onnxslim": "onnxslim", "onnxoptimizer": "onnxoptimizer", "onnxscript": "onnxscript"}
@@ -266,3 +278,19 @@ def test_the_pass_to_skip_is_named(tool, skipped, cli, tmp_path):
     ran = cli("workaround", write(tmp_path, graph), "--transform", tool, *exact, "-o", "out", "--json")
     assert json.loads(ran.out)["setting"]["runtime"] == f"{tool}:{skipped}"
     assert run_script(tmp_path / "out").returncode == 1
+
+
+@pytest.mark.parametrize("ending", ["return model", "raise ValueError('no')"])
+def test_scrub_leaves_out_what_the_users_tool_writes_and_where_it_raises(ending, cli, tmp_path):
+    (tmp_path / "tool.py").write_text(f"""import onnx
+def acme_fold(model):
+    for node in model.graph.node:
+        if node.op_type == "Sinh":
+            node.op_type, node.name = "Cosh", "acme"
+            {ending}
+    return model
+def transform(model): return acme_fold(model)
+""")
+    assert cli(write(tmp_path, chain(2, {1: "Sinh"})), "--transform", "tool.py", "--scrub", "-o", "out").status == 0
+    assert b"acme" not in all_bytes((tmp_path / "out/repro.zip").read_bytes())
+    assert cli("check", "out", "--transform", "tool.py").status == 1

@@ -43,8 +43,9 @@ def anonymous(signature: Signature, original: Case) -> str:
 
 
 class Scrubber:
-    def __init__(self, files: Iterable[object]) -> None:
+    def __init__(self, files: Iterable[object], hides_log: bool = False, hides_frames: bool = False) -> None:
         """`files` are the user's own: the model, the inputs, the output folder."""
+        self._hides_log, self._hides_frames = hides_log, hides_frames
         paths = [Path(file) for file in files if isinstance(file, (str, os.PathLike))]
         folders = {str(p) for path in (*paths, Path.cwd(), Path.home(), Path(sys.prefix)) for p in _forms(path)}
         self._paths = sorted((path for path in folders if path != "/"), key=len, reverse=True)
@@ -83,8 +84,9 @@ class Scrubber:
     def failure(self, failure: Failure) -> Failure:
         if failure.kind is Kind.CHECK:  # The user's own program may print anything.
             return replace(failure, message=failure.message.rpartition(".")[2], log="")
-        frames = tuple(map(self.text, failure.frames))
-        return replace(failure, message=self.text(failure.message), log=self.text(failure.log), frames=frames)
+        frames = () if self._hides_frames else tuple(map(self.text, failure.frames))
+        log = "" if self._hides_log else self.text(failure.log)
+        return replace(failure, message=self.text(failure.message), log=log, frames=frames)
 
 
 def _hide_if_local(match: re.Match[str]) -> str:

@@ -139,8 +139,10 @@ class Finisher:
         if original := (self._written or case).original:
             blamed = isinstance(answer, Mistake)
             report["pair"] = {"graph": graph_text(original), "nodes": original.size.nodes, "converter_at_fault": blamed}
-        if self._subject.rewrites:
-            output = None if failure.stage is Stage.TRANSFORM else self._subject.output_of(self._written or case)
+        if self._subject.rewrites and (tool := self._subject.runtime):
+            # The user's own tool adds operators and values that no edit can replace.
+            shown = failure.stage is not Stage.TRANSFORM and not (settings.scrub and tool.backend.runs_own_code)
+            output = self._subject.output_of(self._written or case) if shown else None
             report["transform"] = {"graph": self._scrubber.text(graph_text(output)) if output else None}
         met = {str(number): finding for number, finding in enumerate(oracle.side_findings, 1)}
         mine: Private = {

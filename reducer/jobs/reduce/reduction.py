@@ -122,8 +122,11 @@ class Reduction:
 
     def _prepare(self, source: Any, resume: bool) -> None:
         bench, settings, workspace = self._bench, self._settings, self._workspace
-        files = bench.subject.runtime.launch.withheld.values() if bench.subject.runtime else ()
-        self._scrubber = Scrubber([source, settings.original, *settings.input_sources, workspace.folder, *files])
+        tested = bench.subject.runtime
+        files = [source, settings.original, *settings.input_sources, workspace.folder]
+        files += tested.launch.withheld.values() if tested else ()
+        own = bool(tested and tested.backend.runs_own_code)  # It may print anything, and a warning quotes its source.
+        self._scrubber = Scrubber(files, hides_log=own, hides_frames=own and settings.scrub)
         check_min_good(settings, workspace.folder)
         samples = load_cases(source, settings, bench.subject.runtime, bench.store, self._progress.note)
         case = self._loaded = samples[0]
