@@ -177,3 +177,12 @@ def test_what_it_prints_and_the_source_in_its_warnings_stay_out_of_the_zip(fault
     assert cli("model.onnx", "--runtime", "secret_npu.py", "-o", "out").status == 0
     assert b"acme" not in all_bytes((tmp_path / "out/repro.zip").read_bytes())
     assert "acme" in json.loads((tmp_path / "out/private.json").read_text())["log"]
+
+
+@needs_ort
+def test_a_mended_reference_does_not_reuse_the_journal(faulty, cli):
+    command = ["model.onnx", "--runtime", "ort-cpu", "--against", "backend:module=secret_npu", "-o", "out"]
+    faulty("x")
+    assert cli(*command).status == 0
+    faulty("2 * x")
+    assert "the model, the options or the runtime changed" in cli(*command).out

@@ -294,3 +294,15 @@ def transform(model): return acme_fold(model)
     assert cli(write(tmp_path, chain(2, {1: "Sinh"})), "--transform", "tool.py", "--scrub", "-o", "out").status == 0
     assert b"acme" not in all_bytes((tmp_path / "out/repro.zip").read_bytes())
     assert cli("check", "out", "--transform", "tool.py").status == 1
+
+
+def test_an_edit_of_what_the_file_imports_does_not_reuse_the_journal(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    planted(tmp_path)
+    (tmp_path / "wrapper.py").write_text("from secret_tool import transform")
+    assert cli("model.onnx", "--transform", "wrapper.py", "-o", "out").status == 0
+    (tmp_path / "secret_tool.py").write_text(PLANTED.replace("Cosh", "Exp"))
+    assert (
+        "the model, the options or the runtime changed"
+        in cli("model.onnx", "--transform", "wrapper.py", "-o", "out").out
+    )

@@ -30,6 +30,7 @@ class OwnCode(Backend):
         backends = registry.backends().values()  # The code may import any of them.
         rare = _rare_types({*workload.inputs.values(), *workload.outputs.values()})
         return {
+            "own_code": True,
             "is_module": is_module,
             "device": runtime.options.get("device", "CPU"),
             "telemetry": [name for each in backends for name in each.telemetry],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import importlib
 import os
 import runpy
@@ -25,14 +24,11 @@ if task.is_module:
     import onnx
 
 own: Any
-preloaded: set[str] = set()
 
 
 def start(task: Task) -> None:
     """After the fork, since the code may open a GPU as it is imported."""
     global own
-    if task.in_worker:
-        preloaded.update(sys.modules)
     if task.is_module:
         sys.path.append(os.environ.get("BACKEND_FOLDER", os.getcwd()))
         own = importlib.import_module(os.environ["BACKEND_MODULE"])
@@ -46,20 +42,12 @@ def start(task: Task) -> None:
 
 
 def versions(task: Task) -> dict[str, str]:
-    """The packages that the code itself imports, and a digest of all that it loaded from outside any package."""
-    new = [sys.modules[name] for name in sorted(sys.modules.keys() - preloaded)]
-    files = [str(getattr(module, "__dict__", {}).get("__file__")) for module in new]
-    digest = hashlib.sha1()
-    for path in files:
-        installed = "-packages" + os.sep in path or path.startswith(os.path.dirname(os.__file__))
-        if os.path.isfile(path) and not installed:
-            with open(path, "rb") as file:
-                digest.update(file.read())
+    """The packages that the code itself imports."""
     values = [own, *vars(own).values()] if task.is_module else list(own.values())
     homes = [str(getattr(value, "__module__", None) or getattr(value, "__package__", "")) for value in values]
     releases = {name: release(name) for home in homes for name in [home.partition(".")[0]] if name}
     listed = [f"{name} {number}" for name, number in releases.items() if number and name not in ("numpy", "onnx")]
-    return {"packages": ", ".join(listed), "source": digest.hexdigest()[:12]}
+    return {"packages": ", ".join(listed)}
 
 
 def release(package: str) -> str:

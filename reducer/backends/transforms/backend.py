@@ -70,6 +70,7 @@ class Tool(Backend):
         hidden = {each.key: each for each in self._withheld(options)} if workload.purpose is Purpose.SCRIPT else {}
         return {
             "tool": self.name,
+            "own_code": self.runs_own_code,
             "function": self.function.split("."),
             "packages": [(module, self.package) for module in self.modules[:1]],
             "keywords": {**self.keywords(options), **hidden},

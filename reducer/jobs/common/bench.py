@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from reducer.compare.tolerance import Tolerance, option_keys
 from reducer.graph.case import Case
 from reducer.graph.store import Store
 from reducer.jobs.common.runtimes import Runtimes
+from reducer.jobs.common.samples import identity
 from reducer.jobs.common.settings import Settings
 from reducer.oracle.trace import Tracer
 from reducer.sandbox.executor import Executor
@@ -50,6 +52,13 @@ class Bench:
         references = list(self.runtimes.tracers)
         values_matter = stage is Stage.RUN or self.subject.rewrites
         return Tracer(self.executor, self.store, references, timeout, self.settings.seed, values_matter)
+
+    def identity(self, samples: Sequence[Case]) -> str:
+        """Of the run. It changes with the user's own code too, where that is the reference or the control."""
+        control = [Runtime.parse(self.settings.control)] if self.settings.control else []
+        own = (each for each in (*self.runtimes.references, *control) if each.backend.runs_own_code)
+        judges = {str(each): str(self.executor.versions(each.launch)) for each in own}
+        return identity(samples, self.settings, {**self.subject.versions(), **judges})
 
     def announce(self) -> None:
         """Wait until the subject and a reference that the user named have started."""

@@ -29,7 +29,7 @@ from reducer.jobs.common import logged
 from reducer.jobs.common.baseline import Baseline, find_baseline
 from reducer.jobs.common.bench import Bench
 from reducer.jobs.common.oracle import make_oracle
-from reducer.jobs.common.samples import identity, load_cases
+from reducer.jobs.common.samples import load_cases
 from reducer.jobs.reduce import earlier
 from reducer.jobs.reduce.finish import Finisher, check_min_good
 from reducer.jobs.reduce.rest import SecondLook, load_without
@@ -138,7 +138,7 @@ class Reduction:
             samples = load_without(bench, samples)
             case = samples[0]
         self._versions = bench.subject.versions()
-        self._identity = identity(samples, settings, self._versions)
+        self._identity = bench.identity(samples)
         self._journal = Journal(workspace.journal if bench.subject.sandboxed else None, self._identity, resume)
         if self._journal.resumed:
             self._progress.note(f"resuming, with the answers of {self._journal.resumed} finished checks")

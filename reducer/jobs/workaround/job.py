@@ -69,12 +69,11 @@ def _study(reduction: Reduction, model: Path) -> Study | None:
 
 
 def _without_reducing(reduction: Reduction, study: Study) -> WorkaroundReport | None:
-    from reducer.jobs.common.samples import identity
     from reducer.jobs.workaround.precision.job import keep_precise
 
     bench, workspace = reduction.bench, reduction.workspace
     bench.announce()
-    run, folder = identity(study.samples, bench.settings, bench.subject.versions()), workspace.folder
+    run, folder = bench.identity(study.samples), workspace.folder
     # The mark also shows the folder to be ours, as no report.json does that.
     mark = workspace.journal.with_name("precision")
     known = mark.exists() and mark.read_text(encoding="utf-8") == run

@@ -22,6 +22,7 @@ class Program:
         self._driver = modules.load(config["driver"], task=Task(config["task"]))
         self._cannot_run = ""
         self._start_bytes = 0
+        self._preloaded = set(sys.modules)
 
     def start(self) -> dict[str, str]:
         """No number from a runtime is trusted until a known-good model is right, so that no fault of ours is its."""
@@ -68,9 +69,12 @@ class Program:
         return path
 
     def _versions(self, task: Task) -> dict[str, str]:
-        return self._hook("versions", task) or {
+        found = self._hook("versions", task) or {
             name: str(getattr(importlib.import_module(name), "__version__", "")) for name in self._config["modules"]
         }
+        if self._config["task"].get("own_code"):  # It has no release that would show a change.
+            found["source"] = modules.source_digest(sys.modules.keys() - self._preloaded)
+        return found
 
     def _run(self, model: str, inputs: dict[str, Any], task: Task) -> Mapping[str, Any]:
         outputs = self._driver.run(model, inputs, task)

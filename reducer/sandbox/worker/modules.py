@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib.util
 import os
 import sys
 from types import ModuleType
+from typing import Iterable
 
 
 def load(where: str, **names: object) -> ModuleType:
@@ -19,3 +21,15 @@ def load(where: str, **names: object) -> ModuleType:
     vars(module).update(names)
     spec.loader.exec_module(module)
     return module
+
+
+def source_digest(names: Iterable[str]) -> str:
+    """Of those loaded modules that come from outside any installed package."""
+    digest = hashlib.sha1()
+    for name in sorted(names):
+        path = str(getattr(sys.modules[name], "__dict__", {}).get("__file__"))
+        installed = "-packages" + os.sep in path or path.startswith(os.path.dirname(os.__file__))
+        if os.path.isfile(path) and not installed:
+            with open(path, "rb") as file:
+                digest.update(file.read())
+    return digest.hexdigest()[:12]
