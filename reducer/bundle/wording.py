@@ -13,6 +13,7 @@ from reducer.oracle.evidence import CauseKind
 from reducer.subjects import registry
 from reducer.subjects.backend import Backend, system_fields
 from reducer.subjects.messages import MessageReader
+from reducer.subjects.runtime import Runtime
 
 _GIST_CHARACTERS = 140
 
@@ -60,6 +61,11 @@ def title(report: Report) -> str:
     if "cause" in report and report["cause"]["kind"] is CauseKind.UNSUPPORTED:
         what = f"feature request: support this use of {ops}"
     return f"{product}: {what}" if product else what
+
+
+def tested(report: Report) -> str:
+    name, colon, settings = (report["runtime"] or "").partition(":")
+    return f"{Runtime(name).label}{colon}{settings}"
 
 
 def blames_converter(report: Report) -> bool:

@@ -18,7 +18,7 @@ def resources(inquiry: Inquiry) -> Answer | None:
         return Answer(CauseKind.UNKNOWN, summary, [f"There was no answer in {inquiry.timeout:.0f} s."])
     if not (failure.stops_the_run and mentions_memory(f"{failure.code} {failure.message}")):
         return None
-    said = f"{runtime.name} says: {runtime.backend.messages.cause(failure.message) or failure.code}"
+    said = f"{runtime.portable.label} says: {runtime.backend.messages.cause(failure.message) or failure.code}"
     for key in case.options if inquiry.minimal else ():
         freed = case.replace(options={k: v for k, v in case.options.items() if k != key})
         seen = inquiry.subject.observe(freed, inquiry.options)
@@ -34,7 +34,7 @@ def unsupported(inquiry: Inquiry) -> Answer | None:
     messages = runtime.backend.messages
     if not messages.refuses_in_words(failure):
         return None
-    said = f"{runtime.name} says: {messages.cause(failure.message)}"
+    said = f"{runtime.portable.label} says: {messages.cause(failure.message)}"
     if "profile" in failure.message.lower():
         return Answer(CauseKind.UNKNOWN, "The profile may not fit the model. A run with --shapes would tell.", [said])
     if (run := inquiry.runs_elsewhere) and run.runtime.name == runtime.name:

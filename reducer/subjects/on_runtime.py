@@ -64,7 +64,7 @@ class RuntimeSubject(Subject):
 
     def title(self) -> str:
         described = self.runtime.describe(self.versions())
-        return f"{self.runtime} ({described})" if described else str(self.runtime)
+        return f"{self.runtime.shown} ({described})" if described else self.runtime.shown
 
     def renewed(self) -> RuntimeSubject:
         return type(self)(self._executor, self.runtime, self.references, self.tolerance)
@@ -162,7 +162,7 @@ class RuntimeSubject(Subject):
     def objection(self, control: Runtime, case: Case, options: RunOptions) -> str:
         seen = self._observe_on(control, case, replace(options, until=Stage.RUN, in_order=True))
         problem = "".join(failure.message or failure.kind for failure in seen.failures[:1]) or seen.obstacle
-        return problem and f"it does not pass on {control}: {problem[:300]}"
+        return problem and f"it does not pass on {control.shown}: {problem[:300]}"
 
     def _observe_on(self, runtime: Runtime, case: Case, options: RunOptions) -> Observation:
         return self._judge(run_case(self._executor, runtime, case, options), case, options)
@@ -215,7 +215,7 @@ class RuntimeSubject(Subject):
         return [f"{variables}python repro.py", *backend.commands(self.runtime, case, self.versions(), shape_tensors)]
 
     def _judge(self, run: Run, case: Case, options: RunOptions) -> Observation:
-        reply, name = run.reply, run.runtime.name
+        reply, name = run.reply, run.runtime.portable.label
         timed = Observation(seconds=reply.seconds, stages=reply.stages)
         if reply.status is Status.MEMORY or (reply.status is Status.ERROR and reply.stage is Stage.WORKER):
             return Observation(inconclusive=f"{name} ran out of memory (see --memory)")

@@ -21,6 +21,7 @@ _PYTHON = Setting(".+", "the path of an interpreter")
 # A comma ends a setting, unless it is in quotes, or what follows is a number or a name with a colon, as in shapes.
 _ITEM = re.compile(r'(?:"[^"]*"|[^,]|,(?=\d|[^,=]*:))+')
 _FILE, _FILE_BACKEND = re.compile(r"(.+?\.py)(?::(.*))?"), "file"  # FILE.py is short for file:path=FILE.py.
+TRANSFORM_FILE = "transform-file"  # The backend of `--transform FILE.py`.
 _MODEL_PROGRAM, _TRANSFORM_PROGRAM = "reducer.sandbox.worker.models", "reducer.sandbox.worker.transforms"
 
 
@@ -54,15 +55,24 @@ class Runtime:
         return cls(name, settings)
 
     def __str__(self) -> str:
-        shown = {key: value for key, value in self.settings.items() if key != "path" or self.label == self.name}
-        items = ",".join(f"{key}={_quoted(value)}" if value else key for key, value in shown.items())
-        return f"{self.label}:{items}" if items else self.label
+        """As `parse` reads it, which takes a bare FILE.py for a runtime."""
+        return self._spelled(self.label if self.name == _FILE_BACKEND and "path" in self.settings else self.name)
+
+    @property
+    def shown(self) -> str:
+        """As the user writes it after its `flag`."""
+        return self._spelled(self.label)
+
+    def _spelled(self, name: str) -> str:
+        settings = {key: value for key, value in self.settings.items() if key != "path" or name == self.name}
+        items = ",".join(f"{key}={_quoted(value)}" if value else key for key, value in settings.items())
+        return f"{name}:{items}" if items else name
 
     @property
     def label(self) -> str:
         """What the user calls it."""
-        path = self.settings.get("path", "")
-        return path if self.name == _FILE_BACKEND and path.endswith(".py") else self.name
+        path = self.settings.get("path", "FILE.py")
+        return path if self.name in (_FILE_BACKEND, TRANSFORM_FILE) and path.endswith(".py") else self.name
 
     @property
     def backend(self) -> Backend:

@@ -8,13 +8,11 @@ import re
 
 from reducer.base.errors import ReducerError
 from reducer.subjects import registry
-from reducer.subjects.runtime import Runtime
-
-OWN_FILE = "transform-file"  # The backend that runs a FILE.py.
+from reducer.subjects.runtime import TRANSFORM_FILE, Runtime
 
 
 def tool_names() -> list[str]:
-    return [name for name in registry.transforms() if name != OWN_FILE]
+    return [name for name in registry.transforms() if name != TRANSFORM_FILE]
 
 
 def parse_transform(spec: str) -> Runtime:
@@ -24,8 +22,8 @@ def parse_transform(spec: str) -> Runtime:
     if file := re.fullmatch(r"(.*?\.py)(?::(.*))?", spec):
         if not os.path.isfile(path := os.path.expanduser(file[1])):
             raise ReducerError(f"--transform names the file {file[1]}, which does not exist")
-        keywords = Runtime.parse(f"{OWN_FILE}:{file[2] or ''}", portable=True).settings
-        return Runtime(OWN_FILE, {**keywords, "path": os.path.abspath(path)})
+        keywords = Runtime.parse(f"{TRANSFORM_FILE}:{file[2] or ''}", portable=True).settings
+        return Runtime(TRANSFORM_FILE, {**keywords, "path": os.path.abspath(path)})
     close = difflib.get_close_matches(name.lower(), tool_names(), n=1)
     hint = f" (did you mean {close[0]}?)" if close else ""
     raise ReducerError(f"unknown transform '{name}'{hint}; give a FILE.py, or choose from {', '.join(tool_names())}")

@@ -125,7 +125,9 @@ def test_a_hang_is_not_waited_for_again(cli, tmp_path):
 
 def test_a_bundle_neither_names_nor_runs_the_file(cli, tmp_path):
     spec = planted(tmp_path, "raise")
-    assert cli("model.onnx", "--transform", spec, "-o", "out").status == 0
+    ran = cli("model.onnx", "--transform", spec, "-o", "out")
+    assert ran.status == 0 and "transform-file" not in ran.out
+    assert "fails with FILE.py:fault=raise" in (tmp_path / "out/ISSUE.md").read_text()
     with zipfile.ZipFile(tmp_path / "out/repro.zip") as archive:
         assert not any(b"secret_tool" in archive.read(name) for name in archive.namelist())
     report = json.loads((tmp_path / "out/report.json").read_text())

@@ -157,18 +157,19 @@ def set_control(runs: OriginalRuns, baseline: Baseline) -> None:
 
 def _no_failure(runs: OriginalRuns, case: Case, seen: Observation, attempts: int) -> ReducerError:
     settings, subject = runs.bench.settings, runs.bench.subject
+    tested = subject.runtime and subject.runtime.shown
     if seen.inconclusive:
         return ReducerError(seen.inconclusive)
     if seen.invalid and not subject.gives_outputs:
         return ReducerError(f"{seen.invalid}, on the original model")
     if seen.invalid and subject.rewrites:
         return ReducerError(
-            f"{subject.runtime} cannot be judged on a model that does not run even before it: {seen.invalid}. "
+            f"{tested} cannot be judged on a model that does not run even before it: {seen.invalid}. "
             "Name a runtime that runs it with --against, or `--against none` to do without"
         )
     if seen.invalid:
         return ReducerError(
-            f"the model runs on {subject.runtime}, but its outputs cannot be judged, because the reference "
+            f"the model runs on {tested}, but its outputs cannot be judged, because the reference "
             f"cannot run it: {seen.invalid}. Name another with --against, or `--against none` to do without"
         )
     if seen.failures and seen.failures[0].kind is Kind.HANG and not settings.fail:
@@ -180,15 +181,15 @@ def _no_failure(runs: OriginalRuns, case: Case, seen: Observation, attempts: int
     if not subject.gives_outputs:
         return DoesNotFail(f"the model does not fail: the check passes on it{often}")
     if subject.rewrites:
-        return DoesNotFail(f"the model does not fail on {subject.runtime}{often}: {_about_output(runs, seen)}.")
+        return DoesNotFail(f"the model does not fail on {tested}{often}: {_about_output(runs, seen)}.")
     if settings.until:
-        return DoesNotFail(f"the model {settings.until}s on {subject.runtime}{often}, and was not run.")
+        return DoesNotFail(f"the model {settings.until}s on {tested}{often}, and was not run.")
     compared = seen.compared and subject.reference and settings.kind in (None, Kind.NAN, Kind.MISMATCH)
     agrees = f", and agrees with {'its original on ' * bool(case.original)}{subject.reference}" if compared else ""
     agrees += ", whose outputs hold NaN or Inf too" if agrees and seen.reference_not_finite else ""
     generated = settings.generates_inputs and case.feeds
     hint = " Its inputs were generated; if values matter, give real ones with --inputs." if generated else ""
-    return DoesNotFail(f"the model does not fail on {subject.runtime}{often}{agrees}.{hint}")
+    return DoesNotFail(f"the model does not fail on {tested}{often}{agrees}.{hint}")
 
 
 def _about_output(runs: OriginalRuns, seen: Observation) -> str:

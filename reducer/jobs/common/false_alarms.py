@@ -51,8 +51,9 @@ def rule_out_noise(runs: OriginalRuns, case: Case, seen: Observation, failure: F
     bench.progress.begin("measure the model's own noise")
     real = next((each for each in (first, *others) if not each.is_harmless), None) if may_pass else first
     if real is None:
+        tested = subject.runtime and subject.runtime.shown
         raise DoesNotFail(
-            f"the model does not fail on {subject.runtime}: its outputs differ from those of {subject.reference} by "
+            f"the model does not fail on {tested}: its outputs differ from those of {subject.reference} by "
             f"{percent(failure.difference.spread)} of their size, and the model makes as much of ordinary "
             f"{'quantisation' if first.runs.quantises else 'rounding'}. To reduce that, add --fail mismatch"
         )
@@ -69,8 +70,9 @@ def rule_out_broken_tool(runs: OriginalRuns, case: Case, signature: Signature) -
         and failure.kind is Kind.ERROR
         and signature.find(runs.observe(trivial), trivial)
     ):
+        tool = runs.bench.subject.runtime
         raise ReducerError(
-            f"{runs.bench.subject.runtime} fails in the same way on a trivial one-node model, so look at the "
+            f"{tool and tool.shown} fails in the same way on a trivial one-node model, so look at the "
             f"transform and its keywords, and not at the model: {failure.message[:400]}"
         )
 
@@ -86,8 +88,8 @@ def rule_out_ordinary_loss(runs: OriginalRuns, case: Case, failure: Failure) -> 
     bench.progress.begin("measure what the conversion loses")
     if found.spread <= _ORDINARY_LOSS and decide_transform(inquiry).kind is CauseKind.ROUNDING:
         raise DoesNotFail(
-            f"the model does not fail on {subject.runtime}: its outputs move by {percent(found.spread)} of their size, "
-            f"which is the ordinary loss of a narrower type. To reduce that, add --metric {found.metric}"
+            f"the model does not fail on {subject.runtime.shown}: its outputs move by {percent(found.spread)} of "
+            f"their size, which is the ordinary loss of a narrower type. To reduce that, add --metric {found.metric}"
         )
 
 

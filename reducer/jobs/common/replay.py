@@ -90,11 +90,9 @@ class Replay:
 
 def _require_whole_tool(tool: Runtime, local: Sequence[str]) -> None:
     """Without a keyword that the failure needs, the replay would pass."""
-    spec = str(tool.with_options({**tool.options, **dict.fromkeys(local, "VALUE")}))
+    spec = tool.with_options({**tool.options, **dict.fromkeys(local, "VALUE")}).shown
     if tool.lacks_code:
-        raise ReducerError(
-            f"{_OWN_CODE}; name it with --transform {shlex.quote(spec.replace(tool.name, 'FILE.py', 1))}"
-        )
+        raise ReducerError(f"{_OWN_CODE}; name it with --transform {shlex.quote(spec)}")
     if local:
         raise ReducerError(
             f"a bundle holds no keyword that may name a file; give {', '.join(local)} again, "
