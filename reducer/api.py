@@ -76,7 +76,7 @@ def reduce(
     Raises `DoesNotFail` if the model passes, and `ReducerError` for bad input or a broken environment.
     """
     words = shlex.split(check) if isinstance(check, str) else check
-    settings = Settings(
+    settings = Settings.of_user(
         runtime=runtime,
         transform=transform,
         against=against,

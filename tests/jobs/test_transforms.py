@@ -308,3 +308,16 @@ def test_an_edit_of_what_the_file_imports_does_not_reuse_the_journal(cli, tmp_pa
         "the model, the options or the runtime changed"
         in cli("model.onnx", "--transform", "wrapper.py", "-o", "out").out
     )
+
+
+def test_a_tool_is_no_runtime(cli, tmp_path):
+    ran = cli("check", write(tmp_path, HEALTHY), "--runtime", "opset")
+    assert ran.status == 2 and "--transform" in ran.err
+    with pytest.raises(reducer.ReducerError, match="does not run them"):
+        reducer.reduce(parse(HEALTHY), runtime="opset")
+
+
+def test_a_runtime_does_not_take_the_tools_place_in_a_replay(cli, tmp_path):
+    model = write(tmp_path, "g (float[2] x) => (float[2] y) { y = Mish(x) }", opset=18)
+    assert cli(model, "--transform", "opset:target_version=17", "-o", "out").status == 0
+    assert cli("check", "out", "--runtime", "ort-cpu").status == 1

@@ -107,6 +107,10 @@ def _settings(report: Report, recorded: Failure, given: Settings, folder: Path) 
         given = replace(given, original=folder / ORIGINAL)
     if given.external:
         return given
+    if "transform" in report and given.runtime and not Runtime.parse(given.runtime).backend.rewrites:
+        if given.against:
+            raise ReducerError("this bundle is a transform's, so --runtime and --against name the same; drop one")
+        given = replace(given, runtime=None, against=given.runtime)  # As beside --transform.
     if not (report["runtime"] or given.runtime):
         raise ReducerError("this bundle was made with its author's own check; give that check again with --check")
     against = Runtime.parse(report["against"], portable=True).portable if report["against"] else None

@@ -17,6 +17,7 @@ from reducer.subjects.transform_spec import parse_transform
 
 KINDS = tuple(kind.value for kind in Kind if kind is not Kind.CHECK)
 NO_REFERENCE = "none"
+_NO_RUNTIME = "rewrites models, and does not run them; test it with --transform"
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -67,6 +68,13 @@ class Settings:
     keep_names: bool = False
     scrub: bool = False
     min_good: bool | str | os.PathLike[str] = False  # True puts it into the output folder.
+
+    @classmethod
+    def of_user(cls, **given: Any) -> Settings:
+        """As they are typed, which is before a transform has moved to `runtime`."""
+        if (spec := given.get("runtime")) and Runtime.parse(spec).backend.rewrites:
+            raise ReducerError(f"{spec} {_NO_RUNTIME}")
+        return cls(**given)
 
     def __post_init__(self) -> None:
         if _is_model(self.against):
@@ -158,7 +166,7 @@ class Settings:
 
         tested = rewrites(self.runtime)
         if spec := next(filter(rewrites, [self.against, None if tested else self.control]), None):
-            raise ReducerError(f"{spec} rewrites models, and does not run them; test it with --transform")
+            raise ReducerError(f"{spec} {_NO_RUNTIME}")
         others = {"--expected": self.expected, "--from-log": self.from_log, "An original model": self.original}
         others |= {f"--fail {self.fail}": self.fail} if self.kind in ONLY_WHEN_ASKED else {}
         if tested and (flag := next((flag for flag, value in others.items() if value is not None), None)):
