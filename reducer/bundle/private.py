@@ -14,6 +14,7 @@ from reducer.base.files import replacing
 from reducer.bundle.privacy.marks import Marks
 from reducer.bundle.report import OriginalNode, SideCommand
 from reducer.bundle.workspace import Workspace
+from reducer.edits.pair.sides import original_as_written
 from reducer.graph.case import Case
 from reducer.graph.lookalikes import originals
 from reducer.graph.profile import shape_flags
@@ -72,8 +73,15 @@ def write_side_findings(
         case, failure = finding.case, finding.signature.failure
         model, inputs = home / f"{key}.onnx", home / f"{key}.npz"
         write_model(case, model, weights, _INLINE_BYTES)
-        write_arrays(case.feeds, inputs)
-        words = ["onnx-reduce", str(model), "--inputs", str(inputs), "-o", f"{folder.absolute()}-side-{key}"]
+        words = ["onnx-reduce", str(model)]
+        for at, run in enumerate(case.runs):
+            path = home / f"{key}-earlier-{at}.npz" if at < len(case.earlier) else inputs
+            write_arrays(run.feeds, path)
+            words += ["--inputs", str(path)]
+        if case.original:
+            write_model(original_as_written(case), original := home / f"{key}-original.onnx", weights, _INLINE_BYTES)
+            words += ["--against", str(original)]
+        words += ["-o", f"{folder.absolute()}-side-{key}"]
         words += [runtime.flag, str(runtime.for_case(case))] if runtime else []
         words += [] if failure.kind is Kind.CHECK else ["--fail", failure.kind]
         words += shape_flags(case) if case.profiles else []

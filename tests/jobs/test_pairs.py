@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 
 import numpy as np
 import onnx
@@ -11,7 +12,14 @@ from onnx import numpy_helper
 import reducer
 from corpus import hosts
 from corpus.conversions import MISTAKES, plant, without_names
-from tests.helpers import all_bytes, buried, evaluate, needs_ort, noise, ops, parse, run_script
+from reducer.base.failure import Failure, Kind, Stage
+from reducer.bundle.private import write_side_findings
+from reducer.graph.store import Store
+from reducer.oracle.oracle import SideFinding
+from reducer.oracle.signature import Signature
+from reducer.subjects.messages import MessageReader
+from reducer.subjects.runtime import Runtime
+from tests.helpers import all_bytes, buried, case_of, evaluate, needs_ort, noise, ops, parse, run_script
 
 CULPRITS = {
     "swapped operands": {"Sub"},
@@ -283,3 +291,12 @@ def test_a_runtime_that_is_wrong_on_a_right_conversion_is_blamed(cli, tmp_path):
     ran = cli("check", model, "--against", model, "--inputs", inputs, "--runtime", "ort-cpu", "--json")
     cause = json.loads(ran.out)["cause"]
     assert cause["kind"] == "bug" and "ONNX Runtime" in cause["summary"]
+
+
+def test_a_side_findings_command_has_the_original(cli, tmp_path):
+    converted, original = (case_of(f"g (float[2] x) => (float[2] y) {{ y = {op}(x) }}") for op in ("Sin", "Cos"))
+    feeds = {"x": Store(tmp_path / "store").put(noise(2))}
+    case = converted.replace(feeds=feeds, original=original.replace(feeds=feeds))
+    finding = SideFinding(Signature.of(Failure(Kind.MISMATCH, Stage.RUN), case, MessageReader()), case)
+    [found] = write_side_findings(tmp_path, {"1": finding}, Runtime("ort-cpu"), [])
+    assert cli(*shlex.split(found["command"])[1:], "-o", "out").status == 0
