@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from reducer.base.progress import Progress
 from reducer.base.units import parse_bytes
+from reducer.bundle.report import EARLIER, ORIGINAL
 from reducer.jobs.common.logs import with_log
 from reducer.jobs.common.settings import Settings, Source
 from reducer.jobs.reduce.job import reduce_into
@@ -29,6 +30,7 @@ class Result:
     report: dict[str, Any]  # The content of report.json.
     output: Path | None  # The bundle's folder, if one was asked for.
     original: ModelProto | None = None  # The other side, if `against` was a model.
+    earlier: Sequence[dict[str, NDArray[Any]]] = ()  # The inputs of any runs that the loaded model must make first.
 
 
 def reduce(
@@ -114,10 +116,14 @@ def reduce(
         report = reduce_into(folder, model, settings, Progress(), look_again=output is not None)
         import onnx
 
+        from reducer.bundle.earlier import read_earlier
         from reducer.graph.case import Case
-        from reducer.inputs.fit import read_inputs
+        from reducer.inputs.fit import fit_inputs, read_inputs
 
         reduced = onnx.load(folder / "model.onnx")
-        original = onnx.load(folder / "original.onnx") if "pair" in report else None
+        original = onnx.load(folder / ORIGINAL) if "pair" in report else None
         arrays = read_inputs(folder / "inputs.npz", Case.of(reduced))
-    return Result(reduced, arrays, json.loads(json.dumps(report)), None if output is None else folder, original)
+        runs = read_earlier(folder / EARLIER, count) if (count := report.get("earlier_runs")) else []
+        earlier = [fit_inputs(run, Case.of(reduced), EARLIER) for run in runs]
+    kept = None if output is None else folder
+    return Result(reduced, arrays, json.loads(json.dumps(report)), kept, original, earlier)

@@ -12,7 +12,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.helpers import all_bytes, chain, evaluate, needs_openvino, needs_ort, ops, write
+import reducer
+from tests.helpers import all_bytes, chain, evaluate, needs_openvino, needs_ort, ops, parse, write
 from tests.jobs import stale_backend
 
 pytestmark = needs_ort
@@ -85,3 +86,12 @@ def test_wrong_values_in_the_middle_of_the_samples(cli, samples, tmp_path):
 def test_healthy_samples_cost_one_more_check(runtime, cli, samples, tmp_path):
     ran = cli("check", write(tmp_path, chain(3, shape="n,6")), *samples(*range(1, 9)), "--runtime", runtime, "-v")
     assert ran.status == 0 and (ran.out + ran.err).count("samples in order |") == 1, ran
+
+
+def test_the_api_returns_the_earlier_runs(samples, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = reducer.reduce(parse(chain(1, {0: "Softsign"}, "n,6")), inputs=samples(1, 2)[1], runtime=STALE[1])
+    loaded, [first] = stale_backend.prepare(result.model, "CPU"), result.earlier
+    loaded.run([*first.values()])
+    with pytest.raises(RuntimeError, match="scratch buffer"):
+        loaded.run([*result.inputs.values()])
