@@ -186,3 +186,10 @@ def test_a_mended_reference_does_not_reuse_the_journal(faulty, cli):
     assert cli(*command).status == 0
     faulty("2 * x")
     assert "the model, the options or the runtime changed" in cli(*command).out
+
+
+def test_a_path_in_a_message_is_hidden_in_the_causes_evidence_too(faulty, cli, tmp_path):
+    faulty("exec('raise NotImplementedError(\"no kernel in \" + __file__)')")
+    assert cli("model.onnx", "--runtime", "secret_npu.py", "-o", "out").status == 0
+    assert "no kernel in" in json.loads((tmp_path / "out/report.json").read_text())["cause"]["evidence"][0]
+    assert b"secret_npu" not in all_bytes((tmp_path / "out/repro.zip").read_bytes())

@@ -75,10 +75,14 @@ class Scrubber:
     def fields(self, content: _Fields) -> _Fields:
         """Scrub every field that holds text, at any depth."""
 
-        def scrub(fields: dict[str, Any]) -> dict[str, Any]:
-            return {key: self.text(value) if isinstance(value, str) else value for key, value in fields.items()}
+        def scrub(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: scrub(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return list(map(scrub, value))
+            return self.text(value) if isinstance(value, str) else value
 
-        scrubbed: _Fields = json.loads(json.dumps(content), object_hook=scrub)
+        scrubbed: _Fields = scrub(json.loads(json.dumps(content)))
         return scrubbed
 
     def failure(self, failure: Failure) -> Failure:
