@@ -158,11 +158,12 @@ def workaround(arguments: argparse.Namespace, console: Console) -> Ending:
     folder = arguments.output or Path(f"{arguments.model.stem}-repro")
     with _reducing(console, notes, folder) as display:
         found = work_around(folder, arguments.model, settings, display)
-    if "precision" in found and not (folder / REPORT).exists():  # Nothing was reduced.
+    path = folder / REPORT
+    report = parse_report(path.read_bytes(), str(path)) if path.exists() else None
+    if report is None or "cause" not in report:  # Precision was mended, and no reduction has been finished.
         show_cause(console, found["precision"]["cause"], advise=False)
         show_workaround(console, found, folder)
         return 0, {**found, "cause": found["precision"]["cause"], "privacy": None, "withheld": False}
-    report = parse_report((folder / REPORT).read_bytes(), str(folder / REPORT))
     show_cause(console, report["cause"], read_private(folder)["cause"], advise=False)
     show_workaround(console, found, folder)
     show_privacy(console, report)

@@ -154,6 +154,17 @@ def test_the_plots_join_a_bundles_page_and_no_name_reaches_its_zip(mend, cli):
         assert cli("explain", "out").status == 0
 
 
+def test_a_reduction_that_was_stopped_is_no_obstacle(mend, cli):
+    model, feeds = halved(parse(NORMS)), [{"x": noise(4, 16)}]
+    onnx.save(model, "model.onnx")
+    np.savez("0.npz", **feeds[0])
+    assert cli("model.onnx", "--inputs", "0.npz", "--runtime", "reference", "-o", "out").status == 0
+    report = json.loads(Path("out/report.json").read_text())
+    del report["cause"]
+    Path("out/report.json").write_text(json.dumps({**report, "status": "unfinished"}))
+    assert mend(model, None, feeds, "--runtime", "reference")[0]["cause"]["kind"] == "overflow"
+
+
 @pytest.mark.parametrize("with_original", [True, False])
 def test_an_output_that_fp16_cannot_hold_is_declared_wide(mend, with_original):
     text = """g (T[4,8] x) => (T[4,8] y, T[4,8] z) {
