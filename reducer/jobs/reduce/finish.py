@@ -118,6 +118,10 @@ class Finisher:
             found = findings.gather(self._subject, self._tracer, self._written or case, failure, self._baseline.timeout)
             report.update(msgspec.convert(self._scrubber.fields(found), Findings))  # type: ignore[typeddict-item]
         answer = self._cause(report, case, failure, complete)
+        tool = self._subject.runtime if self._subject.rewrites else None
+        # The user's own tool adds names, operators and values that no edit can replace.
+        if hides_output := bool(settings.scrub and tool and tool.backend.runs_own_code):
+            answer = replace(answer, evidence=[], private=[*answer.private, *answer.evidence])
         report["cause"] = msgspec.convert(self._scrubber.fields(answer.record()), Cause)
         left = leftovers(case, self._subject.runtime)
         report |= {
@@ -139,9 +143,8 @@ class Finisher:
         if original := (self._written or case).original:
             blamed = isinstance(answer, Mistake)
             report["pair"] = {"graph": graph_text(original), "nodes": original.size.nodes, "converter_at_fault": blamed}
-        if self._subject.rewrites and (tool := self._subject.runtime):
-            # The user's own tool adds operators and values that no edit can replace.
-            shown = failure.stage is not Stage.TRANSFORM and not (settings.scrub and tool.backend.runs_own_code)
+        if tool:
+            shown = failure.stage is not Stage.TRANSFORM and not hides_output
             output = self._subject.output_of(self._written or case) if shown else None
             report["transform"] = {"graph": self._scrubber.text(graph_text(output)) if output else None}
         met = {str(number): finding for number, finding in enumerate(oracle.side_findings, 1)}
