@@ -215,6 +215,7 @@ def _add_fuzz_options(parser: argparse.ArgumentParser) -> None:
     add("--runtime", metavar="SPEC", help="the runtime to test (default: the best that works)")
     _add_transform_option(add)
     add("--against", metavar="SPEC", help="the reference (default: ort-cpu:opt=none, then reference)")
+    add("--metric", metavar="NAME:X", help="judge outputs by quality: cosine:0.999, psnr:40 or top:1")
     add("--seed", type=int, metavar="N", help="decides the models (default: 0)")
     add("--ops", nargs="+", default=[], metavar="OP", help="use only these operators, like MatMul,Add")
     add("--from", type=Path, dest="source", metavar="MODEL", help="draw on this model's operators and fragments")

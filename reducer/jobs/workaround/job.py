@@ -32,7 +32,8 @@ def work_around(folder: Path, model: Path, settings: Settings, progress: Progres
     started = time.monotonic()
     with reduction_in(folder, model, settings, progress) as reduction:
         study = _study(reduction, model)
-        if study and study.suited and (report := _without_reducing(reduction, study)):
+        must_reduce = settings.control or settings.min_good
+        if study and study.suited and not must_reduce and (report := _without_reducing(reduction, study)):
             return report
         from reducer.jobs.common.bench import Bench
         from reducer.jobs.workaround.course import Course
