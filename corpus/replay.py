@@ -8,6 +8,7 @@ once, and each run has a forked process of its own, so that a crash is a result.
 
 from __future__ import annotations
 
+import argparse
 import json
 import multiprocessing
 import os
@@ -24,7 +25,7 @@ import numpy as np
 import onnx
 from onnx import ModelProto
 
-from corpus.findings import Arrays, Outcome, all_found, to_text
+from corpus.findings import FOUND, Arrays, Outcome, all_found, to_text
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -52,33 +53,18 @@ def _evaluator(reference: Any, model: ModelProto, inputs: Arrays) -> list[Any]:
     return list(reference.ReferenceEvaluator(model).run(None, inputs))
 
 
-def _build_tensorrt(trt: Any, model: ModelProto, inputs: Arrays) -> list[Any]:
-    """Building needs no GPU, and gives no outputs."""
-    logger = trt.Logger(trt.Logger.ERROR)
-    builder = trt.Builder(logger)
-    network = builder.create_network(0)
-    parser = trt.OnnxParser(network, logger)
-    if not parser.parse(model.SerializeToString()):
-        raise RuntimeError(parser.get_error(0))
-    if builder.build_serialized_network(network, builder.create_builder_config()) is None:
-        raise RuntimeError("the build failed")
-    return []
-
-
 # Each with the module that it is handed.
 RUNTIMES: dict[str, tuple[str, Callable[[Any, ModelProto, Arrays], list[Any]]]] = {
     "onnxruntime": ("onnxruntime", _onnxruntime),
     "onnxruntime-unoptimised": ("onnxruntime", partial(_onnxruntime, level="ORT_DISABLE_ALL")),
     "openvino": ("openvino", _openvino),
     "onnx-reference": ("onnx.reference", _evaluator),
-    "tensorrt-rtx": ("tensorrt_rtx", _build_tensorrt),
 }
 TOOLS: dict[str, tuple[str, Callable[[Any, ModelProto], ModelProto]]] = {
     "onnxsim": ("onnxsim", lambda tool, model: tool.simplify(model)[0]),
     "onnxslim": ("onnxslim", lambda tool, model: tool.slim(model)),
     "onnxscript": ("onnxscript.optimizer", lambda tool, model: tool.optimize(model)),
     "onnxoptimizer": ("onnxoptimizer", lambda tool, model: tool.optimize(model)),
-    "onnx-version-converter": ("onnx.version_converter", lambda tool, model: tool.convert_version(model, 21)),
 }
 
 
@@ -100,6 +86,10 @@ def rewrite_and_run(tool: str, runtime: str, model: ModelProto, inputs: Arrays) 
     return _forked(both)
 
 
+def _first_cause(error: BaseException) -> str:
+    return _first_cause(error.__cause__) if error.__cause__ else f"{type(error).__name__}: {error}"
+
+
 def _forked(call: Callable[[], list[Any]]) -> Outcome:
     def child(pipe: Connection) -> None:
         os.dup2(2, 1)  # What a tool prints stays out of the JSON.
@@ -108,7 +98,7 @@ def _forked(call: Callable[[], list[Any]]) -> Outcome:
         try:
             pipe.send(Outcome(outputs=[to_text(np.asarray(output)) for output in call()]))
         except Exception as error:
-            pipe.send(Outcome(error=f"{type(error).__name__}: {error}"))
+            pipe.send(Outcome(error=_first_cause(error)))
 
     ours, theirs = multiprocessing.Pipe(duplex=False)
     process = multiprocessing.get_context("fork").Process(target=child, args=(theirs,))
@@ -133,4 +123,6 @@ def replay(target: str) -> dict[str, dict[str, Outcome]]:
 
 
 if __name__ == "__main__":
-    json.dump(replay(sys.argv[1]), sys.stdout, default=vars, indent=1)
+    parser = argparse.ArgumentParser(description="Replay the bugs that the fuzzer found in one target.")
+    parser.add_argument("target", choices=sorted(folder.name for folder in FOUND.iterdir()))
+    json.dump(replay(parser.parse_args().target), sys.stdout, default=vars, indent=1)
