@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -93,10 +93,13 @@ def is_quantised(op: str) -> bool:
 
 
 def default_metric(converted: Case, original: Case | None = None) -> Metric | None:
-    """What suits the precision that a conversion has taken away. None if it has taken none."""
+    """What suits the precision that a conversion has taken away. None if it has taken none.
 
-    def narrowings(case: Case) -> set[Metric]:
-        types = {dtype for output in case.outputs for dtype in lineage(case, output).types}
+    An original that is narrow in one part still has precision to lose in another.
+    """
+
+    def narrowings(case: Case, outputs: Iterable[str]) -> set[Metric]:
+        types = {dtype for output in outputs for dtype in lineage(case, output).types}
         coarse = any(map(is_quantised, case.ops)) or TensorProto.BFLOAT16 in types
         return {*([FOR_INTEGERS] if coarse else []), *([FOR_HALVES] if TensorProto.FLOAT16 in types else [])}
 
@@ -104,8 +107,20 @@ def default_metric(converted: Case, original: Case | None = None) -> Metric | No
         readers = original.index.consumers
         feeds = {n: feed for n, feed in original.feeds.items() if any(node.op != "Cast" for node in readers.get(n, ()))}
         original = original if len(feeds) == len(original.feeds) else original.replace(feeds=feeds)
-    added = narrowings(converted) - (narrowings(original) if original else set())
+    added = narrowings(converted, converted.outputs)
+    if original:
+        added -= narrowings(original, original.outputs)
+        for name in converted.outputs.keys() & original.outputs.keys():
+            added |= narrowings(converted, [name]) - narrowings(original, [name])
+        if _quantised_steps(converted) > _quantised_steps(original):
+            added.add(FOR_INTEGERS)
     return min(added, key=lambda metric: metric.value, default=None)
+
+
+def _quantised_steps(case: Case) -> int:
+    """The copies that an optimiser makes of one, for each of its readers, count once."""
+    nodes = (inner for node in case.nodes for inner in walk(node.proto))
+    return len({(node.op_type, *node.input) for node in nodes if is_quantised(node.op_type)})
 
 
 def scale(tensor: Tensor) -> float:

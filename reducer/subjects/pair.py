@@ -26,7 +26,7 @@ class PairSubject(RuntimeSubject):
         if not case.original:
             return ""
         metric = default_metric(case, case.original)
-        if not metric and default_metric(case.original, case):
+        if not metric and default_metric(case.original, case) not in (None, default_metric(case)):
             return (
                 "the original is less precise than the model, so the two may be swapped: --against takes the original"
             )

@@ -41,6 +41,18 @@ def test_the_default_follows_what_the_conversion_took_away():
     assert [str(default_metric(*pair)) for pair in pairs] == ["cosine:0.999", "cosine:0.99", "None", "None"]
 
 
+def test_an_original_that_is_narrow_in_part_can_lose_more():
+    def metric(converted, original):
+        head = "g (float[2] x, float[2] w) => (float[2] y, float[2] z) <float s = {0.1}>"
+        return str(default_metric(case_of(f"{head} {{ {converted} }}"), case_of(f"{head} {{ {original} }}")))
+
+    half, integer = "h = Cast<to=10>(x)  y = Cast<to=1>(h)", "q = QuantizeLinear(x, s)  y = DequantizeLinear(q, s)"
+    assert metric(f"{half}  k = Cast<to=10>(w)  z = Cast<to=1>(k)", f"{half}  z = Abs(w)") == "cosine:0.999"
+    more = f"{integer}  r = QuantizeLinear(w, s)  z = DequantizeLinear(r, s)"
+    assert metric(more, f"{integer}  z = Abs(w)") == "cosine:0.99"
+    assert metric(f"{integer}  z = DequantizeLinear(q, s)", f"{integer}  z = Identity(y)") == "None"
+
+
 @needs_ort
 def test_one_bad_sample_fails_and_its_bundle_and_script_keep_the_metric(cli, tmp_path):
     np.savez("whole.npz", x=np.round(3 * noise(4, 16)).astype(np.float16))

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnx.reference
 import pytest
 
@@ -28,6 +29,18 @@ def run(model_path, inputs):
         if node.op_type in ("ArgMax", "ArgMin") and "select_last_index" in named:
             named["select_last_index"].i = 0
     session = onnx.reference.ReferenceEvaluator(model)
+    return dict(zip(session.output_names, session.run(None, inputs)))
+"""
+ODD_AT_INFINITY = """
+import numpy as np, onnx.reference
+from onnx.reference.op_run import OpRun
+
+class Tanh(OpRun):
+    def _run(self, x):
+        return (np.where(np.isinf(x), 0, np.tanh(x)).astype(x.dtype),)
+
+def run(model_path, inputs):
+    session = onnx.reference.ReferenceEvaluator(model_path, new_ops=[Tanh])
     return dict(zip(session.output_names, session.run(None, inputs)))
 """
 
@@ -58,6 +71,9 @@ def test_a_campaign_finds_real_bugs_resumes_and_skips_known_ones(cli, tmp_path):
     assert all(resumed[key] == json.loads(whole.out)[key] for key in ("findings", "models"))
 
     assert cli(*NARROW, "--models", "100", "-o", "next", "--known", "whole").status == 0
+    assert (
+        "on another runtime" in cli("fuzz", "--runtime", "reference", "--models", "1", "--known", "whole", "--json").err
+    )
     assert "another --seed" in cli(*NARROW, "--seed", "9", "-o", "whole").err
 
 
@@ -80,6 +96,8 @@ def test_each_planted_fault_is_one_finding_and_a_replay_tells_which_are_fixed(cl
     mended = FAULTY.replace("os.abort()", "pass").replace("+= 0.3", "+= 0")
     assert replay(mended) == (1, {"Arg": "fails", "Cos": "fixed", "Har": "fixed"})
     assert replay(mended.replace(".i = 0", ".i += 0"))[0] == 0
+    resumed = cli("fuzz", "--runtime", "mine.py", "--ops", chosen, "--models", "260", "-o", "out", "--json")
+    assert "keeping 4 findings unchecked" in resumed.err
     unnamed = cli("check", "out")
     assert unnamed.status == 2 and "never runs any" in " ".join(unnamed.out.split())
 
@@ -118,9 +136,18 @@ def test_a_users_model_gives_the_operators_and_fragments(cli, tmp_path):
     assert "InstanceNormalization Sigmoid" in index["pairs"] and index["outcomes"]["passed"] >= 25
 
 
+@needs_ort
+def test_what_follows_a_fragments_division_by_zero_is_no_finding(cli, tmp_path):
+    text = "g (float[4] x) => (float[4] y) { z = Sub(x, x)  q = Div(x, z)  y = Tanh(q) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}'), tmp_path / "model.onnx")
+    (tmp_path / "mine.py").write_text(ODD_AT_INFINITY)
+    ran = cli("fuzz", "--runtime", "mine.py", "--from", "model.onnx", "--models", "32", "--json")
+    assert ran.status == 0 and json.loads(ran.out)["outcomes"]["overflow"], ran
+
+
 @pytest.mark.parametrize(
-    ("options", "message"), [(["--ops", "Matmul"], "Matmul; choose from"), (["--known", "gone"], "gone is not")]
+    ("options", "message"), [(["--ops", "Matmul"], "Did you mean MatMul?"), (["--known", "gone"], "gone is not")]
 )
 def test_bad_options_are_named(options, message, cli):
     ran = cli("fuzz", *options)
-    assert ran.status == 2 and message in ran.err
+    assert ran.status == 2 and message in " ".join(ran.err.split())

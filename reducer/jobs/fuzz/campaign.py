@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ import strategies
 from reducer.base.enums import StrEnum
 from reducer.base.errors import ReducerError, debugging
 from reducer.base.progress import Progress
+from reducer.base.units import plural
 from reducer.bundle.report import Report
 from reducer.bundle.workspace import Workspace
 from reducer.jobs.common.bench import Bench
@@ -60,10 +62,7 @@ def fuzz(folder: Path, settings: Settings, plan: Plan, progress: Progress) -> Ca
     started = time.monotonic()
     ops = sorted({op for words in plan.ops for op in words.split(",") if op})
     if unknown := [op for op in ops if op not in strategies.OPERATORS]:
-        raise ReducerError(
-            f"--ops: no model is generated with {', '.join(unknown)}; "
-            f"choose from {', '.join(sorted(strategies.OPERATORS))}"
-        )
+        raise ReducerError(f"--ops: no model is generated with {', '.join(unknown)}; {_choices(unknown)}")
     if settings.original is not None:
         raise ReducerError("a campaign makes its own models, so --against takes a runtime here, and no model")
     earlier = {path: report for place in plan.known for path, report in read_bugs(place).items()}
@@ -83,6 +82,12 @@ def fuzz(folder: Path, settings: Settings, plan: Plan, progress: Progress) -> Ca
             return _Campaign(judge, workspace, replace(plan, ops=ops), earlier, started).run()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _choices(unknown: Sequence[str]) -> str:
+    named = {op.lower(): op for op in sorted(strategies.OPERATORS)}
+    close = [named[match] for op in unknown for match in difflib.get_close_matches(op.lower(), named, 1, 0.8)]
+    return f"choose from {', '.join(named.values())}" + (f". Did you mean {', '.join(close)}?" if close else "")
 
 
 class _Campaign:
@@ -112,6 +117,9 @@ class _Campaign:
             self._progress.note(self._source.study(self._plan.source))
         if index.models:
             self._progress.note(f"resuming after {index.models:,} models")
+        if self._filing.reports:
+            kept = plural(len(self._filing.reports), "finding")
+            self._progress.note(f"keeping {kept} unchecked; `onnx-reduce check {self._folder}` tells what is fixed")
         self._save()
         try:
             self._probe()
@@ -133,6 +141,8 @@ class _Campaign:
         """What campaigns on the same product have found. A new one also starts from their steering."""
         index, backend = self._index, self._judge.runtime.backend
         ours = {path: Bug.of(report) for path, report in earlier.items() if is_of(report, backend)}
+        if others := len(earlier) - len(ours):
+            self._progress.note(f"--known: ignoring {plural(others, 'finding')} on another runtime or tool")
         known = [Repeat(bug, Tally.KNOWN) for bug in ours.values()]
         for place in dict.fromkeys(path.parent for path in ours if path.parent in self._plan.known):
             if (place / INDEX).exists():

@@ -48,3 +48,11 @@ def fragments_of(case: Case, tracer: Tracer, guard: Guard, seed: int) -> list[Mo
                 found[key] = self_contained(small)
                 del found[key].graph.input[len(small.inputs) :]  # Old IR versions list the constants too.
     return list(found.values())
+
+
+def leaves_its_domain(case: Case, tracer: Tracer) -> bool:
+    """Whether some node makes NaN or Inf of finite operands on the reference. A mask of -inf is a constant."""
+    values = Trace(tracer, case).values({name for node in case.nodes for name in (*node.reads, *node.outputs) if name})
+    wild = {name for name, tensor in values.items() if not tensor.finite}
+    makers = (node for node in case.nodes if node.op not in ("Constant", "ConstantOfShape"))
+    return any(wild.isdisjoint(node.reads) and not wild.isdisjoint(node.outputs) for node in makers)

@@ -149,5 +149,5 @@ class CampaignIndex:
     @property
     def summary(self) -> str:
         outcomes = ", ".join(f"{count:,} {name}" for name, count in Counter(self.outcomes).most_common())
-        coverage = f"{plural(len(self.operators), 'operator')} and {len(self.pairs):,} pairs of them"
-        return f"{self.models:,} models in {self.seconds:.0f} s covered {coverage}: {outcomes or 'none ran'}."
+        coverage = f"{plural(len(self.operators), 'operator')} and {plural(len(self.pairs), 'pair')} of them"
+        return f"{plural(self.models, 'model')} in {self.seconds:.0f} s covered {coverage}: {outcomes or 'none ran'}."

@@ -15,6 +15,7 @@ from onnx import ModelProto, TensorProto
 
 import strategies
 from reducer.base.errors import ReducerError, debugging
+from reducer.base.units import plural
 from reducer.graph.case import Case
 from reducer.jobs.common.samples import load_cases
 from reducer.jobs.common.settings import Settings
@@ -51,6 +52,10 @@ class Source:
             _FOR_COSTLY_BUILDS if self._costly else _FOR_TOOLS if backend.rewrites else _FOR_RUNTIMES
         )
 
+    @property
+    def splices(self) -> bool:
+        return bool(self._fragments)
+
     def study(self, path: Path) -> str:
         """From now on, draw on this model's operators, opset and fragments."""
         bench, tracer = self._judge.bench, self._judge.tracer
@@ -63,7 +68,10 @@ class Source:
         self._turns = _FOR_USERS_MODELS
         if not self._ops:
             raise ReducerError(f"{path} has no operator that models can be generated with")
-        return f"drawing on {len(self._ops)} operators and {len(self._fragments)} fragments of {path.name}"
+        parts = f"{plural(len(self._ops), 'operator')} and {plural(len(self._fragments), 'fragment')}"
+        spliced = {node.op_type for piece in self._fragments for node in piece.graph.node}
+        untested = "" if self._chosen else ", ".join(sorted(case.ops - self._ops - spliced))
+        return f"drawing on {parts} of {path.name}" + (f"; no model will have its {untested}" if untested else "")
 
     def draw(self, count: int) -> Iterator[Case]:
         """The next so many models. The restrictions and the weights leave some numbers without one."""

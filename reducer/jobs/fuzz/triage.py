@@ -11,6 +11,7 @@ from reducer.graph.case import Case
 from reducer.graph.node import walk
 from reducer.jobs.common.inquiry import cause_of
 from reducer.jobs.fuzz import needs
+from reducer.jobs.fuzz.fragments import leaves_its_domain
 from reducer.jobs.fuzz.identity import Bug, Likeness, symptom
 from reducer.jobs.fuzz.index import CampaignIndex, Repeat
 from reducer.jobs.fuzz.judge import Judge
@@ -48,6 +49,8 @@ class Triage:
     def sort(self, trials: Sequence[Trial]) -> None:
         """Settle each, or leave it waiting."""
         judge = self._judge
+        if self._source.splices:
+            trials = list(judge.pool.map(self._if_defined, trials))
         failing = [trial for trial in trials if not self._settles(trial)]
         failing = [trial for trial in needs.isolated(judge, failing) if not self._settles(trial)]
         examined = list(judge.pool.map(self._examined, failing))
@@ -131,6 +134,12 @@ class Triage:
             if self._likeness.share_a_cure(bug, each.bug) and symptom(each.bug.failure) == symptom(bug.failure)
         ]
         return len(alike) >= _ENOUGH_REPEATS and bug is alike[0]
+
+    def _if_defined(self, trial: Trial) -> Trial:
+        """A fragment gets operands that it was not made for, and may divide by zero on the way to a finite output."""
+        if trial.failure and trial.failure.in_outputs and leaves_its_domain(trial.case, self._judge.tracer):
+            return Trial(Tally.OVERFLOW, trial.case)
+        return trial
 
     def _examined(self, trial: Trial) -> Trial:
         """With its cause, which takes only runs of the references."""
