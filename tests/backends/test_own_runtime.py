@@ -169,7 +169,7 @@ def test_the_documented_file_reduces_a_real_failure_of_tinygrad(cli, tmp_path, m
     [(name, right)] = evaluate(model, feeds).items()
     assert ops(model) == ["ReduceLogSumExp"]
     assert np.isfinite(right).all() and np.isinf(np.load(tmp_path / "got.npz")[name]).any()
-    assert "tinygrad 0.14.0" in (tmp_path / "out/ISSUE.md").read_text().splitlines()[0]
+    assert "Your runtime with tinygrad 0.14.0" in (tmp_path / "out/ISSUE.md").read_text().splitlines()[0]
 
 
 def test_what_it_prints_and_the_source_in_its_warnings_stay_out_of_the_zip(faulty, cli, tmp_path):

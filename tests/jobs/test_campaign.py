@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import onnx
@@ -43,6 +44,15 @@ def run(model_path, inputs):
     session = onnx.reference.ReferenceEvaluator(model_path, new_ops=[Tanh])
     return dict(zip(session.output_names, session.run(None, inputs)))
 """
+RECORDING = """
+import onnx, onnx.reference
+
+def run(model_path, inputs):
+    with open({log!r}, "a") as log:
+        log.write(onnx.printer.to_text(onnx.load(model_path)))
+    session = onnx.reference.ReferenceEvaluator(model_path)
+    return dict(zip(session.output_names, session.run(None, inputs)))
+"""
 
 
 def bundles(folder):
@@ -84,6 +94,7 @@ def test_each_planted_fault_is_one_finding_and_a_replay_tells_which_are_fixed(cl
     ran = cli("fuzz", "--runtime", "mine.py", "--ops", chosen, "--models", "260", "-o", "out", "--json")
     found = {path.name: (ops(path / "model.onnx")[0][:3], *report(path)["needs"]) for path in bundles(tmp_path / "out")}
     assert sorted(found.values()) == [("Arg", "select_last_index"), ("Cos",), ("Har", "alpha"), ("Har", "beta")], ran
+    assert all(each["title"].startswith("Your runtime") for each in json.loads(ran.out)["findings"])
     assert all(report(path)["cause"]["kind"] == "bug" for path in bundles(tmp_path / "out"))
     [limit] = json.loads(ran.out)["limits"]
     assert limit["operators"] == ["Sin"] and "Sin (" in limit["graph"]
@@ -134,6 +145,19 @@ def test_a_users_model_gives_the_operators_and_fragments(cli, tmp_path):
     index = json.loads(ran.out)
     assert set(index["operators"]) <= {node.op_type for node in model.graph.node}
     assert "InstanceNormalization Sigmoid" in index["pairs"] and index["outcomes"]["passed"] >= 25
+
+
+@needs_ort
+def test_no_name_or_weight_of_a_users_model_is_in_the_generated_ones(cli, tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        g (float[2] x) => (float[2] y) <float[2] secret_w = {0.7319, 1.2873}>
+        { secret_a = Mul(x, secret_w)  secret_b = Constant<value_float = 3.8461>()  y = Add(secret_a, secret_b) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    (tmp_path / "mine.py").write_text(RECORDING.format(log=str(tmp_path / "seen.txt")))
+    ran = cli("fuzz", "--runtime", "mine.py", "--from", "model.onnx", "--models", "24", "-j", "1")
+    seen = (tmp_path / "seen.txt").read_text()
+    assert ran.status == 0 and re.search(r"\bf\d+\w+ = Mul", seen), ran
+    assert not re.search(r"secret|0\.7319\b|1\.2873\b|3\.8461\b", seen)
 
 
 @needs_ort

@@ -48,7 +48,8 @@ class OwnCode(Backend):
         }
 
     def title(self, found: Mapping[str, str]) -> str:
-        return found.get("packages") or self.product
+        """What the code imports may be at fault, or only in use."""
+        return f"{self.product} with {packages}" if (packages := self.summary(found)) else self.product
 
     def summary(self, found: Mapping[str, str]) -> str:
         return found.get("packages", "")

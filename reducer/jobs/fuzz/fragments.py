@@ -6,9 +6,11 @@ import random
 
 from onnx import ModelProto
 
+from reducer.edits.anonymise import Anonymise
 from reducer.edits.base import Edit, apply
 from reducer.edits.cut import Cut, Feed
 from reducer.edits.sizes.shrink import MakeStatic, Shrink
+from reducer.edits.values import Replace, data_slots
 from reducer.edits.variations import Toggle
 from reducer.graph.case import STANDARD, Case
 from reducer.graph.facts import Candidate
@@ -40,7 +42,10 @@ def fragments_of(case: Case, tracer: Tracer, guard: Guard, seed: int) -> list[Mo
         piece = apply([Shrink(None, rng.choice((2, 4, 8)))], piece) or piece
         for name in [name for name, feed in piece.case.tensor_feeds.items() if feed.dtype not in FLOATS]:
             piece = apply([Toggle(name)], piece) or piece  # Indices and sizes must keep their values.
-        if piece.case.size.bytes <= _MOST_BYTES and guard.runs_as_well(piece.case, case):
+        if piece.case.size.bytes > _MOST_BYTES:
+            continue
+        piece = _impersonal(piece, seed)
+        if guard.runs_as_well(piece.case, case):
             values = piece.facts.values(name for name in piece.case.outputs if name in piece.case.index.producer)
             outputs = {name: value_info(name, value.dtype, value.shape) for name, value in values.items()}
             small = piece.case.replace(outputs=outputs, annotations={}, inputs=piece.case.free_inputs)
@@ -48,6 +53,13 @@ def fragments_of(case: Case, tracer: Tracer, guard: Guard, seed: int) -> list[Mo
                 found[key] = self_contained(small)
                 del found[key].graph.input[len(small.inputs) :]  # Old IR versions list the constants too.
     return list(found.values())
+
+
+def _impersonal(piece: Candidate, seed: int) -> Candidate:
+    """Without the user's names and weights, since a campaign prints its graphs as if they were all its own."""
+    edits = [Replace(slot.name, "noise", seed) for slot in data_slots(piece.case)]
+    piece = Replace.apply(edits, piece) or piece
+    return Anonymise.apply([Anonymise()], piece) or piece
 
 
 def leaves_its_domain(case: Case, tracer: Tracer) -> bool:
