@@ -65,7 +65,7 @@ class Workload:
 
     purpose: Purpose = Purpose.CHECK
     until: Stage = Stage.RUN
-    inputs: Mapping[str, int] = field(default_factory=dict)  # ONNX's number for each one's type.
+    inputs: Mapping[str, int] = field(default_factory=dict)  # In the graph's order, with ONNX's number for the type.
     outputs: Mapping[str, int] = field(default_factory=dict)  # 0 where none is declared.
     bits: Mapping[int, int] = field(default_factory=dict)  # For each type that packs several elements into a byte.
     dynamic: Mapping[str, Sequence[int]] = field(default_factory=dict)  # The shapes fed to dynamic inputs.

@@ -119,10 +119,11 @@ def run_case(executor: Executor, runtime: Runtime, case: Case, options: RunOptio
 
 def workload_of(runtime: Runtime, case: Case, options: RunOptions) -> Workload:
     in_worker = options.purpose is not Purpose.SCRIPT
+    feeds = case.tensor_feeds
     return Workload(
         purpose=options.purpose,
         until=options.until,
-        inputs={name: feed.dtype for name, feed in case.tensor_feeds.items()},
+        inputs={name: feeds[name].dtype for name in case.inputs if name in feeds},
         outputs={name: element_type(value.type) for name, value in case.outputs.items()},
         containers=bool(case.container_inputs),
         bits=PACKED_BITS,

@@ -138,3 +138,12 @@ def test_versions_installs_it_without_its_telemetry(cli, tmp_path, monkeypatch):
     assert rows[0] == {"version": "2024.6.0", "outcome": "same failure"}
     installed = {path.name.partition("-")[0] for path in (tmp_path / "cache").rglob("*.dist-info")}
     assert installed == {"numpy", "openvino"}
+
+
+@pytest.mark.parametrize("runtime", ["openvino", "openvino:static"])
+def test_inputs_that_pass_straight_to_outputs_are_fed(runtime, check, tmp_path):
+    """OpenVINO gives each of these inputs its output's name."""
+    graph = """g (float[2] b, float[2] unread, float[2] a) => (float[2] y, float[2] z, float[2] w) {
+        y = Dropout(a)  z = Dropout(b)  w = Neg(unread) }"""
+    np.savez(tmp_path / "in.npz", a=noise(2), unread=noise(2) + 5, b=noise(2) - 5)
+    assert check(write(tmp_path, graph), "--inputs", "in.npz", runtime=runtime)[0] == 0

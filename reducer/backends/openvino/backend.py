@@ -60,6 +60,7 @@ class OpenVino(Backend):
             "config": {**shares_cores, **_config(options, _may_compress(workload.ops))},
             "static": "static" in options,
             "extensions": "extensions" in runtime.settings,
+            "inputs": list(workload.inputs),
             "outputs": list(workload.outputs),
             "containers": workload.containers,
             "strings": STRING in workload.inputs.values(),

@@ -55,7 +55,9 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
     network = read_with_weights_in(task.weights_folder, model) if task.weights_folder else core.read_model(model)
     task.stage("build")
     if task.static:
-        network.reshape({name: ov.PartialShape(list(inputs[name].shape)) for name in fed(network, inputs)})
+        network.reshape(
+            {at: ov.PartialShape(list(inputs[name].shape)) for at, name in fed(network, inputs, task).items()}
+        )
     compiled = core.compile_model(network, task.device, task.config)
     request = compiled.create_infer_request()
     if task.containers and not all(isinstance(value, np.ndarray) for value in inputs.values()):
@@ -95,19 +97,23 @@ def read_with_weights_in(folder: str, model: str) -> Any:
         os.chdir(here)
 
 
-def feeds_for(compiled: Any, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
-    feeds = {name: inputs[name] for name in fed(compiled, inputs)}
+def feeds_for(compiled: Any, inputs: dict[str, Any], task: Task) -> dict[int, Any]:
+    names = fed(compiled, inputs, task)
+    feeds = {at: inputs[name] for at, name in names.items()}
     if task.strings:
-        feeds = {name: value.astype(str) if value.dtype == object else value for name, value in feeds.items()}
+        feeds = {at: value.astype(str) if value.dtype == object else value for at, value in feeds.items()}
     if task.rare_inputs:
-        for name in feeds.keys() & task.rare_inputs:
-            feeds[name] = to_tensor(inputs[name], compiled.input(name).element_type)
+        for at, name in names.items():
+            if name in task.rare_inputs:
+                feeds[at] = to_tensor(inputs[name], compiled.input(at).element_type)
     return feeds
 
 
-def fed(network: Any, inputs: dict[str, Any]) -> list[str]:
-    """It may drop an input that nothing reads."""
-    return [name for port in network.inputs for name in port.names if name in inputs]
+def fed(network: Any, inputs: dict[str, Any], task: Task) -> dict[int, str]:
+    """The input for each port. One that it passes straight to an output loses its name, but keeps its order."""
+    named = {at: name for at, port in enumerate(network.inputs) for name in port.names if name in inputs}
+    nameless = [at for at in range(len(network.inputs)) if at not in named]
+    return {**named, **dict(zip(nameless, [name for name in task.inputs if name not in named.values()]))}
 
 
 def to_tensor(array: Any, kind: Any) -> Any:
