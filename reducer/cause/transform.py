@@ -60,8 +60,8 @@ def _of_stop(inquiry: Inquiry, output: Case, evidence: list[str]) -> Answer:
         summary = f"{product} writes a valid model, but one that {runner.backend.product} refuses on purpose."
         said = f"{runner.name} says: {runner.backend.messages.cause(inquiry.failure.message)}"
         return Answer(CauseKind.UNSUPPORTED, summary, [*evidence, said])
-    if witness := _witness(inquiry, output):
-        return _runner_may_be_wrong(inquiry, witness)
+    if doubt := _doubt(inquiry, output):
+        return _runner_may_be_wrong(inquiry, doubt)
     return Answer(CauseKind.BUG, f"{product} turns a model that runs into one that does not.", evidence)
 
 
@@ -76,14 +76,14 @@ def _of_outputs(inquiry: Inquiry, subject: TransformSubject, output: Case) -> An
         return answer
     if not isinstance(answer, Mistake):
         return _runner_may_be_wrong(inquiry, answer.evidence[-1])
-    if not default_metric(output, inquiry.case) and (witness := _witness(inquiry, output)):
-        return _runner_may_be_wrong(inquiry, witness)
+    if not default_metric(output, inquiry.case) and (doubt := _doubt(inquiry, output)):
+        return _runner_may_be_wrong(inquiry, doubt)
     summary = f"{inquiry.runtime.backend.product} changes what a valid model computes."
     return Answer(CauseKind.BUG, summary, answer.evidence)
 
 
-def _witness(inquiry: Inquiry, output: Case) -> str:
-    """Another reference's word that the output computes what the input does, if one gives it."""
+def _doubt(inquiry: Inquiry, output: Case) -> str:
+    """A reason to think that the output computes what the input does, whatever the runtime that ran them says."""
     case, executor, subject = inquiry.case, inquiry.tracer.executor, inquiry.subject
     others = [each for each in inquiry.tracer.references if each != subject.reference]
     # One that does not mind what stopped a runtime with the same standing may only be lax.
@@ -91,7 +91,10 @@ def _witness(inquiry: Inquiry, output: Case) -> str:
     after = references.first_outputs(executor, others, output, inquiry.brief)
     before = after and references.first_outputs(executor, [after.runtime], case, inquiry.brief)
     if not (after and before):
-        return ""
+        # The evaluator is lax and often wrong, so its word alone convicts no tool.
+        on_evaluator = subject.reference and subject.reference.backend.rounds_every_step
+        alone = on_evaluator and not references.first_outputs(executor, others, case, inquiry.brief)
+        return "No other runtime runs the model, so nothing confirms this." if alone else ""
     actual = compare.in_types_of(after.outputs, before.outputs, inquiry.tracer.store)
     tolerance = replace(subject.tolerance, metric=subject.tolerance.metric or default_metric(output, case))
     differs = compare.differences(case, actual, before.outputs, tolerance)

@@ -35,6 +35,11 @@ TOOLS |= {"fp16": "onnxconverter_common", "opset": "onnx", "infer-shapes": "onnx
 TOOLS |= dict.fromkeys(("fp16-ort", "quantize-dynamic", "quantize-static"), "onnxruntime")
 HEALTHY = """g (float[4,3] x) => (float[4,2] y) <float[3,2] w = {0.5, -1, 0.25, 2, 1.5, -0.75}>
     { [product] t = MatMul(x, w)  [copy] u = Identity(t)  [squash] y = Tanh(u) }"""
+FOLDS_RIGHTLY = """import onnx.parser
+def transform(model):
+    model.graph.node[1].CopyFrom(onnx.parser.parse_node("y = Constant<value = bool {0}>()"))
+    return model
+"""
 PLANTED = """import os, signal, time
 def transform(model, fault="value"):
     for node in model.graph.node:
@@ -321,3 +326,12 @@ def test_a_runtime_does_not_take_the_tools_place_in_a_replay(cli, tmp_path):
     model = write(tmp_path, "g (float[2] x) => (float[2] y) { y = Mish(x) }", opset=18)
     assert cli(model, "--transform", "opset:target_version=17", "-o", "out").status == 0
     assert cli("check", "out", "--runtime", "ort-cpu").status == 1
+
+
+def test_the_evaluator_alone_convicts_no_tool(cli, tmp_path):
+    """ONNX Runtime has no Tanh for bf16, and the evaluator takes an empty Optional to hold something."""
+    graph = """g (bfloat16[1] x) => (bool y, bfloat16[1] z) {
+        t = Optional<type: type_proto = int8[3]>()  y = OptionalHasElement(t)  z = Tanh(x) }"""
+    (tmp_path / "fold.py").write_text(FOLDS_RIGHTLY)
+    ran = cli("check", write(tmp_path, graph), "--transform", "fold.py", "--json")
+    assert ran.status == 1 and json.loads(ran.out)["cause"]["kind"] == "unknown", ran

@@ -36,8 +36,9 @@ class OrtMessages(CudaMessages):
         return Failure(Kind.ERROR, stage, code, number, clip(_WRAPPERS.sub("", message).strip()), log=log)
 
     def states_a_rule(self, failure: Failure) -> bool:
-        """A kernel that is written for one rank says so only by its assertion."""
-        return super().states_a_rule(failure) or bool(re.search(r"NumDimensions\(\) == \d was false", failure.message))
+        """A kernel that is written for one rank, or for some values of an attribute, says so only by its assertion."""
+        asserted = r"(NumDimensions\(\) == \d|OpKernelInfo ?&\).*) was false"
+        return super().states_a_rule(failure) or bool(re.search(asserted, failure.message))
 
     def logged_failure(self, text: str) -> Failure | None:
         """From the user's log: the exception if it is there, and else the first error that was logged."""
