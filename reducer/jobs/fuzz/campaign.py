@@ -97,6 +97,7 @@ class _Campaign:
         settings = judge.bench.settings
         self._judge, self._plan, self._progress, self._folder = judge, plan, judge.bench.progress, workspace.folder
         defining = {"runtime": str(judge.runtime), "--against": settings.against, "--seed": settings.seed}
+        defining["--metric"] = settings.metric
         self._index = index = CampaignIndex.open(
             self._folder, {**defining, "--ops": list(plan.ops), "--from": plan.source and plan.source.name}
         )
