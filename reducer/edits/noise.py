@@ -22,6 +22,7 @@ class Noise(NamedTuple):
 
     narrow: int = 0  # It is rounded to this type, and so overflows as that does.
     jitter: float = 0.0  # Each element is multiplied by a random number, this far from 1 at most.
+    spill: float = 0.0  # A random number is added to each, of at most this share of the largest.
 
 
 class _Writer:
@@ -33,6 +34,9 @@ class _Writer:
         output = output or self.name(f"added{len(self.nodes)}")
         self.nodes.append(helper.make_node(op_type, inputs, [output], **attributes))
         return output
+
+    def random(self, like: str, low: float, high: float, seed: int) -> str:
+        return self.op("RandomUniformLike", like, low=low, high=high, seed=float(seed + len(self.nodes)))
 
     def integers(self, *values: int) -> str:
         return self.op("Constant", value=numpy_helper.from_array(np.array(values, np.int64)))
@@ -48,14 +52,14 @@ def with_noise(case: Case, noise: Mapping[str, Noise], wide: int, seed: int = 0)
             for at, name in enumerate(node.output):
                 if name in noise:
                     value = node.output[at] = writer.name(f"{name}_exact")
-                    narrow, jitter = noise[name]
+                    narrow, jitter, spill = noise[name]
                     if jitter:
-                        bounds: dict[str, Any] = {
-                            "low": 1 - jitter,
-                            "high": 1 + jitter,
-                            "seed": float(seed + len(writer.nodes)),
-                        }
-                        value = writer.op("Mul", value, writer.op("RandomUniformLike", value, **bounds))
+                        value = writer.op("Mul", value, writer.random(value, 1 - jitter, 1 + jitter, seed))
+                    if spill:
+                        peak = writer.op("ReduceMax", writer.op("Abs", value), keepdims=0)
+                        value = writer.op(
+                            "Add", value, writer.op("Mul", peak, writer.random(value, -spill, spill, seed))
+                        )
                     if narrow:
                         back = wide if narrow in FLOATS else TensorProto.INT64
                         value = writer.op("Cast", writer.op("Cast", value, to=narrow), to=back)

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from onnx import TensorProto
 
-from reducer.compare.lineage import PRODUCTS
+from reducer.compare.lineage import PRODUCTS, is_narrow
 from reducer.edits.noise import Noise, with_noise, with_probes
 from reducer.edits.precision import NARROW, ULP, restored, widened
 from reducer.graph.case import Case
@@ -25,12 +25,14 @@ from reducer.subjects import references
 from reducer.subjects.runs import Run, RunOptions
 from reducer.subjects.subject import Subject
 
+# Their zeros are sums that cancel, so rounding gives those either sign.
+_CANCELLING = {"DFT", "STFT", "BlackmanWindow", "HammingWindow", "HannWindow"}
 # Their results differ from kernel to kernel. Add and Mul do not, and may compute sizes, which must stay exact.
-_INEXACT = PRODUCTS | {
+_INEXACT = PRODUCTS | _CANCELLING | {
     "ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL1", "ReduceL2", "ReduceLogSumExp", "GlobalAveragePool",
     "AveragePool", "BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization",
     "RMSNormalization", "Softmax", "LogSoftmax", "Exp", "Log", "Tanh", "Sigmoid", "Erf", "Gelu", "Softplus", "Sin",
-    "Cos", "Atan", "DFT", "STFT",
+    "Cos", "Atan",
 }  # fmt: skip
 _QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear")
 _JITTER = 16 * ULP[TensorProto.FLOAT]
@@ -54,6 +56,8 @@ class NoisyRuns:
         nodes = [inner for node in case.index.upstream(case.outputs) for inner in walk(node.proto)]
         quantised = {node.input[0] for node in nodes if node.op_type in _QUANTISERS}
         stand_ins, noise = self._stand_ins(), {}
+        # In a narrow model, a division by one of these zeros may be the very overflow to find.
+        cancelling = () if is_narrow(case) or TensorProto.FLOAT in stand_ins else _CANCELLING
         for node in (node for node in nodes if node.op_type != "Constant"):
             for name in (name for name in node.output if name and name not in descriptions(case)):
                 dtype, jitter = self.type_of(name), 0.0
@@ -61,7 +65,8 @@ class NoisyRuns:
                     tf32 = tolerance.tf32 and node.op_type in PRODUCTS
                     jitter = _STEP_JITTER if name in quantised else ULP[TensorProto.FLOAT16] / 2 if tf32 else _JITTER
                 if jitter or dtype in stand_ins:
-                    noise[name] = Noise(stand_ins.get(dtype, 0), jitter)
+                    spill = ULP[TensorProto.FLOAT] if jitter and node.op_type in cancelling else 0.0
+                    noise[name] = Noise(stand_ins.get(dtype, 0), jitter, spill)
         return noise
 
     @cached_property

@@ -122,3 +122,10 @@ def test_a_pass_says_whether_the_kernels_were_checked(run):
     assert "shares no kernel with it, agrees" in run(["check"], graph % "Tanh", {"x": noise(2)})[2]
     printed = run(["check"], graph % "com.microsoft.QuickGelu", {"x": noise(2)}, domains=', "com.microsoft": 1')[2]
     assert "only the optimiser was checked; --against reference" in printed
+
+
+def test_the_sign_of_a_fourier_transforms_zero_is_rounding(run):
+    """The imaginary part of a real signal's middle bin is zero, and each runtime leaves another residue there."""
+    graph = "g (float[32,2,1] x) => (float[32,2,2] y) { t = DFT<inverse=1>(x)  y = Sign(t) }"
+    status, result, _ = run(["check"], graph, {"x": noise(32, 2, 1)}, "--runtime", "ort-cpu", "--against", "reference")
+    assert status == 1 and result["cause"]["kind"] == "rounding"
