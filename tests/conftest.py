@@ -1,3 +1,4 @@
+import locale
 import os
 from typing import NamedTuple
 
@@ -20,6 +21,14 @@ settings.register_profile(
     phases=[Phase.explicit, Phase.generate],  # Shrinking an example that runs a reduction takes many minutes.
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_locale():
+    """The evaluator's StringNormalizer sets the process's locale, and with it the default encoding of files."""
+    before = locale.setlocale(locale.LC_ALL)
+    yield
+    locale.setlocale(locale.LC_ALL, before)
 
 
 class Ran(NamedTuple):

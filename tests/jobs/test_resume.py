@@ -42,6 +42,11 @@ def checks(folder):
     return len((folder / "log").read_text().splitlines())
 
 
+def distinct_runs(folder):
+    lines = (folder / "out/.onnx-reduce/journal.jsonl").read_text().splitlines()[1:]
+    return len({key for line in lines if (key := json.loads(line)["key"]).startswith("run ")})
+
+
 def until(condition):
     deadline = time.monotonic() + 120
     while not condition():
@@ -86,7 +91,8 @@ def test_a_killed_run_resumes_without_redoing_a_check(tmp_path):
     assert resumed.returncode == 0, resumed.stderr
     assert "resuming" in resumed.stdout
     assert (folder / "out/model.onnx").read_bytes() == (whole / "out/model.onnx").read_bytes()
-    assert checks(folder) == checks(whole)
+    # How often the failure's rate is measured depends on the time that a check takes.
+    assert checks(folder) - distinct_runs(folder) == checks(whole) - distinct_runs(whole)
     assert [path.name for path in (folder / "out").glob(".*/*")] == ["journal.jsonl"]
 
 
