@@ -13,7 +13,6 @@ from reducer.oracle.evidence import Differences, Findings
 from reducer.oracle.signature import Signature
 from reducer.oracle.trace import Tracer
 from reducer.subjects import references
-from reducer.subjects.on_runtime import RuntimeSubject
 from reducer.subjects.runs import Run, RunOptions
 from reducer.subjects.subject import Subject
 
@@ -25,7 +24,7 @@ _MOST_ELEMENTS = 1 << 24
 def gather(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeout: float) -> Findings:
     options, difference = RunOptions(timeout), failure.difference
     found = Findings(elsewhere=_on_references(subject, tracer, case, failure, timeout))
-    found["elsewhere"] |= _on_underlying_runtime(subject, tracer, case, options)
+    found["elsewhere"] |= _on_underlying_runtime(subject, case, options)
     if failure.stage is Stage.RUN and failure.kind is not Kind.HANG and (run := subject.run(case, options)):
         found["on_cpu"] = run.reply.result.get("on_cpu", [])
         expected = subject.expected(case, options)
@@ -72,20 +71,19 @@ def _outcome(run: Run, case: Case) -> str:
     return run.problem
 
 
-def _on_underlying_runtime(subject: Subject, tracer: Tracer, case: Case, options: RunOptions) -> dict[str, str]:
+def _on_underlying_runtime(subject: Subject, case: Case, options: RunOptions) -> dict[str, str]:
     """The maintainers of a runtime want a failure shown without the one that wraps it."""
     wrapper = subject.runtime
     if not (wrapper and (names := wrapper.backend.underlying())):
         return {}
-    product = wrapper.backend.product
-    for runtime in references.working(tracer.executor, map(wrapper.for_case(case).translated, names)):
-        alone = RuntimeSubject(tracer.executor, runtime, subject.references, subject.tolerance)
-        seen = alone.observe(case.replace(options=runtime.options), options)
-        if seen.failures:
-            how = Signature.of(seen.failures[0], case, alone.messages).brief
-            return {runtime.name: f"fails without {product} too ({how})"}
-        return {runtime.name: seen.inconclusive or seen.invalid or f"passes, so the failure needs {product}"}
-    return {names[0]: "not tried, because it is not installed"}
+    if not (found := subject.unwrapped(case)):
+        return {names[0]: "not tried, because it is not installed"}
+    (inner, case), product = found, wrapper.backend.product
+    assert inner.runtime
+    seen, name = inner.observe(case, options), inner.runtime.name
+    if seen.failures:
+        return {name: f"fails without {product} too ({Signature.of(seen.failures[0], case, inner.messages).brief})"}
+    return {name: seen.inconclusive or seen.invalid or f"passes, so the failure needs {product}"}
 
 
 def _locate(actual: Tensor, expected: Tensor, difference: Difference) -> Differences | None:

@@ -58,7 +58,7 @@ class Oracle:
 
     def verification(self, timeout: float) -> tuple[RunOptions, int]:
         """How a final verdict is reached: in new processes with no shortcut, and in up to so many attempts."""
-        return replace(self.options, fresh=True, timeout=timeout, reuse=False, cheaper={}), 2 * self.repeats - 1
+        return replace(self.options.without_shortcuts, fresh=True, timeout=timeout), 2 * self.repeats - 1
 
     def seconds(self, case: Case) -> float:
         """How long the case's last run took."""
@@ -101,25 +101,15 @@ class Oracle:
         self, case: Case, number: int, cancel: threading.Event | None = None, timeout: float | None = None
     ) -> Observation:
         options = replace(self.options, cancel=cancel or threading.Event(), timeout=timeout or self.options.timeout)
-        way = " ".join(
-            map(
-                str,
-                [
-                    number,
-                    options.until,
-                    options.compare,
-                    options.fresh,
-                    *filter(None, [options.reuse, dict(options.cheaper)]),
-                ],
-            )
-        )
+        shortcuts = filter(None, [options.reuse, dict(options.cheaper), options.unwrapped])
+        way = " ".join(map(str, [number, options.until, options.compare, options.fresh, *shortcuts]))
         # What is not executed cannot depend on the inputs' values.
         executed = options.until is Stage.RUN or self.subject.rewrites or not self.subject.runtime
         key = f"run {case.key if executed else case.build_key} {way}"
         if known := self._cache.get(key) or self._cache.get(f"run {case.key} {way}"):
             observation = Observation.from_json(known)
         else:
-            observation = self.subject.observe(case, options)
+            observation = (self._observe_unwrapped if options.unwrapped else self.subject.observe)(case, options)
             with self._lock:
                 self.checks += 1
                 self.spent += observation.seconds
@@ -153,6 +143,15 @@ class Oracle:
         self.signature = usual
         self.side_findings = [f for f in self.side_findings if not usual.matches(f.signature.failure, f.case)]
         return True
+
+    def _observe_unwrapped(self, case: Case, options: RunOptions) -> Observation:
+        """Its other failures are left out, since they are not known to be the subject's."""
+        found = self.subject.unwrapped(case)
+        assert found and options.unwrapped
+        inner, translated = found
+        seen = inner.observe(translated, replace(options, until=options.unwrapped))
+        restated = map(self.signature.restated, seen.failures)
+        return replace(seen, failures=tuple(f for f in restated if self.signature.matches(f, case) or _ran_short(f)))
 
     def _not_valid(self, case: Case, parent: Case) -> Verdict:
         return Verdict.INVALID if self.guard.knows_validity(case, parent) else Verdict.INCONCLUSIVE

@@ -37,7 +37,7 @@ class Outcome:
 
 def outcome_of(oracle: Oracle, case: Case, what: str, fresh: bool = False) -> Outcome:
     """Run it to the end, as often as a flaky failure demands."""
-    options = replace(oracle.options, until=Stage.RUN, compare=True, fresh=fresh, reuse=False, cheaper={})
+    options = replace(oracle.options.without_shortcuts, until=Stage.RUN, compare=True, fresh=fresh)
     for _ in range(oracle.repeats):
         seen = oracle.subject.observe(case, options)
         outcome = outcome_in(seen, oracle.signature, case)

@@ -114,6 +114,12 @@ class Signature:
             first = replace(first, code=other.code, number=other.number)
         return replace(self, failure=first).matches(other, case)
 
+    def restated(self, other: Failure) -> Failure:
+        """A failure of the runtime inside a wrapper, with the stage and the code that the wrapper would give it."""
+        first = self.failure
+        other = replace(other, stage=first.stage, frames=())
+        return replace(other, code=first.code, number=first.number) if other.kind is Kind.ERROR else other
+
     @property
     def shown(self) -> str:
         """In the runtime's own words, which may hold the model's names."""

@@ -118,6 +118,7 @@ class Search:
         self._on_best(self.best)
 
     def _open(self) -> None:
+        self._shortcuts.begin(self.best.case)
         for _ in range(2):
             for opening in self._passes.OPENING:
                 self._run_pass(opening)

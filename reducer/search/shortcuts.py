@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from reducer.base.failure import ONLY_WHEN_ASKED, Stage
 from reducer.graph.case import Case
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.verdict import Verdict
@@ -23,29 +26,43 @@ class Shortcuts:
 
     @property
     def taken(self) -> bool:
-        return self._oracle.options.reuse or bool(self._oracle.options.cheaper)
+        return self._oracle.options != self._oracle.options.without_shortcuts
+
+    def begin(self, case: Case) -> None:
+        """A wrapper builds whatever its runtime parses, so a parser's error is sought with that parser alone."""
+        oracle = self._oracle
+        if not self._abandoned and oracle.signature.failure.stops_the_run and oracle.subject.unwrapped(case):
+            self._take("the inner runtime's parser", case, unwrapped=Stage.PARSE)
 
     def consider(self, case: Case) -> None:
-        """Try cheaper settings on the best case, and once more when that is far smaller."""
+        """Try cheaper ways on the best case, and once more when that is far smaller."""
         oracle = self._oracle
         due = self._tries < _MOST_TRIES and (not self._tries or 4 * case.size.nodes <= self._tried_at)
         if self._abandoned or oracle.options.cheaper or not due or oracle.slowest_lately < _WORTH_A_TRY_SECONDS:
             return
-        self._tries, self._tried_at, usual = self._tries + 1, case.size.nodes, oracle.options
-        for cheaper in oracle.subject.cheaper_options(case, usual.until):
-            oracle.options = replace(usual, cheaper=cheaper)
-            try:
-                verdict = oracle.verdict(oracle.observe(case, 0), case)
-            except CannotDo:
-                continue
-            oracle.log(f"try with {' '.join(f'{key}={value}' for key, value in cheaper.items())}", case, verdict)
-            if verdict is Verdict.SAME:
+        self._tries, self._tried_at = self._tries + 1, case.size.nodes
+        inner = None if oracle.signature.failure.kind in ONLY_WHEN_ASKED else oracle.subject.unwrapped(case)
+        if inner and not oracle.options.unwrapped:
+            self._take("the inner runtime", case, unwrapped=oracle.options.until)
+        subject, translated = inner if inner and oracle.options.unwrapped else (oracle.subject, case)
+        for cheaper in subject.cheaper_options(translated, oracle.options.unwrapped or oracle.options.until):
+            if self._take(" ".join(f"{key}={value}" for key, value in cheaper.items()), case, cheaper=cheaper):
                 return
-        oracle.options = usual
 
     def abandon(self) -> None:
         self._abandoned = True
-        self._oracle.options = replace(self._oracle.options, reuse=False, cheaper={})
+        self._oracle.options = self._oracle.options.without_shortcuts
+
+    def _take(self, what: str, case: Case, **change: Any) -> bool:
+        """Keep the change if the case fails with it too."""
+        oracle, usual, verdict = self._oracle, self._oracle.options, None
+        oracle.options = replace(usual, **change)
+        with contextlib.suppress(CannotDo):
+            verdict = oracle.verdict(oracle.observe(case, 0), case)
+            oracle.log(f"try with {what}", case, verdict)
+        if verdict is not Verdict.SAME:
+            oracle.options = usual
+        return verdict is Verdict.SAME
 
 
 def last_that_fails(oracle: Oracle, cases: Sequence[Case]) -> int:

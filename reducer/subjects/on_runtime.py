@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -23,7 +24,7 @@ from reducer.sandbox.pool import Cancelled
 from reducer.sandbox.reply import Reply, Status
 from reducer.subjects.backend import Options, Purpose
 from reducer.subjects.observation import Observation
-from reducer.subjects.references import attempts, first_in_time
+from reducer.subjects.references import attempts, first_in_time, working
 from reducer.subjects.runs import Run, RunOptions, run_case, workload_of
 from reducer.subjects.runtime import Runtime
 from reducer.subjects.subject import ScriptPlan, Subject
@@ -89,6 +90,14 @@ class RuntimeSubject(Subject):
 
     def cheaper_options(self, case: Case, until: Stage) -> Iterable[Options]:
         return () if until is Stage.PARSE else self.runtime.backend.cheaper_options(case.options, self.versions())
+
+    def unwrapped(self, case: Case) -> tuple[Subject, Case] | None:
+        inside = map(self.runtime.for_case(case).translated, self.runtime.backend.underlying())
+        if not (runtime := next(working(self._executor, inside), None)):
+            return None
+        inner = copy.copy(self)
+        inner.runtime, inner.messages, inner._verified = runtime, runtime.backend.messages, ("", None)
+        return inner, case.replace(options=runtime.options)
 
     def observe(self, case: Case, options: RunOptions) -> Observation:
         if self.runtime.backend.times_kernels and options.compare and options.until is Stage.RUN and not options.fresh:

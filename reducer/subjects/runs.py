@@ -45,6 +45,11 @@ class RunOptions:
     cheaper: Options = field(default_factory=dict)  # Changes to the case's options, for speed.
     purpose: Purpose = Purpose.CHECK
     cancel: threading.Event = field(default_factory=threading.Event)
+    unwrapped: Stage | None = None  # For the oracle: ask the runtime that the subject wraps, as far as this stage.
+
+    @property
+    def without_shortcuts(self) -> RunOptions:
+        return replace(self, reuse=False, cheaper={}, unwrapped=None)
 
 
 @dataclass(eq=False)

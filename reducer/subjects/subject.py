@@ -105,6 +105,10 @@ class Subject(Protocol):
     def cheaper_options(self, case: Case, until: Stage) -> Iterable[Options]:
         return ()
 
+    def unwrapped(self, case: Case) -> tuple[Subject, Case] | None:
+        """The runtime that it wraps, if that works by itself here, and the case with that one's settings."""
+        return None
+
     def run(self, case: Case, options: RunOptions) -> Run | None:
         """The case's outputs, unjudged."""
         return None

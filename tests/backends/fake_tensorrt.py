@@ -1,8 +1,9 @@
 """A stand-in for TensorRT 8.5 and for the GPU below Polygraphy's real runner, since no engine runs on a CPU.
 
-It evaluates with onnx.reference, has int32 where a model has int64, and has one planted bug: with a profile
-that spans a range, Erf gives zeros. FAKE_TENSORRT=broken makes every result wrong. With FP16, it rounds what a layer
-reads and writes, unless the layer is told otherwise and the builder must obey.
+It evaluates with onnx.reference, has int32 where a model has int64, and has two planted bugs: with a profile
+that spans a range, Erf gives zeros, and its parser fails on ReverseSequence in 8.5.1.7's words. FAKE_TENSORRT=broken
+makes every result wrong. With FP16, it rounds what a layer reads and writes, unless the layer is told otherwise and the
+builder must obey.
 """
 
 import ctypes
@@ -145,7 +146,19 @@ class Builder:
         return _in_fp16(network, obeys) if BuilderFlag.FP16 in config.flags else network.model, config.ranged
 
 
+CONCATENATION = (
+    "[concatenationLayer.cpp::estimateOutputDims::110] Error Code 4: Internal Error ((Unnamed Layer* 7) "
+    "[Concatenation]: all concat input tensors must have the same dimensions except on the concatenation axis (1), "
+    "but dimensions mismatched at index 0. Input 0 shape: [2,4,4,8], Input 1 shape: [0,4,4,8])"
+)
+
+
 class OnnxParser:
+    num_errors = 1
+
+    def get_error(self, at):
+        return "In node 0 (parseGraph): INVALID_NODE: std::bad_alloc"
+
     def __init__(self, network, logger):
         self.network = network
 
@@ -158,7 +171,9 @@ class OnnxParser:
                     file, np.uint8, int(place["length"]), offset=int(place["offset"])
                 ).tobytes()
                 tensor.data_location = tensor.DEFAULT
-        return True
+        if refused := any(node.op_type == "ReverseSequence" for node in self.network.model.graph.node):
+            print(f"[TRT] [E] 4: {CONCATENATION}", file=sys.stderr, flush=True)
+        return not refused
 
     def parse_from_file(self, path):
         with open(path, "rb") as file:

@@ -285,6 +285,9 @@ class TensorRTProvider(OnnxRuntime):
     def variations(self, case: Case) -> Iterable[Options]:
         return [*super().variations(case), *builder.variations(case)]
 
+    def cheaper_options(self, options: Options, versions: Mapping[str, str]) -> Iterable[Options]:
+        return builder.cheaper(options)
+
     def underlying(self) -> Sequence[str]:
         return "trt", "trt-rtx"
 

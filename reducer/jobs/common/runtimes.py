@@ -35,6 +35,8 @@ def start_runtimes(settings: Settings, executor: Executor, reducing: bool = True
         executor.warm(tested.launch)
         if reducing and tested.backend.times_kernels:
             executor.keep_spare(tested.launch)  # For the final verdict. It takes as long to start as several checks.
+            for name in tested.backend.underlying()[:1]:
+                executor.warm(tested.translated(name).launch)
     if reducing:
         executor.warm(tools_launch())
     defaults = default_references(tested)
