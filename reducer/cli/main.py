@@ -16,6 +16,8 @@ from reducer.cli.display import logging_to, make_console, say
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        gc.set_threshold(50_000)  # Imports and graphs make many objects, and few cycles.
     arguments = grammar.parse(sys.argv[1:] if argv is None else argv)
     console = make_console(stderr=arguments.json)
     command: Callable[..., commands.Ending] = getattr(commands, arguments.command)

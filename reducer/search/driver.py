@@ -54,7 +54,9 @@ class Search:
         seed: int = 0,
         deadline: float = math.inf,
         keep_names: bool = False,
+        on_settled: Callable[[Candidate], None] = lambda _: None,
     ) -> None:
+        """`on_settled` is called whenever the first tier can do no more."""
         self.history = [start]
         self._passes = pair if start.case.original else passes
         self.rate: rate.Rate | None = None
@@ -62,6 +64,7 @@ class Search:
         self._oracle = oracle
         self._progress = progress
         self._on_best = on_best
+        self._on_settled = on_settled
         self._jobs = jobs
         self._seed = seed
         self.deadline = deadline
@@ -141,6 +144,8 @@ class Search:
                 if not tiers[position].whole and self.best is not before:
                     break
             position = position + 1 if self.best is before else 0
+            if position == 1:
+                self._on_settled(self.best)
 
     def _close(self) -> None:
         if self._keep_names:

@@ -23,10 +23,7 @@ def reduce_into(folder: Path, model: Any, settings: Settings, progress: Progress
     """Write a verified bundle, and return its report."""
     started = time.monotonic()
     with reduction_in(folder, model, settings, progress) as reduction:
-        report = reduction.run(model, started)
-        if look_again:
-            reduction.look_again(model, report)
-    return report
+        return reduction.run(model, started, look_again)
 
 
 @contextlib.contextmanager

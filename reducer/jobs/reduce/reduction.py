@@ -51,16 +51,19 @@ class Reduction:
         self._timeline: list[Moment] = []
         self.reused = False  # The folder held the result already.
 
-    def run(self, source: Any, started: float) -> Report:
-        self._started = started
+    def run(self, source: Any, started: float, look_again: bool = False) -> Report:
+        """With `look_again`, the rest of the original is then run too."""
+        self._started, self._looks_again = started, look_again
         self._prepare(source, resume=True)
-        if report := self._run():
-            return report
-        self._progress.note("the earlier result no longer fails, so this run starts afresh")
-        self._timeline.clear()
-        self._prepare(source, resume=False)
-        report = self._run()
+        if not (report := self._run()):
+            self._progress.note("the earlier result no longer fails, so this run starts afresh")
+            self._timeline.clear()
+            self._prepare(source, resume=False)
+            report = self._run()
         assert report
+        to_mend_first = report["cause"]["kind"] in (CauseKind.INVALID_MODEL, CauseKind.BAD_INPUT)
+        if self._second_look and self._complete and not to_mend_first:
+            self._second_look.take(self.result, self.oracle.repeats)
         return report
 
     def _run(self) -> Report | None:
@@ -89,20 +92,6 @@ class Reduction:
         self._finisher.finish(report, self._driver.history, failure, complete)
         earlier.record(folder, self._journal, self._settings, self.result, complete)
         return report
-
-    def look_again(self, source: Any, report: Report) -> None:
-        """At the rest of the original. A fault of the model or of its inputs must be mended first."""
-        if not self._complete or report["cause"]["kind"] in (CauseKind.INVALID_MODEL, CauseKind.BAD_INPUT):
-            return
-        if self._settings.original is not None or self._settings.kind in ONLY_WHEN_ASKED or self.original.earlier:
-            return
-        bench, baseline, whole = self._bench, self._baseline, self._whole
-        if not self.oracle.tracer.values_matter:
-            whole = Candidate(baseline.case, Trace(bench.tracer(baseline.timeout, Stage.RUN), baseline.case))
-        loaded = self._loaded if self._settings.without else baseline.case
-        SecondLook(bench, self._workspace.folder, source, loaded, baseline, whole, self.oracle.repeats).take(
-            self.result
-        )
 
     @property
     def bench(self) -> Bench:
@@ -162,6 +151,7 @@ class Reduction:
         self._on_disk: list[int] = ((workspace.folder / "model.onnx").exists() and self._journal.get("on disk")) or []
         self._catching_up = bool(self._on_disk)
         self._set_up_search(baseline, window)
+        self._second_look = self._plan_second_look(source) if self._looks_again else None
 
     def _set_up_search(self, baseline: Baseline, window: Candidate | None) -> None:
         bench, settings = self._bench, self._settings
@@ -177,11 +167,29 @@ class Reduction:
             seed=settings.seed,
             deadline=self._started + (settings.time_budget or math.inf),
             keep_names=settings.keep_names,
+            on_settled=self._on_settled,
         )
         self._mark(baseline.case)
         if window:
             self._on_best(window)
         self._finisher = Finisher(settings, self.oracle, baseline, self._bundle, self._scrubber)
+
+    def _plan_second_look(self, source: Any) -> SecondLook | None:
+        if self._settings.original is not None or self._settings.kind in ONLY_WHEN_ASKED or self.original.earlier:
+            return None
+        bench, baseline, whole = self._bench, self._baseline, self._whole
+        if not self.oracle.tracer.values_matter:
+            whole = Candidate(baseline.case, Trace(bench.tracer(baseline.timeout, Stage.RUN), baseline.case))
+        loaded = self._loaded if self._settings.without else baseline.case
+        return SecondLook(bench, self._workspace.folder, source, loaded, baseline, whole)
+
+    def _on_settled(self, best: Candidate) -> None:
+        """Begin what follows the search."""
+        if self._second_look and not self._earlier:
+            self._second_look.anticipate(best.case, self.oracle.repeats)
+        if self._baseline.signature.failure.in_outputs:  # The cause will want a second opinion.
+            for reference in self._bench.runtimes.tracers:
+                self._bench.executor.warm(reference.launch)
 
     def _verify(self, complete: bool) -> tuple[bool, Failure]:
         """Each time that the result does not hold, the search goes on with more care."""

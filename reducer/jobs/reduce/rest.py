@@ -6,6 +6,7 @@ import json
 import os
 import shlex
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -77,6 +78,14 @@ def _cut(whole: Candidate, repros: Repros) -> Case | None:
 
 
 @dataclass(frozen=True)
+class _Look:
+    names: list[str]  # A tensor of each node that is left out.
+    repeats: int  # Runs that must all pass.
+    case: Case
+    found: Future[Baseline]
+
+
+@dataclass
 class SecondLook:
     """It writes only to `private.json` and `side-findings/`, once the zip is finished."""
 
@@ -86,20 +95,29 @@ class SecondLook:
     loaded: Case  # With the inputs that failed, and before `--without` cut anything.
     baseline: Baseline
     whole: Candidate  # The baseline's case, with what the search has traced of it.
-    repeats: int  # Runs that must all pass.
+    _early: _Look | None = None
 
-    def take(self, repro: Case) -> None:
-        mine = read_private(self.folder)
-        nodes = holders(self.whole.case, repro)
-        names = [node.outputs[0] for node in nodes if node.outputs]
-        if "rest" in mine or not names or len(nodes) == len(self.whole.case.nodes):
+    def anticipate(self, best: Case, repeats: int) -> None:
+        """The nodes seldom change once sizes and values have their turn, so the rest can be run meanwhile."""
+        has_room = self.bench.subject.checks_at_once(self.bench.settings.workers, Stage.RUN) > 1
+        if not self._early and has_room and self._is_quick() and (names := self._names(best)):
+            self._early = self._begin(names, repeats)
+
+    def take(self, repro: Case, repeats: int) -> None:
+        mine, names = read_private(self.folder), self._names(repro)
+        if "rest" in mine or not names:
             return
-        rest = self._look(names) if self._is_quick() else self._leave(names)
+        rest = self._look(names, repeats) if self._is_quick() else self._leave(names)
         if rest:
             mine["rest"] = rest
             if rest["outcome"] is RestOutcome.FAILS:
                 mine["side_findings"].append({"signature": rest["signature"], "command": rest["command"]})
             write_json(self.folder / PRIVATE, mine)
+
+    def _names(self, repro: Case) -> list[str]:
+        """Empty if there is no rest."""
+        nodes = holders(self.whole.case, repro)
+        return [node.outputs[0] for node in nodes if node.outputs] if len(nodes) < len(self.whole.case.nodes) else []
 
     def _is_quick(self) -> bool:
         runtime, size = self.bench.subject.runtime, self.whole.case.size
@@ -109,8 +127,7 @@ class SecondLook:
             return size.bytes <= _QUICK_BUILD_BYTES and size.nodes <= _QUICK_BUILD_NODES
         return size.bytes <= _QUICK_BYTES
 
-    def _look(self, names: list[str]) -> Rest | None:
-        self.bench.progress.begin("look at the rest of the model")
+    def _begin(self, names: list[str], repeats: int) -> _Look | None:
         try:
             case = _cut(self.whole, [names])
         except EXPERIMENT_ERRORS:
@@ -119,9 +136,20 @@ class SecondLook:
             return None
         if case is None:
             return None
+        pool = ThreadPoolExecutor(1)
+        found = pool.submit(find_baseline, self._open_minded(repeats), [case], Journal())
+        pool.shutdown(wait=False)
+        return _Look(names, repeats, case, found)
+
+    def _look(self, names: list[str], repeats: int) -> Rest | None:
+        self.bench.progress.begin("look at the rest of the model")
+        look = self._early
+        if not (look and (look.names, look.repeats) == (names, repeats)) and not (look := self._begin(names, repeats)):
+            return None
+        case = look.case
         rest: Rest = {"outcome": RestOutcome.PASSES, "nodes": self.whole.case.size.nodes - case.size.nodes}
         try:
-            signature = find_baseline(self._open_minded(), [case], Journal()).signature
+            signature = look.found.result().signature
         except DoesNotFail:
             if all(feed.finite for name, feed in case.feeds.items() if name not in self.whole.case.feeds):
                 return rest
@@ -135,7 +163,7 @@ class SecondLook:
         [found] = private.write_side_findings(self.folder, findings, runtime, inherited_flags(self.bench.settings))
         return {**rest, "outcome": RestOutcome.FAILS, "signature": found["signature"], "command": found["command"]}
 
-    def _open_minded(self) -> Bench:
+    def _open_minded(self, repeats: int) -> Bench:
         """For a run with the case's own inputs, in which any failure counts."""
         bench, given = self.bench, self.bench.settings
         settings = Settings(
@@ -147,7 +175,7 @@ class SecondLook:
             shapes=given.shapes,
             inputs={},
             timeout=_TIMEOUT,
-            repeat=self.repeats,
+            repeat=repeats,
         )
         subject = make_subject(settings, bench.runtimes, bench.executor, bench.executor.scratch)
         return replace(bench, settings=settings, subject=subject, progress=Progress())
