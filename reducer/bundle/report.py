@@ -20,6 +20,7 @@ FORMAT = 1
 REPORT, PRIVATE = "report.json", "private.json"
 ORIGINAL = "original.onnx"
 EARLIER = "earlier.npz"
+INNER_SCRIPT = "repro_inner.py"
 
 
 class Status(StrEnum):
@@ -195,6 +196,7 @@ class Report(_Always, total=False):
     withheld: bool
     # Where the subject gives outputs.
     elsewhere: dict[str, str]
+    inner: str  # The runtime inside `runtime`, if it fails alike by itself. repro_inner.py shows that.
     on_cpu: list[str]
     differences: Differences | None
     rounding: Rounding

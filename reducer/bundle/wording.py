@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from reducer.base.failure import Kind, Stage, Wrong
 from reducer.base.units import format_bytes, plural
-from reducer.bundle.report import Report, Size
+from reducer.bundle.report import INNER_SCRIPT, Report, Size
 from reducer.oracle.evidence import CauseKind
 from reducer.subjects import registry
 from reducer.subjects.backend import Backend, system_fields
@@ -30,6 +30,11 @@ def backend_of(report: Report) -> Backend | None:
     return registry.backends().get((report["runtime"] or "").partition(":")[0])
 
 
+def addressee(report: Report) -> Backend | None:
+    """Whose maintainers the issue is for."""
+    return registry.backends().get(report["inner"]) if "inner" in report else backend_of(report)
+
+
 def release(report: Report) -> str:
     backend = backend_of(report)
     return backend.release(report["environment"]) if backend else ""
@@ -38,7 +43,7 @@ def release(report: Report) -> str:
 def title(report: Report) -> str:
     failure, counts = report["failure"], Counter(report["reduced"]["ops"])
     ops = ", ".join([*counts][:5]) + (" and others" if len(counts) > 5 else "")
-    backend = backend_of(report)
+    backend = addressee(report)
     cause = (backend.messages if backend else MessageReader()).cause(failure["message"]) or failure["code"]
     gist = textwrap.shorten(cause, _GIST_CHARACTERS, placeholder=" ...")
     what = {
@@ -57,7 +62,7 @@ def title(report: Report) -> str:
         what = f"{verb or 'output that does not run from'} {ops}: {gist}"
     if blames_converter(report):
         return f"The converted model differs from its original: {what}"
-    product = backend and f"{backend.title(report['environment'])} {release(report)}".strip()
+    product = backend and f"{backend.title(report['environment'])} {backend.release(report['environment'])}".strip()
     if "cause" in report and report["cause"]["kind"] is CauseKind.UNSUPPORTED:
         what = f"feature request: support this use of {ops}"
     return f"{product}: {what}" if product else what
@@ -82,7 +87,7 @@ def not_for_upstream(report: Report) -> bool:
 
 def tracker(report: Report) -> str:
     """Where to send it. Empty if it is not to be sent, or if no address is known."""
-    backend = backend_of(report)
+    backend = addressee(report)
     return backend.tracker if backend and not (not_for_upstream(report) or blames_converter(report)) else ""
 
 
@@ -129,6 +134,8 @@ def facts(report: Report) -> list[tuple[str, str]]:
             ("Needs", f"{plural(count, 'earlier run')} of the same loaded model, on the inputs in earlier.npz")
         )
     found += [(f"On {runtime}", outcome) for runtime, outcome in report.get("elsewhere", {}).items()]
+    if "inner" in report and (inner := addressee(report)):
+        found.append((f"With {inner.product} alone", f"python {INNER_SCRIPT}"))
     if report.get("on_cpu"):
         found.append(("Fell back to the CPU", ", ".join(report["on_cpu"])))
     if (rate := report["rate"]) and rate["failed"] < rate["runs"]:

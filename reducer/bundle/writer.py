@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import shutil
+import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from reducer.base.files import replacing, write_text
@@ -45,11 +48,20 @@ class BundleWriter:
         self._workspace.remove_results(keep=[*_files_of(case), weights.path.name])
         self._shared_weights = WeightsFile(self._shared_weights.path)
 
-    def write_script(self, script: str, expected: Mapping[str, Tensor]) -> None:
-        write_text(self.folder / "repro.py", script)
+    def write_script(self, script: str, expected: Mapping[str, Tensor], name: str = "repro.py") -> None:
+        write_text(self.folder / name, script)
         if expected:
             with replacing(self.folder / "expected.npz") as partial:
                 write_arrays(expected, partial)
+
+    @contextlib.contextmanager
+    def trial_of(self, script: str) -> Iterator[Path]:
+        """A copy of the bundle in which this script is repro.py."""
+        with tempfile.TemporaryDirectory(dir=self._workspace.scratch) as folder:
+            for file in filter(Path.is_file, self.folder.iterdir()):
+                shutil.copy(file, folder)
+            Path(folder, script).replace(Path(folder, "repro.py"))
+            yield Path(folder)
 
     def write_report(self, report: Report) -> None:
         write_json(self.folder / REPORT, report)

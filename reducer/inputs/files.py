@@ -11,7 +11,7 @@ import re
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from onnx import TensorProto, ValueInfoProto, numpy_helper
 from reducer.base.errors import ReducerError
 from reducer.graph.tensor import Array, byte_length
 from reducer.graph.types import dims_of, element_type, is_container
-from reducer.inputs.flat import Dims, read_raw, read_text
+from reducer.inputs.flat import Dims, looks_like_int32, read_raw, read_text
 from reducer.inputs.formats import Format, format_by_suffix, format_of
 from reducer.inputs.parts import from_proto, parse_proto
 
@@ -35,14 +35,17 @@ class Reader:
         shapes: Mapping[str, Dims],
         side: str = "input",
         defaulted: Collection[str] = (),
+        takes_int32: Callable[[], bool] = lambda: False,
     ) -> None:
         """`declared` holds the model's inputs or outputs, in order. `shapes` helps with raw files, which have none.
 
-        `defaulted` names the inputs that have an initializer, and take a tensor only by its name.
+        `defaulted` names the inputs that have an initializer, and take a tensor only by its name. `takes_int32` says
+        whether the raw file of an int64 input may hold int32.
         """
         self._declared = declared
         self._shapes = shapes
         self._side = side
+        self._takes_int32 = takes_int32
         self._names = dict.fromkeys([*declared, *defaulted])
         self._containers = {name for name, value in declared.items() if is_container(value.type)}
         self.notes: list[str] = []  # What the user should know of how the files were read.
@@ -167,6 +170,9 @@ class Reader:
                 raise ReducerError(f"'{name}' is no plain tensor, so {path} must be .npz, .npy, .pb or .json")
             if kind is Format.TEXT and not _is_raw_bytes(path, dtype, dims):
                 return read_text(path, name, dtype, dims)
+            if dtype == TensorProto.INT64 and looks_like_int32(path, name, dims) and self._takes_int32():
+                self.notes.append(f"{path} was read as int32, in which this release takes '{name}'")
+                return read_raw(path, name, TensorProto.INT32, dims).astype(np.int64)
             return read_raw(path, name, dtype, dims)
 
     @contextlib.contextmanager

@@ -32,6 +32,18 @@ def read_raw(path: Path, name: str, dtype: int, dims: Dims) -> Array:
     return np.fromfile(path, kind).reshape(shape)
 
 
+def looks_like_int32(path: Path, name: str, dims: Dims) -> bool:
+    """For the raw file of an int64 input: it fits as int32, and as int64 it does not, or has values beyond int32."""
+    shape, size = _shape(f"{path} is raw", name, dims), path.stat().st_size
+    count, limits = abs(math.prod(shape)), np.iinfo(np.int32)
+    if not (size and _fills(size, 4 * count, shape)):
+        return False
+    if not _fills(size, 8 * count, shape):
+        return True
+    values = np.fromfile(path, np.int64)
+    return bool(values.min() < limits.min or values.max() > limits.max)
+
+
 def read_text(path: Path, name: str, dtype: int, dims: Dims) -> Array:
     """What `numpy.savetxt` writes. The caller converts the type."""
     _refuse_strings(path, name, dtype)

@@ -61,7 +61,7 @@ def _model(path: Path, settings: Settings, executor: Executor, progress: Progres
     from reducer.search.journal import Journal
 
     bench = Bench.open(settings, runtimes, executor, progress)
-    samples = load_cases(path, settings, runtimes.tested, bench.store, progress.note)
+    samples = load_cases(path, settings, runtimes.tested, bench.store, progress.note, bench.subject.versions)
     if settings.last_stage is Stage.RUN:
         bench.subject.prefetch(samples[0])
     bench.announce()

@@ -24,7 +24,6 @@ _MOST_ELEMENTS = 1 << 24
 def gather(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeout: float) -> Findings:
     options, difference = RunOptions(timeout), failure.difference
     found = Findings(elsewhere=_on_references(subject, tracer, case, failure, timeout))
-    found["elsewhere"] |= _on_underlying_runtime(subject, case, options)
     if failure.stage is Stage.RUN and failure.kind is not Kind.HANG and (run := subject.run(case, options)):
         found["on_cpu"] = run.reply.result.get("on_cpu", [])
         expected = subject.expected(case, options)
@@ -69,21 +68,6 @@ def _outcome(run: Run, case: Case) -> str:
     if run.failure and run.failure.stops_the_run:
         return f"fails too ({Signature.of(run.failure, case, run.runtime.backend.messages).brief})"
     return run.problem
-
-
-def _on_underlying_runtime(subject: Subject, case: Case, options: RunOptions) -> dict[str, str]:
-    """The maintainers of a runtime want a failure shown without the one that wraps it."""
-    wrapper = subject.runtime
-    if not (wrapper and (names := wrapper.backend.underlying())):
-        return {}
-    if not (found := subject.unwrapped(case)):
-        return {names[0]: "not tried, because it is not installed"}
-    (inner, case), product = found, wrapper.backend.product
-    assert inner.runtime
-    seen, name = inner.observe(case, options), inner.runtime.name
-    if seen.failures:
-        return {name: f"fails without {product} too ({Signature.of(seen.failures[0], case, inner.messages).brief})"}
-    return {name: seen.inconclusive or seen.invalid or f"passes, so the failure needs {product}"}
 
 
 def _locate(actual: Tensor, expected: Tensor, difference: Difference) -> Differences | None:

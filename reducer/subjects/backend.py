@@ -253,6 +253,10 @@ class Backend(Protocol):
         """False for a release that computes int64 tensors in int32."""
         return True
 
+    def takes_int32_files(self, found: Mapping[str, str]) -> bool:
+        """Whether its own tools read the raw file of an int64 input as int32."""
+        return False
+
     def newest_opset(self, found: Mapping[str, str]) -> int | None:
         """For a release that loads newer models than it is documented to understand."""
         return None

@@ -2,6 +2,9 @@
 
 import json
 
+import numpy as np
+import pytest
+
 from tests.helpers import needs_rtx, ops, write
 
 DYNAMIC = """g (float[N,4] x, int64[4] k) => (float[N,4] y, int64[4] j) {
@@ -42,6 +45,16 @@ def test_dynamic_against_static_on_a_stand_in(stand_in, cli, tmp_path):
     assert ran.status == 0 and ops(tmp_path / "out/model.onnx") == ["Erf"], ran
     [profile] = json.loads(ran.out)["profile"].values()
     assert profile["min"] != profile["max"]
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("declared", ["4", "N"])
+def test_release_8_takes_the_int32_files_that_its_trtexec_does(dtype, declared, stand_in, cli, tmp_path):
+    np.array([3, -1, 2, 5], dtype).tofile(tmp_path / "k.dat")
+    np.savez(tmp_path / "expected.npz", j=np.array([-3, 1, -2, -5]))
+    write(tmp_path, f"g (int64[{declared}] k) => (int64[{declared}] j) {{ j = Neg(k) }}")
+    ran = cli("check", "model.onnx", "--runtime", "trt", "--loadInputs=k:k.dat", "--expected", "expected.npz")
+    assert ran.status == 0 and ("read as int32" in ran.out) == (dtype is np.int32), ran
 
 
 def test_no_number_is_trusted_before_a_known_good_model_is_right(stand_in, cli, tmp_path, monkeypatch):

@@ -288,6 +288,9 @@ class TensorRTProvider(OnnxRuntime):
     def cheaper_options(self, options: Options, versions: Mapping[str, str]) -> Iterable[Options]:
         return builder.cheaper(options)
 
+    def has_int64(self, found: Mapping[str, str]) -> bool:
+        return builder.has_int64(found)
+
     def underlying(self) -> Sequence[str]:
         return "trt", "trt-rtx"
 

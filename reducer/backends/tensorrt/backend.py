@@ -41,13 +41,14 @@ class TensorRT(Backend):
     file_formats = ((rb"[fp]trt", "a TensorRT engine; give the ONNX model that it was built from"),)
     first_stage = Stage.PARSE
     on_gpu = builds_slowly = takes_profiles = needs_profiles = reads_weights_in_place = logs_errors = True
-    times_kernels = True
+    times_kernels = runs_in_order = True
     default_ranks = (0, 30)
 
     def has_int64(self, found: Mapping[str, str]) -> bool:
-        return not found.get("tensorrt", "").startswith("8.")
+        return builder.has_int64(found)
 
-    runs_in_order = True
+    def takes_int32_files(self, found: Mapping[str, str]) -> bool:
+        return not builder.has_int64(found)
 
     def newest_opset(self, found: Mapping[str, str]) -> int | None:
         return 17 if found.get("tensorrt", "").startswith("8.") else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from reducer.backends.cuda_support.common import TF32
@@ -63,6 +63,10 @@ SETTINGS = {
 }
 STATIC_ADVICE = "build with a profile whose min, opt and max are equal"
 NO_LIBRARY_TACTICS = "-CUBLAS-CUBLAS_LT-CUDNN"
+
+
+def has_int64(found: Mapping[str, str]) -> bool:
+    return not found.get("tensorrt", "").startswith("8.")
 
 
 def ranges(options: Options, workload: Workload) -> dict[str, list[Sequence[int]]]:

@@ -39,9 +39,17 @@ _LOG = logging.getLogger("reducer")
 
 
 def load_cases(
-    source: Any, settings: Settings, runtime: Runtime | None, store: Store, note: Callable[[str], None] = _LOG.warning
+    source: Any,
+    settings: Settings,
+    runtime: Runtime | None,
+    store: Store,
+    note: Callable[[str], None] = _LOG.warning,
+    versions: Callable[[], Mapping[str, str]] = dict,
 ) -> list[Case]:
-    """One case for each sample of inputs. `note` hears of files that were left out, or bound by a guess."""
+    """One case for each sample of inputs. `note` hears of files that were left out, or bound by a guess.
+
+    `versions` gives the runtime's. It is called only where a file depends on them, since it waits for a worker.
+    """
     formats = [each for backend in registry.backends().values() for each in backend.file_formats]
     case = Case.of(load_model(source, store, formats))
     if settings.original is not None:
@@ -56,7 +64,12 @@ def load_cases(
         return [with_generated_inputs(case, settings, store, Recipe())]
     fixed, _, best, _ = _shapes(case, settings)
     shapes = {k: v for k, v in {**best, **fixed}.items() if not holds_shape(case, k, v)}
-    reader = Reader(case.free_inputs, {**with_sizes(case, _sizes(case, settings)), **shapes}, defaulted=case.inputs)
+    reader = Reader(
+        case.free_inputs,
+        {**with_sizes(case, _sizes(case, settings)), **shapes},
+        defaulted=case.inputs,
+        takes_int32=lambda: bool(runtime and runtime.backend.takes_int32_files(versions())),
+    )
     samples: list[tuple[str, Mapping[str, Any]]] = []
     for given in settings.input_sources:
         samples += (

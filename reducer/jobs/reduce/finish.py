@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,6 +19,7 @@ from reducer.bundle.privacy.marks import Marks
 from reducer.bundle.privacy.scrub import Scrubber, anonymous
 from reducer.bundle.report import (
     EARLIER,
+    INNER_SCRIPT,
     ORIGINAL,
     PRIVATE,
     Private,
@@ -33,11 +35,13 @@ from reducer.cause.inquiry import Answer
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.load import load_model
+from reducer.graph.tensor import Tensor
 from reducer.inputs.fit import fit_inputs, read_inputs
 from reducer.jobs.common.baseline import Baseline
 from reducer.jobs.common.inquiry import cause_of, inquiry_into
 from reducer.jobs.common.settings import Settings
 from reducer.jobs.reduce.rest import inherited_flags
+from reducer.jobs.reduce.unwrapped import Inner, try_unwrapped
 from reducer.oracle import findings
 from reducer.oracle.evidence import Cause, Findings, RoundingVerdict
 from reducer.oracle.oracle import Oracle, SideFinding
@@ -46,8 +50,15 @@ from reducer.oracle.signature import Signature
 from reducer.oracle.verdict import log_check
 from reducer.search.nearest import nearest_passing
 from reducer.subjects.backend import Options
+from reducer.subjects.subject import Subject
 
 _START_SECONDS = 30.0
+
+
+class _Code(NamedTuple):
+    script: str
+    snippet: str | None
+    expected: Mapping[str, Tensor]  # What the script reads from expected.npz.
 
 
 def check_min_good(settings: Settings, folder: Path) -> None:
@@ -100,14 +111,10 @@ class Finisher:
             if failure := oracle.signature.find(seen, written):
                 break
         self.problem = f"the result in {folder} could not be made to fail again"
-        if failure and (plan := self._subject.script(written, failure)):
-            repro = Repro(
-                written, self._scrubber.failure(failure), plan, self._subject.messages, options.timeout, attempts
-            )
-            expected = self._subject.expected(written, replace(options, fresh=False)) if plan.stores_expected else None
-            self._bundle.write_script(repro.script(), expected.outputs if expected else {})
-            self._snippet = repro.snippet(expected.outputs if expected else {})
-            if not self._script_fails(options.timeout * (attempts + 1) + _START_SECONDS):
+        if failure and (repro := self._repro(self._subject, written, failure)):
+            self._bundle.write_script(repro.script, repro.expected)
+            self._snippet = repro.snippet
+            if not self._script_fails(self._subject, folder):
                 return None
         return failure
 
@@ -117,7 +124,7 @@ class Finisher:
         if self._subject.gives_outputs:
             found = findings.gather(self._subject, self._tracer, self._written or case, failure, self._baseline.timeout)
             report.update(msgspec.convert(self._scrubber.fields(found), Findings))  # type: ignore[typeddict-item]
-        answer = self._cause(report, case, failure, complete)
+        answer = self._cause(report, case, failure, complete, self._show_unwrapped(report, failure))
         tool = self._subject.runtime if self._subject.rewrites else None
         # The user's own tool adds names, operators and values that no edit can replace.
         if hides_output := bool(settings.scrub and tool and tool.backend.runs_own_code):
@@ -168,12 +175,43 @@ class Finisher:
         )
         write_documents(folder, report, case.replace(options=self._options(case)))
 
-    def _cause(self, report: Report, case: Case, failure: Failure, complete: bool) -> Answer:
+    def _repro(self, subject: Subject, case: Case, failure: Failure) -> _Code | None:
+        if not (plan := subject.script(case, failure)):
+            return None
+        options, attempts = self._oracle.verification(self._baseline.timeout)
+        repro = Repro(case, self._scrubber.failure(failure), plan, subject.messages, options.timeout, attempts)
+        run = subject.expected(case, replace(options, fresh=False)) if plan.stores_expected else None
+        expected = run.outputs if run else {}
+        return _Code(repro.script(), repro.snippet(expected), expected)
+
+    def _show_unwrapped(self, report: Report, failure: Failure) -> Inner | None:
+        """Where the runtime inside fails alike, the bundle gets a script for that one too, and is addressed to it."""
+        case, subject = self._written, self._subject
+        assert case
+        signature = Signature.of(failure, case, subject.messages)
+        said, inner = try_unwrapped(subject, case, signature, self._baseline.timeout)
+        if said:
+            report["elsewhere"] |= self._scrubber.fields(said)
+        if not (inner and inner.subject.runtime and (repro := self._repro(inner.subject, inner.case, inner.failure))):
+            return None
+        self._bundle.write_script(repro.script, repro.expected, INNER_SCRIPT)
+        with self._bundle.trial_of(INNER_SCRIPT) as folder:
+            if not self._script_fails(inner.subject, folder):
+                (self._bundle.folder / INNER_SCRIPT).unlink()
+                return None
+        report["inner"], self._snippet = inner.subject.runtime.name, repro.snippet
+        report["environment"] = {**inner.subject.versions(), **report["environment"]}
+        return inner
+
+    def _cause(self, report: Report, case: Case, failure: Failure, complete: bool, inner: Inner | None) -> Answer:
         if not (inquiry := inquiry_into(self._subject, self._tracer, self._baseline)):
             return BY_OWN_CHECK
         written, noted = (self._written or case).replace(aliases=case.aliases), report.get("rounding")
         exact = bool(noted and noted["response"] is None and noted["verdict"] is RoundingVerdict.WRONG)
         weighed = Evidence(noted["response"], noted["float64"], exact) if noted else None
+        if inner and inner.subject.runtime and (whole := self._subject.unwrapped(inquiry.original)):
+            inquiry = replace(inquiry, subject=inner.subject, runtime=inner.subject.runtime, original=whole[1])
+            written, failure = written.replace(options=inner.case.options), inner.failure
         return cause_of(replace(inquiry, case=written, failure=failure, minimal=complete, weighed=weighed))
 
     def _public(self, finding: SideFinding) -> Signature:
@@ -183,14 +221,13 @@ class Finisher:
         runtime = self._subject.runtime
         return runtime.backend.current_options(case) if runtime else case.options
 
-    def _script_fails(self, timeout: float) -> bool:
+    def _script_fails(self, subject: Subject, folder: Path) -> bool:
         """First where the runtime has started already, which can save a quarter of a minute; then as a user would."""
+        options, attempts = self._oracle.verification(self._baseline.timeout)
         for warm in (True, False):
-            reply = self._subject.run_script(self._bundle.folder, timeout, warm)
+            reply = subject.run_script(folder, options.timeout * (attempts + 1) + _START_SECONDS, warm)
             if reply is None or reply.result.get("status") == 1:
                 return True
         said = "".join(f"\n  {line}" for line in reply.log.strip().splitlines()[-5:]) if reply else ""
-        self.problem = (
-            f"the reduced model fails in our worker, but not when {self._bundle.folder / 'repro.py'} runs it{said}"
-        )
+        self.problem = f"the reduced model fails in our worker, but not when {folder / 'repro.py'} runs it{said}"
         return False

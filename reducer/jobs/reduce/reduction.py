@@ -117,7 +117,9 @@ class Reduction:
         own = bool(tested and tested.backend.runs_own_code)  # It may print anything, and a warning quotes its source.
         self._scrubber = Scrubber(files, hides_log=own, hides_frames=own and settings.scrub)
         check_min_good(settings, workspace.folder)
-        samples = load_cases(source, settings, bench.subject.runtime, bench.store, self._progress.note)
+        samples = load_cases(
+            source, settings, bench.subject.runtime, bench.store, self._progress.note, bench.subject.versions
+        )
         case = self._loaded = samples[0]
         bench.executor.share_memory(case.weight + case.feed_bytes)
         if settings.from_log is None and settings.without is None:

@@ -66,7 +66,7 @@ def _study(reduction: Reduction, model: Path) -> Study | None:
     narrowed = settings.fail_regex or settings.fail_code or settings.from_log or settings.expected is not None
     if runtime is None or bench.subject.rewrites or narrowed or settings.kind not in (None, Kind.NAN, Kind.MISMATCH):
         return None
-    return Study(bench, load_cases(model, settings, runtime, bench.store, notes.append), notes)
+    return Study(bench, load_cases(model, settings, runtime, bench.store, notes.append, bench.subject.versions), notes)
 
 
 def _without_reducing(reduction: Reduction, study: Study) -> WorkaroundReport | None:
