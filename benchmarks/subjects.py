@@ -82,9 +82,17 @@ def unet() -> Subject:
 
 def classic_tensorrt() -> Iterator[Subject]:
     """Those of its cases that the installed release has."""
+
+    def minilm(opset: int, _: Path) -> hosts.Host:
+        return hosts.minilm(opset, layers=3)
+
+    def generated(opset: int, _: Path) -> hosts.Host:
+        """Its first site has few nodes before it."""
+        return hosts.branchy(340, opset)
+
     for known in all_known():
         if known.facts["runtime"] == "tensorrt" and metadata.version("tensorrt") in known.facts["versions_failing"]:
-            yield buried(known.name, known.name, lambda opset, _: hosts.minilm(opset, layers=3))
+            yield buried(known.name, known.name, generated if known.options.get("comes_first") else minilm)
     if metadata.version("tensorrt") == "8.6.0":
         yield buried(
             "1.9 GB UNet, wrong result", "trt8-scatternd-add", lambda opset, _: hosts.unet(opset, 376, blocks=6)

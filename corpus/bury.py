@@ -24,7 +24,7 @@ def bury(known: Known, host: Host, depth: float = 0.6, filler: int = 0, model: M
 
     `model` stands in for the case's own, as when it has been scaled up.
     """
-    site = host.sites[int(depth * (len(host.sites) - 1))]
+    site = host.sites[0 if known.options.get("comes_first") else int(depth * (len(host.sites) - 1))]
     graph, guest = host.model.graph, (model or known.model()).graph
     prefix = f"layer{len(graph.node)}"
     b = Builder(graph, prefix, seed=len(graph.node))
@@ -47,6 +47,11 @@ def bury(known: Known, host: Host, depth: float = 0.6, filler: int = 0, model: M
         padded = b.op("Concat", row, b.constant(np.zeros(site.width)), axis=0)
         part = b.op("Reshape", b.op("Slice", padded, b.integers(0), b.integers(site.width)), b.integers(site.width))
         merged = b.op("Add", merged, part)
+    for name in known.options.get("exposed", ()):  # A tensor inside the case, which must be a graph output.
+        inferred = onnx.shape_inference.infer_shapes(known.model()).graph.value_info
+        graph.output.append(
+            helper.make_value_info(f"{prefix}.{name}", next(v for v in inferred if v.name == name).type)
+        )
     splice(graph, site, merged, b)
     return host
 
