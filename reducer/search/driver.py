@@ -122,11 +122,14 @@ class Search:
 
     def _open(self) -> None:
         self._shortcuts.begin(self.best.case)
-        for _ in range(2):
-            for opening in self._passes.OPENING:
-                self._run_pass(opening)
-            if len(self.history) > 1 or not self._oracle.side_findings or not self._follow_usual_failure():
-                return
+        opened = self._shortcuts.try_first(self.best.case, self._run_opening) or self._run_opening()
+        if not opened and self._oracle.side_findings and self._follow_usual_failure():
+            self._run_opening()
+
+    def _run_opening(self) -> bool:
+        for opening in self._passes.OPENING:
+            self._run_pass(opening)
+        return len(self.history) > 1
 
     def _follow_usual_failure(self) -> bool:
         if followed := self._oracle.follow_usual_failure(self.best.case):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from reducer.base.failure import ONLY_WHEN_ASKED, Stage
 from reducer.graph.case import Case
+from reducer.graph.trivial import trivial_case
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.verdict import Verdict
 from reducer.sandbox.executor import CannotDo
@@ -33,6 +34,26 @@ class Shortcuts:
         oracle = self._oracle
         if not self._abandoned and oracle.signature.failure.stops_the_run and oracle.subject.unwrapped(case):
             self._take("the inner runtime's parser", case, unwrapped=Stage.PARSE)
+
+    def try_first(self, case: Case, attempt: Callable[[], bool]) -> bool:
+        """Make the attempt with cheaper settings, and keep them if it succeeds.
+
+        A part of a model may fuse otherwise than the whole, and its first full build can then take far longer.
+        """
+        oracle, usual, trivial = self._oracle, self._oracle.options, trivial_case(case)
+        untried = not (self._abandoned or self._tries or usual.cheaper or usual.unwrapped)
+        for cheaper in oracle.subject.cheaper_options(case, usual.until) if untried else ():
+            oracle.options = replace(usual, cheaper=cheaper)
+            try:
+                if not oracle.observe(trivial, 0).passed:
+                    continue
+            except CannotDo:
+                continue
+            if attempt():
+                return True
+            break
+        oracle.options = usual
+        return False
 
     def consider(self, case: Case) -> None:
         """Try cheaper ways on the best case, and once more when that is far smaller."""

@@ -34,7 +34,7 @@ def test_an_error_of_the_parser_is_sought_without_the_provider_and_confirmed_wit
     assert ran.status == 0, ran.err
     assert ops(tmp_path / "out/model.onnx") == ["ReverseSequence"]
     nodes = [len(line.split()) for line in sessions.read_text().splitlines() if line != "MatMul"]
-    assert nodes == [81, 1, 1, 80]  # The original, the verdict, the script, and the rest of the model.
+    assert nodes == [81, 1, 1]  # The original, the verdict and the script.
     report = json.loads((tmp_path / "out/report.json").read_text())
     assert "all concat input tensors" in report["elsewhere"]["trt"]
     title = (tmp_path / "out/ISSUE.md").read_text().splitlines()[0]

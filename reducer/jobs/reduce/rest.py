@@ -37,6 +37,7 @@ from reducer.search.journal import Journal
 _QUICK_SECONDS = 5.0
 _QUICK_BYTES = 128 << 20
 _QUICK_BUILD_BYTES, _QUICK_BUILD_NODES = 32 << 20, 500
+_QUICK_TIMED_NODES = 8
 _TIMEOUT = 20.0
 
 Repros = list[list[str]]  # For each, a tensor of each of its nodes.
@@ -123,6 +124,8 @@ class SecondLook:
         runtime, size = self.bench.subject.runtime, self.whole.case.size
         if runtime is None or self.bench.settings.from_log is not None or self.baseline.seconds > _QUICK_SECONDS:
             return False
+        if runtime.backend.times_kernels and self.baseline.signature.failure.stage is not Stage.RUN:
+            return size.nodes <= _QUICK_TIMED_NODES  # No engine was finished, and timing one layer can take seconds.
         if runtime.backend.builds_slowly:
             return size.bytes <= _QUICK_BUILD_BYTES and size.nodes <= _QUICK_BUILD_NODES
         return size.bytes <= _QUICK_BYTES
