@@ -12,8 +12,10 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from strategies import _control, _elementwise, _layers, _motifs, _movement, _recipes, _reductions, _variants  # noqa: F401
-from strategies._builder import DTYPES, FORMS, POSITIVE, Array, Builder, Rules, input_range, values
+from strategies._builder import POSITIVE, Builder, Rules
 from strategies._edges import TYPES
+from strategies._registry import FORMS
+from strategies._tensors import DTYPES, Array, input_range, values
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy

@@ -1,4 +1,4 @@
-"""Grow a graph node by node. Each tensor carries its shape, and bounds on its values.
+"""Grow a graph node by node.
 
 onnx's own inference judges each node. A form that does not fit is undone, so forms need not know every opset's rules.
 """
@@ -10,11 +10,10 @@ import math
 import random
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 from onnx import (
     AttributeProto,
     GraphProto,
@@ -24,20 +23,31 @@ from onnx import (
     TypeProto,
     ValueInfoProto,
     helper,
-    numpy_helper,
 )
 
-Array = NDArray[Any]
-Shape = tuple[int, ...]
-Bounds = tuple[float, float]
-Item = TypeVar("Item")
+from strategies._registry import Form, Item, forms_at, schema_at
+from strategies._tensors import (
+    BF16,
+    BOOL,
+    DTYPES,
+    F16,
+    F32,
+    FLOATS,
+    I8,
+    I32,
+    I64,
+    INTEGERS,
+    U8,
+    Array,
+    Bounds,
+    Rejected,
+    Shape,
+    Value,
+    input_range,
+    type_name,
+    values,
+)
 
-F32, F16, BF16 = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16
-I64, I32, I8, U8, BOOL = TensorProto.INT64, TensorProto.INT32, TensorProto.INT8, TensorProto.UINT8, TensorProto.BOOL
-FLOATS: tuple[int, ...] = (F32, F16, BF16)
-INTEGERS: tuple[int, ...] = (I64, I32, I8, U8)
-NUMBERS = FLOATS + INTEGERS
-DTYPES = (*NUMBERS, BOOL)
 POSITIVE = "positive"  # Inputs whose names start so get positive values.
 _LARGEST: dict[int, float] = {F32: 1e4, F16: 2e3, BF16: 1e4, I64: 1e6, I32: 1e6, I8: 128, U8: 255, BOOL: 1}
 _MOST_ELEMENTS = 4096
@@ -55,74 +65,6 @@ _EXACT = {
 }  # fmt: skip
 
 
-class Rejected(Exception):
-    """The form does not fit this opset, these types or these restrictions."""
-
-
-@dataclass(frozen=True)
-class Value:
-    name: str
-    dtype: int
-    shape: Shape  # -1 where a size depends on the data.
-    low: float
-    high: float
-    data: TensorProto | None = None
-    container: TypeProto | None = None  # The type of a sequence or an optional. The rest describes its elements.
-
-    @staticmethod
-    def of(name: str, inferred: TypeProto, shape: Shape | None = None) -> Value:
-        """With no bounds yet. `shape` is for where inference cannot know it."""
-        element = inferred
-        while not element.HasField("tensor_type"):
-            element = getattr(element, element.WhichOneof("value") or "sequence_type").elem_type
-        declared, container = element.tensor_type, None if element is inferred else inferred
-        if shape is None and not declared.HasField("shape") and not container:
-            raise Rejected
-        dims = tuple(dim.dim_value if dim.HasField("dim_value") else -1 for dim in declared.shape.dim)
-        return Value(name, declared.elem_type, dims if shape is None else shape, -math.inf, math.inf, None, container)
-
-    @staticmethod
-    def holding(name: str, array: Array) -> Value:
-        wide = array.astype(float) if array.size and array.dtype != object else np.ones(1)
-        low, high = (float(wide.min()), float(wide.max())) if np.isfinite(wide).all() else (-math.inf, math.inf)
-        dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
-        return Value(name, dtype, array.shape, low, high, numpy_helper.from_array(array, name))
-
-    def unbounded(self) -> Value:
-        return replace(self, low=-math.inf, high=math.inf)
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-    @property
-    def peak(self) -> float:
-        return max(-self.low, self.high)
-
-    @property
-    def bounds(self) -> Bounds:
-        return self.low, self.high
-
-
-class Form(NamedTuple):
-    ops: tuple[str, ...]  # It makes one of these, or for a motif all that it names.
-    build: Callable[[Builder, str], object]
-    weight: float
-    motif: bool
-
-
-FORMS: list[Form] = []
-
-
-def form(ops: str, weight: float = 1.0, motif: bool = False) -> Callable[[Item], Item]:
-    def register(build: Any) -> Any:
-        groups = [tuple(ops.split())] if motif else [(op,) for op in ops.split()]
-        FORMS.extend(Form(group, build, weight, motif) for group in groups)
-        return build
-
-    return register
-
-
 @dataclass(frozen=True)
 class Rules:
     ops: frozenset[str]
@@ -130,33 +72,6 @@ class Rules:
     weights: Mapping[str, float] = field(default_factory=dict)
     avoid: Collection[tuple[str, int]] = ()
     fragments: Sequence[ModelProto] = ()
-
-
-def input_range(dtype: int, positive: bool = False) -> Bounds:
-    if dtype == BOOL:
-        return 0, 1
-    kind = helper.tensor_dtype_to_np_dtype(dtype).kind
-    if kind in "iu":
-        return (1, 4) if positive else (0, 8) if kind == "u" else (-4, 4)
-    return (0.25, 2) if positive else (-2, 2)
-
-
-def values(rng: np.random.Generator, dtype: int, shape: Shape, low: float, high: float) -> Array:
-    kind = helper.tensor_dtype_to_np_dtype(dtype)
-    whole = kind.kind in "iub"
-    drawn = rng.integers(math.ceil(low), math.floor(high) + 1, shape) if whole else rng.uniform(low, high, shape)
-    return np.asarray(drawn).astype(kind)
-
-
-@functools.cache
-def schema_at(op: str, opset: int) -> onnx.defs.OpSchema | None:
-    schema = onnx.defs.get_schema(op, opset) if onnx.defs.has(op, opset) else None
-    return None if schema is None or schema.deprecated else schema
-
-
-@functools.cache
-def _forms_at(opset: int) -> list[Form]:
-    return [f for f in FORMS if all(schema_at(op, opset) for op in f.ops)]
 
 
 class Builder:
@@ -179,7 +94,7 @@ class Builder:
 
     @functools.cached_property
     def _forms(self) -> list[Form]:
-        return [f for f in _forms_at(self.opset) if self.rules.ops.issuperset(f.ops)]
+        return [f for f in forms_at(self.opset) if self.rules.ops.issuperset(f.ops)]
 
     @functools.cached_property
     def _weights(self) -> list[float]:
@@ -448,10 +363,6 @@ class Builder:
         self.pool += [Value(prefix + v.name, v.type.tensor_type.elem_type, shape(v), -50, 50) for v in graph.output]
 
 
-def type_name(dtype: int) -> str:
-    return f"tensor({TensorProto.DataType.Name(dtype).lower()})"
-
-
 def _trimmed(names: list[str]) -> list[str]:
     while names and not names[-1]:
         names.pop()
@@ -461,11 +372,3 @@ def _trimmed(names: list[str]) -> list[str]:
 def names_read(nodes: Sequence[NodeProto]) -> set[str]:
     bodies = [entry.g for node in nodes for entry in node.attribute if entry.HasField("g")]
     return {name for node in nodes for name in node.input}.union(*(names_read(body.node) for body in bodies))
-
-
-def union(*parts: Value) -> Bounds:
-    return min(part.low for part in parts), max(part.high for part in parts)
-
-
-def symmetric(peak: float) -> Bounds:
-    return -peak, peak

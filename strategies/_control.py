@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from onnx import GraphProto, helper
 
-from strategies._builder import BF16, BOOL, FLOATS, I64, Builder, Rejected, Value, form, names_read, union
+from strategies._builder import Builder, names_read
+from strategies._registry import form
+from strategies._tensors import BF16, BOOL, FLOATS, I64, Rejected, Value, union
 
 _MOST_DEPTH = 2
 

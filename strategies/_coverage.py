@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from onnx import AttributeProto, GraphProto, ModelProto, TensorProto, helper
 
-from strategies._builder import schema_at
+from strategies._registry import schema_at
 
 
 class Feature(NamedTuple):

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from strategies._builder import BOOL, Array, Builder, Rejected, Value
+from strategies._builder import Builder
+from strategies._tensors import BOOL, Array, Rejected, Value
 
 
 def disguised(g: Builder, array: Array, source: Callable[[Array], Value]) -> Value:

@@ -17,26 +17,11 @@ import numpy as np
 from onnx import AttributeProto, helper
 from onnx.defs import OpSchema
 
-from strategies._builder import (
-    BOOL,
-    F16,
-    F32,
-    I32,
-    I64,
-    Array,
-    Bounds,
-    Builder,
-    Item,
-    Rejected,
-    Shape,
-    Value,
-    form,
-    input_range,
-    schema_at,
-    type_name,
-)
+from strategies._builder import Builder
 from strategies._disguises import disguised
 from strategies._edges import MILD, RARE, STYLES, TAME, TYPES, draw, limits
+from strategies._registry import Item, form, schema_at
+from strategies._tensors import BOOL, F16, F32, I32, I64, Array, Bounds, Rejected, Shape, Value, input_range, type_name
 
 RANKS = (1, 2, 3, 4)
 ALL_RANKS = (0, 1, 2, 2, 3, 3, 4, 5)

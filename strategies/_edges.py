@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto, helper
 
-from strategies._builder import BOOL, Array, Bounds, Shape
+from strategies._tensors import BOOL, Array, Bounds, Shape
 
 
 def _types(names: str) -> tuple[int, ...]:

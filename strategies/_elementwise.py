@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from strategies._builder import (
+from strategies._builder import Builder
+from strategies._registry import form
+from strategies._tensors import (
     BOOL,
     F32,
     FLOATS,
@@ -18,11 +20,9 @@ from strategies._builder import (
     NUMBERS,
     U8,
     Bounds,
-    Builder,
     Rejected,
     Shape,
     Value,
-    form,
     symmetric,
     union,
 )

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from strategies._builder import BOOL, F32, FLOATS, I8, I32, I64, U8, Builder, Rejected, Value, form, symmetric
+from strategies._builder import Builder
 from strategies._elementwise import broadcastable
+from strategies._registry import form
+from strategies._tensors import BOOL, F32, FLOATS, I8, I32, I64, U8, Rejected, Value, symmetric
 
 _IMAGES = (4, 3, 4, 5)
 _EQUATIONS = (

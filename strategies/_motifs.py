@@ -9,11 +9,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from strategies._builder import BOOL, F32, FLOATS, I8, U8, Builder, Item, Value, form, symmetric, union
+from strategies._builder import Builder
 from strategies._elementwise import arithmetic, broadcastable, monotone, quantized
 from strategies._layers import batch_norm, convolution, gemm, pool, product
 from strategies._movement import shuffled
 from strategies._reductions import reduced
+from strategies._registry import Item, form
+from strategies._tensors import BOOL, F32, FLOATS, I8, U8, Value, symmetric, union
 
 _MISS = 0.15
 

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
-from strategies._builder import BOOL, FLOATS, I32, I64, Builder, Rejected, Value, form, union
+from strategies._builder import Builder
 from strategies._elementwise import broadcastable
+from strategies._registry import form
+from strategies._tensors import BOOL, FLOATS, I32, I64, Rejected, Value, union
 
 _RANKS = (2, 3, 4, 1)
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from strategies._builder import FLOATS, I32, I64, Builder, Rejected, Value, form, symmetric
+from strategies._builder import Builder
+from strategies._registry import form
+from strategies._tensors import FLOATS, I32, I64, Rejected, Value, symmetric
 
 _SIGNED = (*FLOATS, I64, I32)
 _RANKS = (2, 3, 4, 1)

@@ -9,8 +9,10 @@ from collections.abc import Sequence
 
 import onnx
 
-from strategies._builder import Builder, Rejected, Rules, schema_at
+from strategies._builder import Builder, Rules
 from strategies._draft import RECIPES, Draft, Turn
+from strategies._registry import schema_at
+from strategies._tensors import Rejected
 
 OPSETS = tuple(range(7, min(29, onnx.defs.onnx_opset_version()) + 1))  # The recipes were written for these.
 _TRIES = 8

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from strategies._builder import BOOL, F32, Array
 from strategies._draft import Draft, recipe
+from strategies._tensors import BOOL, F32, Array
 
 
 @recipe(

@@ -6,11 +6,11 @@ from typing import Any
 
 from onnx import helper
 
-from strategies._builder import BOOL, F32, Value
 from strategies._draft import RANKS, SELDOM, Draft, recipe
 from strategies._edges import ANY, REALS, WHOLE
 from strategies._recipes.control import SIGNED, body
 from strategies._recipes.movement import lengths, resized
+from strategies._tensors import BOOL, F32, Value
 
 
 def _sequence(n: Draft, x: Value, count: int) -> Value:

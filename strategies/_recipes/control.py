@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from onnx import GraphProto, helper
 
-from strategies._builder import BF16, BOOL, I32, I64, Value
 from strategies._draft import SELDOM, Draft, recipe
 from strategies._edges import REALS
+from strategies._tensors import BF16, BOOL, I32, I64, Value
 
 SIGNED = (*REALS, I64, I32)
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from strategies._builder import BOOL, F16, F32, I32, U8, Array, Bounds, Shape, symmetric
 from strategies._draft import RANKS, SELDOM, Draft, recipe
 from strategies._edges import ANY, F64, FLOAT8, MINIFLOATS, PACKED, REALS, STRING, TYPES, WHOLE, limits
 from strategies._recipes.movement import resized
+from strategies._tensors import BOOL, F16, F32, I32, U8, Array, Bounds, Shape, symmetric
 
 _NUMERALS = ("0", "7", "100", "-3", "2.5", "-0.125", "1e-2", "1E3")  # Whole ones first, the negative one last of them.
 _NOT_STRING = [dtype for dtype in TYPES if dtype != STRING]

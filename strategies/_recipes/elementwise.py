@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from strategies._builder import Bounds, Shape, symmetric
 from strategies._draft import Draft, recipe
 from strategies._edges import ANY, REALS, UNSIGNED
 from strategies._elementwise import broadcastable
+from strategies._tensors import Bounds, Shape, symmetric
 
 _POSITIVE = (2**-10, math.inf)
 # Where each is finite and well conditioned, and a bound on it there for arguments up to 200.

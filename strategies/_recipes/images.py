@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from strategies._builder import F32, Array
 from strategies._draft import SELDOM, Draft, recipe
 from strategies._edges import ANY, REALS, TAME, WHOLE
+from strategies._tensors import F32, Array
 
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize", "other")
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from strategies._builder import BOOL, Array, Shape, Value
 from strategies._draft import RANKS, SELDOM, Draft, recipe
 from strategies._edges import ANY, RARE, REALS, STRING, TYPES, UNSIGNED, WHOLE
 from strategies._recipes.movement import resized
+from strategies._tensors import BOOL, Array, Shape, Value
 
 _REDUCTIONS = ("none", "add", "mul", "max", "min")
 

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from strategies._builder import Array, Shape
 from strategies._draft import SELDOM, Draft, recipe
 from strategies._edges import ANY, REALS, WHOLE
 from strategies._recipes.elementwise import partner, stretched
+from strategies._tensors import Array, Shape
 
 _EQUATIONS = (
     "ij,jk->ik", "ij,jk", "ji", "ij->ji", "ii->i", "ii", "...ii->...i", "i,i", "i,j->ij", "ij,j->i", "ij->", "ij->j",

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from strategies._builder import I64
 from strategies._draft import RANKS, Draft, recipe
 from strategies._edges import ANY, limits
 from strategies._recipes.elementwise import partner
+from strategies._tensors import I64
 
 
 @recipe("Identity")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from strategies._builder import F32, Value, symmetric
 from strategies._draft import RANKS, SELDOM, Draft, recipe
 from strategies._edges import F64
 from strategies._recipes.elementwise import stretched
+from strategies._tensors import F32, Value, symmetric
 
 _EPSILONS = (1e-5, 1e-2, 1.0)
 

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from strategies._builder import Bounds, symmetric
 from strategies._draft import ALL_RANKS, RANKS, Draft, recipe
 from strategies._edges import ANY, REALS, WHOLE
+from strategies._tensors import Bounds, symmetric
 
 _MOST_TERMS = 2048
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from onnx import numpy_helper
 
-from strategies._builder import F32, I64, Value
 from strategies._draft import Draft, recipe
 from strategies._edges import ANY, REALS, STRING, WHOLE
+from strategies._tensors import F32, I64, Value
 
 _SPELLINGS: dict[int, str] = {F32: "value_float", I64: "value_int", STRING: "value_string"}
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from strategies._builder import F32
 from strategies._draft import SELDOM, Draft, recipe
 from strategies._edges import REALS
+from strategies._tensors import F32
 
 
 @recipe("DFT")

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from strategies._builder import Shape, symmetric
 from strategies._draft import SELDOM, Draft, recipe
 from strategies._edges import ANY, REALS, WHOLE
 from strategies._recipes.linear import SEVEN_BITS, rescaling, zero_points
+from strategies._tensors import Shape, symmetric
 
 _IMAGES = (3, 4, 4, 4, 5)
 _PADDINGS = ("NOTSET", "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
