@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx import TensorProto
 
-from reducer.base.errors import debugging
 from reducer.base.failure import Failure
 from reducer.base.units import percent
 from reducer.cause import validity
-from reducer.cause.decide import decide
-from reducer.cause.inquiry import EXPERIMENT_ERRORS, Answer, Inquiry
+from reducer.cause.decide import decide, measured
+from reducer.cause.inquiry import Answer, Inquiry
 from reducer.compare import outputs as compare
 from reducer.compare.alignment import Alignment, Region
 from reducer.compare.divergence import borne_out, suspects
@@ -50,12 +49,7 @@ class Mistake(Answer):
 
 
 def decide_pair(inquiry: Inquiry) -> Answer:
-    try:
-        return _decide(inquiry)
-    except EXPERIMENT_ERRORS as error:
-        if debugging():
-            raise
-        return Answer(CauseKind.UNKNOWN, f"An experiment could not be made on these models ({type(error).__name__}).")
+    return measured(_decide, inquiry)
 
 
 def _decide(inquiry: Inquiry) -> Answer:

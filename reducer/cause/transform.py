@@ -87,12 +87,12 @@ def _doubt(inquiry: Inquiry, output: Case) -> str:
     case, executor, subject = inquiry.case, inquiry.tracer.executor, inquiry.subject
     others = [each for each in inquiry.tracer.references if each != subject.reference]
     # One that does not mind what stopped a runtime with the same standing may only be lax.
-    others = [each for each in others if inquiry.failure.in_outputs or not each.backend.rounds_every_step]
+    others = [each for each in others if inquiry.failure.in_outputs or not each.backend.is_evaluator]
     after = references.first_outputs(executor, others, output, inquiry.brief)
     before = after and references.first_outputs(executor, [after.runtime], case, inquiry.brief)
     if not (after and before):
         # The evaluator is lax and often wrong, so its word alone convicts no tool.
-        on_evaluator = subject.reference and subject.reference.backend.rounds_every_step
+        on_evaluator = subject.reference and subject.reference.backend.is_evaluator
         alone = on_evaluator and not references.first_outputs(executor, others, case, inquiry.brief)
         return "No other runtime runs the model, so nothing confirms this." if alone else ""
     actual = compare.in_types_of(after.outputs, before.outputs, inquiry.tracer.store)

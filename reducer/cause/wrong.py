@@ -76,7 +76,7 @@ def _of_outputs(inquiry: Inquiry) -> Answer:
         evidence.append(
             f"{second.runtime.portable}, which shares no code with it, agrees with {expected.runtime.portable}."
         )
-    elif expected.runtime.backend.rounds_every_step or not inquiry.minimal:
+    elif expected.runtime.backend.is_evaluator or not inquiry.minimal:
         evidence.append("No second reference could run it in time.")
     return doubt or Answer(
         CauseKind.BUG, f"{inquiry.runtime.backend.product} computes a wrong result from a valid model.", evidence

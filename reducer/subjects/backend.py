@@ -141,6 +141,7 @@ class Backend(Protocol):
     reads_weights_in_place: bool = False  # The driver honours `Workload.weights_folder`, so no weight is copied.
     logs_errors: bool = False  # The whole message is in its log, and not in the exception.
     rounds_every_step: bool = False  # So on its own it is no witness against a runtime, in 16-bit floats.
+    is_evaluator: bool = False  # It is plain Python: slow, lax about the standard, and often wrong.
     has_double: bool = True  # False if it computes float64 tensors in float32.
     runs_own_code: bool = False  # Its required setting names the user's code, so two of its runtimes share nothing.
     joins_scripts: bool = False  # As the reference, it can run in the process of another backend with its driver.

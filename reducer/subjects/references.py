@@ -40,9 +40,7 @@ def first_outputs(executor: Executor, references: Iterable[Runtime], case: Case,
 def first_in_time(executor: Executor, references: Iterable[Runtime], case: Case) -> Run | None:
     """For an experiment, which is not worth waiting for a reference in plain Python."""
     for runtime in working(executor, references):
-        seconds = (
-            _PYTHON_SECONDS if runtime.backend.rounds_every_step else _EXPERIMENT_SECONDS * (1 + case.size.bytes / 1e8)
-        )
+        seconds = _PYTHON_SECONDS if runtime.backend.is_evaluator else _EXPERIMENT_SECONDS * (1 + case.size.bytes / 1e8)
         if (run := run_case(executor, runtime, case, RunOptions(seconds))).executed:
             return run
     return None

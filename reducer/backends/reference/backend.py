@@ -23,7 +23,7 @@ class Evaluator(Backend):
     package = "onnx"
     messages = EvaluatorMessages()
     reads_weights_in_place = True
-    rounds_every_step = True
+    rounds_every_step = is_evaluator = True
     default_ranks = (1, 1)
     reference_rank = 1
     # It needs no runtime, and no release can fix it.

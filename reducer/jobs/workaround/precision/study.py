@@ -71,7 +71,7 @@ class Study:
         """Whether a run costs so much that the search is done on a simulation."""
         backend = self.runtime.backend
         only_floats = not self.case.original or default_metric(self.case, self.case.original) is FOR_HALVES
-        return bool(self.narrow_type) and only_floats and (backend.builds_slowly or backend.rounds_every_step)
+        return bool(self.narrow_type) and only_floats and (backend.builds_slowly or backend.is_evaluator)
 
     @cached_property
     def mix(self) -> Mix:
