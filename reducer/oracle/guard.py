@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from reducer.base.failure import Difference, Failure, Kind
+from reducer.base.failure import Difference, Failure, Kind, Stage
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.oracle import rounding, tools
@@ -62,7 +62,9 @@ class Guard:
 
     def runs_as_well(self, case: Case, parent: Case, timeout: float = math.inf) -> bool:
         """Whether the reference that runs the parent runs this too."""
-        position = self._first_reference(case, timeout)
+        if "Loop" in case.ops:
+            self._first_reference(parent)  # To learn how long a Loop takes that ends.
+        position = self._first_reference(case, timeout, edited=True)
         return position == 0 or position <= self._first_reference(parent)
 
     def keeps_cause(self, case: Case, found: Failure, parent: Case, before: Failure, options: RunOptions) -> bool:
@@ -134,14 +136,16 @@ class Guard:
     def _validity(self, case: Case) -> Any:
         return self._remember(f"valid {case.model_key}", lambda: tools.checks_passed(self._tracer.executor, case))
 
-    def _first_reference(self, case: Case, timeout: float = math.inf) -> int:
+    def _first_reference(self, case: Case, timeout: float = math.inf, edited: bool = False) -> int:
+        """Of those that work. If one loads the case and then rejects the inputs, a laxer one is not asked."""
+
         def attempt() -> int:
-            executor, options = self._tracer.executor, RunOptions(min(timeout, self._tracer.timeout))
-            known = list(self._tracer.references)
-            run = references.first_to_load(executor, known, case, options)
-            if not (run and run.executed):
-                return _NO_REFERENCE
-            return sum(1 for _ in references.working(executor, known[: known.index(run.runtime)]))
+            tracer, options = self._tracer, RunOptions(min(timeout, self._tracer.timeout))
+            for position, runtime in enumerate(references.working(tracer.executor, tracer.references)):
+                run = tracer.run(runtime, case, options, edited)
+                if run.executed or run.reply.stage is Stage.RUN:
+                    return position if run.executed else _NO_REFERENCE
+            return _NO_REFERENCE
 
         return int(self._remember(f"runs {case.key}", attempt))
 

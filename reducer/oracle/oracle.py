@@ -71,7 +71,8 @@ class Oracle:
         asked_last = self.subject.needs_sound_models
         if (asked_last or altered) and not guard.is_valid(case, parent.case):
             return self._not_valid(case, parent.case)
-        if asked_last and altered and not guard.runs_as_well(case, parent.case, timeout):
+        may_not_end = self.options.until is Stage.RUN and "Loop" in case.ops  # The reference is given up on sooner.
+        if (asked_last or may_not_end) and altered and not guard.runs_as_well(case, parent.case, timeout):
             return Verdict.INVALID
         for number in range(self.repeats):
             observation = self.observe(case, number, cancel, timeout)

@@ -37,6 +37,7 @@ _STRETCH_BYTES = 256 << 20
 # A run keeps all its intermediates if they are no larger than this, since later cuts will ask for them.
 _KEEP_ALL_BYTES = 64 << 20
 _NEEDLESS_BYTES = 32 << 20
+_LOOP_FACTOR, _LEAST_LOOP_SECONDS = 20, 2.0
 
 
 @dataclass
@@ -49,6 +50,18 @@ class Tracer:
     timeout: float
     seed: int = 0
     values_matter: bool = True  # They do not when the failure comes before the model runs.
+    loop_seconds: float = 0.0  # The longest that a reference has taken over a model with a Loop.
+
+    def run(self, runtime: Runtime, case: Case, options: RunOptions, edited: bool, store: Store | None = None) -> Run:
+        """An edit may have made a Loop endless, so an `edited` one gets a time that follows those before it."""
+        loops = "Loop" in case.ops
+        if loops and edited and self.loop_seconds:
+            limit = max(_LEAST_LOOP_SECONDS, _LOOP_FACTOR * self.loop_seconds)
+            options = replace(options, timeout=min(options.timeout, limit))
+        run = run_case(self.executor, runtime, case, options, store)
+        if loops and run.executed:
+            self.loop_seconds = max(self.loop_seconds, run.reply.seconds)
+        return run
 
 
 class Trace:
@@ -205,9 +218,8 @@ class Trace:
             feeds={name: feed for name, feed in case.feeds.items() if owner(name, case.inputs) in containers},
             profiles={},
         )
-        return run_case(
-            self._tracer.executor, runtime, part, RunOptions(self._tracer.timeout, purpose=Purpose.TRACE), self.store
-        )
+        options = RunOptions(self._tracer.timeout, purpose=Purpose.TRACE)
+        return self._tracer.run(runtime, part, options, self.altered, self.store)
 
     @cached_property
     def _symbols(self) -> dict[Dim, int]:
