@@ -118,7 +118,7 @@ class Finder:
                     for sites in self._sites.widening(place.node):
                         yield f"{place.node.op_type}: {words}", [Move(kind, site, move.position) for site in sites]
         # The repro may have lost what a move needs, such as the reader of an If.
-        for kind in ("branches", "unroll"):
+        for kind in ("branches", "count", "unroll"):
             for place in ours:
                 for sites in self._sites.widening(place.node) if place.node.op_type in ("If", "Loop") else ():
                     yield f"{place.node.op_type}: {KINDS[kind]}", [Move(kind, site) for site in sites]

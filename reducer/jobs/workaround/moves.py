@@ -16,6 +16,7 @@ from reducer.graph.node import defined_in, redirect
 from reducer.graph.scopes import Place, Site, attribute, graphs, keep_only, key_of, names_read
 from reducer.graph.weights import subgraphs
 from reducer.jobs.workaround.inserter import NodeInserter
+from reducer.jobs.workaround.trips import fixed_trips
 
 LOW_PRECISION = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 EXPOSE, FOLD, FP32, DECOMPOSE = "expose", "fold", "fp32", "decompose"
@@ -156,6 +157,14 @@ def _into_branches(s: NodeInserter, place: Place, _: int) -> bool:
     return True
 
 
+def _count(s: NodeInserter, place: Place, _: int) -> bool:
+    node = place.node
+    if not (node.op_type == "Loop" and node.input[1] and (trips := fixed_trips(s.base, place))):
+        return False
+    node.input[0], node.input[1] = s.constant(place, trips, TensorProto.INT64), ""
+    return True
+
+
 def _unroll(s: NodeInserter, place: Place, _: int) -> bool:
     node = place.node
     if node.op_type != "Loop" or len(node.output) != len(node.input) - 2:
@@ -197,6 +206,7 @@ _CHANGES: dict[str, Callable[[NodeInserter, Place, int], bool]] = {
     FP32: _in_fp32,
     "respell": _respell,
     "branches": _into_branches,
+    "count": _count,
     "unroll": _unroll,
 }
 ON_INPUTS = ("max", "negate", "computed", FOLD)
@@ -211,5 +221,6 @@ KINDS = {
     FP32: "run it in fp32",
     "branches": "move its reader into its branches",
     DECOMPOSE: "replace the operator, everywhere, by its definition in simpler ones",
+    "count": "give it its trip count, which no input changes, in place of its condition",
     "unroll": "unroll it",
 }
