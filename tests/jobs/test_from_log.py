@@ -61,6 +61,30 @@ def test_a_log_of_trtexec_gives_the_model_and_the_flags(cli, tmp_path):
     assert judge.shows(name, tmp_path / "out/model.onnx", tmp_path / "out/inputs.npz")
 
 
+@needs_rtx
+@pytest.mark.parametrize(
+    ("name", "flags", "prefix"),
+    [
+        ("trt-workspace-intermediate", "--pool-limit workspace:1M", "2026-12-26T11:05:{:02}.1234567Z "),
+        ("trt-hardmax-dynamic", "--trt-min-shapes {0}:{1} --trt-opt-shapes {0}:{2} --trt-max-shapes {0}:{3}", ""),
+        ("trt-if-squeeze-rank", "", "#12 {}.456 "),
+    ],
+    ids=["a workspace, from CI", "a profile", "several lines, from Docker"],
+)
+def test_a_log_of_polygraphy_gives_its_settings_whatever_stands_before_its_lines(name, flags, prefix, cli, tmp_path):
+    model, inputs = buried(tmp_path, name, nodes=40)
+    last = onnx.load(model).graph.input[-1]
+    dims = last.type.tensor_type.shape.dim
+    bounds = (str([dim.dim_value or size for dim in dims]).replace(" ", "") for size in (1, 4, 8))
+    words = flags.format(last.name, *bounds).split()
+    log = log_of([*POLYGRAPHY, "convert", model, "-o", tmp_path / "m.engine", *words], tmp_path / "log")
+    lines = [line for line in log.read_text().splitlines() if not line.startswith("[!] Invalid Engine")]
+    log.write_text("".join(f"{prefix.format(at)}{line}\n" for at, line in enumerate([*lines, "the build failed"])))
+    ran = cli(model, "--inputs", inputs, "--from-log", log, "-o", "out", "-v", "--time-budget", "3")
+    assert ran.status == 0 and "the whole model is run" not in ran.out, ran
+    assert judge.shows(name, tmp_path / "out/model.onnx", tmp_path / "out/inputs.npz")
+
+
 @needs_ort
 def test_a_failure_that_no_part_shows_falls_back_to_the_whole_model(tmp_path):
     (tmp_path / "log").write_text("onnxruntime.Fail: [ONNXRuntimeError] : 1 : FAIL : something else entirely\n")

@@ -24,6 +24,7 @@ _HARMLESS = re.compile(
     r"|iterations|warmUp|duration|sleepTime|idleTime|avgRuns|percentile|(inf)?[sS]treams|threads|exposeDMA"
     r"|noDataTransfers|includeDataTransfers|useSpinWait|noSpinWait|useCudaGraph|noCudaGraph|useManagedMemory"
     r"|separateProfileRun|timeDeserialize|monitorMemory|tempdir|tempfileControls|persistentCacheRatio|saveDebugTensors"
+    r"|runtimeCacheFile|cpuOnly"
 )
 
 
@@ -32,11 +33,13 @@ class Flags:
     options: dict[str, str] = field(default_factory=dict)  # The runtime's settings.
     settings: dict[str, str] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
+    rounded: list[str] = field(default_factory=list)  # A note for each.
     program: str = ""
 
     @property
     def notes(self) -> list[str]:
-        return [f"ignored from the trtexec line: {' '.join(self.ignored)}"] if self.ignored else []
+        ignored = [f"ignored from the trtexec line: {' '.join(self.ignored)}"] if self.ignored else []
+        return [*ignored, *self.rounded]
 
 
 def read_line(line: str) -> Flags:
@@ -104,6 +107,8 @@ def _pools(flags: Flags, word: str, value: str) -> None:
         if name not in ("", "workspace"):
             raise _refusal(f"--memPoolSize={pool}")
         flags.options["workspace"] = str(max(1, parse_bytes(size) // MIB))
+        if parse_bytes(size) % MIB:
+            flags.rounded.append(f"the workspace is set in whole MiB, so {size} became {flags.options['workspace']}")
 
 
 def _choice(key: str, values: dict[str, str | None]) -> _Reader:
