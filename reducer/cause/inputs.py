@@ -65,10 +65,14 @@ def _impossible_profile(inquiry: Inquiry) -> Answer | None:
     case, original = inquiry.case, inquiry.original
     if not (case.profiles and (run := inquiry.runs_elsewhere)):
         return None
+    # A repro may have lost the nodes that reject the shapes, and kept only the names that tie them together.
+    blamed = inquiry.runtime.backend.messages.blames_profile(inquiry.failure.message)
     impossible = [
         bound
         for corner, bound in enumerate(Profile._fields)
-        if not any(_takes_corner(inquiry, run.runtime, each, corner) for each in (case, original))
+        if not any(
+            _takes_corner(inquiry, run.runtime, each, corner) for each in ([original] if blamed else [case, original])
+        )
     ]
     if not impossible:
         return None
@@ -79,11 +83,15 @@ def _impossible_profile(inquiry: Inquiry) -> Answer | None:
         if "opt" not in impossible
     }
     until = replace(inquiry.options, until=inquiry.failure.stage)
-    if inquiry.subject.observe(case.replace(profiles=possible), until).failures:
+    # With no opt, nothing is left to build for, and the runtime's own word must do.
+    if (tested := bool(possible) or not blamed) and inquiry.subject.observe(
+        case.replace(profiles=possible), until
+    ).failures:
         return None
     bound = impossible[0]
     shapes = ", ".join(f"{name} {list(getattr(profile, bound))}" for name, profile in original.profiles.items())
-    evidence = [f"{run.runtime.portable} cannot run it at the profile's {bound}. Without that end, it builds."]
+    builds = " Without that end, it builds." if tested else ""
+    evidence = [f"{run.runtime.portable} cannot run it at the profile's {bound}.{builds}"]
     summary = "The profile has shapes that the model cannot take."
     return Answer(CauseKind.BAD_INPUT, summary, evidence, [f"It rejects {shapes}."])
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import onnx.defs
 
-from reducer.base.failure import Kind
+from reducer.base.failure import Kind, Stage
 from reducer.cause.inquiry import Answer, Inquiry
 from reducer.graph.scopes import all_nodes
 from reducer.oracle.evidence import CauseKind
 from reducer.sandbox.reply import mentions_memory
+
+_QUICK_BUILD_BYTES = 128 << 20
 
 
 def resources(inquiry: Inquiry) -> Answer | None:
@@ -16,17 +18,23 @@ def resources(inquiry: Inquiry) -> Answer | None:
     if failure.kind is Kind.HANG:
         summary = "It is slow or it hangs. A run with a far longer --timeout would tell which."
         return Answer(CauseKind.UNKNOWN, summary, [f"There was no answer in {inquiry.timeout:.0f} s."])
-    if not (failure.stops_the_run and mentions_memory(f"{failure.code} {failure.message}")):
-        return None
+    says_so = failure.stops_the_run and mentions_memory(f"{failure.code} {failure.message}")
+    in_builder = failure.kind is Kind.ERROR and failure.stage is not Stage.PARSE
+    limits = [key for key in case.options if (setting := runtime.setting(key)) and setting.limits_memory]
+    suspects = list(case.options) if says_so else limits if in_builder else []
     said = f"{runtime.portable.label} says: {runtime.backend.messages.cause(failure.message) or failure.code}"
-    for key in case.options if inquiry.minimal else ():
+    affordable = inquiry.minimal or (case.size.bytes <= _QUICK_BUILD_BYTES and not runtime.backend.times_kernels)
+    for key in suspects if affordable else ():
         freed = case.replace(options={k: v for k, v in case.options.items() if k != key})
         seen = inquiry.subject.observe(freed, inquiry.options)
         if not seen.failures and (seen.built_only or not seen.obstacle):
             summary = f"It runs out of memory only with the setting '{key}'. Raise that, or drop it."
             return Answer(CauseKind.RESOURCES, summary, [said, f"Without '{key}', it passes."])
+    if limits and suspects and not affordable and (says_so or not runtime.backend.messages.refuses_in_words(failure)):
+        summary = f"The setting '{limits[0]}' may leave it too little memory. A run without that would tell."
+        return Answer(CauseKind.UNKNOWN, summary, [said])
     summary = "It runs out of memory, which a wrongly computed size can cause too. A run with more would tell."
-    return Answer(CauseKind.UNKNOWN, summary, [said])
+    return Answer(CauseKind.UNKNOWN, summary, [said]) if says_so else None
 
 
 def unsupported(inquiry: Inquiry) -> Answer | None:

@@ -40,6 +40,7 @@ class Setting:
     holds_data: bool = False  # Its value is computed from the user's data.
     names_files: bool = True  # If not, its `variable` holds the value as it is.
     precision_by_value: Mapping[str, int] = field(default_factory=dict)  # As `precision`, where the value names it.
+    limits_memory: bool = False  # An error that goes away without it is no bug, whatever its words.
 
 
 # For a driver that multiplies no matrices in numpy, whose import otherwise starts a thread for each core.

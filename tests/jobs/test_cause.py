@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+from corpus.known import CASES
 from tests.helpers import evaluate, needs_ort, needs_rtx, noise, write
 
 pytestmark = needs_ort
@@ -155,3 +156,18 @@ def test_a_profile_beyond_the_models_limit_is_a_bad_input(command, run):
     profile = "--minShapes", "x:2", "--optShapes", "x:9", "--maxShapes", "x:9"
     result, printed = run(command, POSITIONS, {"x": noise(4)}, "--runtime", "trt-rtx", *profile)
     assert result["cause"]["kind"] == "bad-input" and "It rejects x [9]" in printed
+
+
+@needs_rtx
+def test_a_profile_that_gives_one_dimension_two_sizes_is_a_bad_input_even_once_reduced(cli, tmp_path):
+    graph = "g (float[n] a, float[n] b) => (float[n] y) { s = Sin(a)  c = Cos(b)  y = Add(s, c) }"
+    profile = "--minShapes=*:1", "--optShapes=a:4,b:6", "--maxShapes=*:8"
+    ran = cli(write(tmp_path, graph), "--runtime", "trt-rtx", *profile, "-o", "out")
+    assert "Cause: bad-input" in ran.out and "Nothing to file" in ran.out, ran
+
+
+@needs_rtx
+def test_check_names_the_setting_that_starves_the_builder(cli):
+    model = CASES / "trt-workspace-intermediate/model.onnxtxt"
+    ran = cli("check", model, "--runtime", "trt-rtx:workspace=1", "--until", "build")
+    assert "Cause: resources" in ran.out and "'workspace'" in ran.out, ran

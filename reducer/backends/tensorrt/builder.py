@@ -34,7 +34,7 @@ _FORMATS = _list_of(
 SHARED_SETTINGS = {
     "device": DEVICE,
     "static": Setting(),
-    "workspace": Setting(r"[1-9]\d*", "a number of MiB"),
+    "workspace": Setting(r"[1-9]\d*", "a number of MiB", limits_memory=True),
     "level": Setting("[0-5]", "a number from 0 to 5"),
     "fp16": Setting(precision=FLOAT16),
     "bf16": Setting(precision=BFLOAT16),
