@@ -66,3 +66,11 @@ def test_a_rare_first_message_gives_way_to_the_usual_one(tracer):
     search, oracle = search_with(subject, tracer, error("a rare one"))
     search.run()
     assert search.best.case.ops == {"Erf"} and oracle.signature.failure.message == "the usual" and next(runs) < 60
+
+
+def test_no_full_build_is_made_while_the_cheap_ones_show_the_failure(tracer):
+    builds = []
+    subject = Builder(lambda ops, cheap: builds.append(cheap) or ("Erf" in ops and error("boom")))
+    search, _ = search_with(subject, tracer, error("boom"))
+    search.run()
+    assert search.best.case.ops == {"Erf"} and set(builds) == {True}
