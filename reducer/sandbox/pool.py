@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from reducer.sandbox.process import Worker
 _POLL_SECONDS = 0.05
 _ENOUGH_IDLE = 3
 _PATIENCE_SECONDS = 0.1  # Short jobs are sooner done than another worker is started.
+_SATURATED_SECONDS = 1.0  # With a runtime at work on every core, the start would slow them all.
 
 
 class Cancelled(Exception):
@@ -77,7 +79,8 @@ class Pool:
                 self._spare = None
             self._waiting += 1
             try:
-                patience = _PATIENCE_SECONDS if self.busy else 0.0
+                saturated = self._launch.driver and len(self.busy) >= (os.cpu_count() or 1)
+                patience = _SATURATED_SECONDS if saturated else _PATIENCE_SECONDS if self.busy else 0.0
                 while not (worker := self._choose(fresh)):
                     if cancelled():
                         raise Cancelled
