@@ -40,31 +40,31 @@ class Shortcuts:
 
         A part of a model may fuse otherwise than the whole, and its first full build can then take far longer.
         """
-        oracle, usual, trivial = self._oracle, self._oracle.options, trivial_case(case)
+        oracle, usual, succeeded = self._oracle, self._oracle.options, False
         untried = not (self._abandoned or self._tries or usual.cheaper or usual.unwrapped)
-        for cheaper in oracle.subject.cheaper_options(case, usual.until) if untried else ():
-            oracle.options = replace(usual, cheaper=cheaper)
-            try:
-                if not oracle.observe(trivial, 0).passed:
-                    continue
-            except CannotDo:
-                continue
-            if attempt():
-                return True
-            break
-        oracle.options = usual
-        return False
+        try:
+            for cheaper in oracle.subject.cheaper_options(case, usual.until) if untried else ():
+                oracle.options = replace(usual, cheaper=cheaper)
+                if self._is_possible(case):
+                    succeeded = attempt()
+                    break
+        finally:
+            if not succeeded:
+                oracle.options = usual
+        return succeeded
 
     def consider(self, case: Case) -> None:
         """Try cheaper ways on the best case, and once more when that is far smaller."""
         oracle = self._oracle
         due = self._tries < _MOST_TRIES and (not self._tries or 4 * case.size.nodes <= self._tried_at)
-        if self._abandoned or oracle.options.cheaper or not due or oracle.slowest_lately < _WORTH_A_TRY_SECONDS:
+        if self._abandoned or not due or oracle.slowest_lately < _WORTH_A_TRY_SECONDS:
             return
         self._tries, self._tried_at = self._tries + 1, case.size.nodes
         inner = None if oracle.signature.failure.kind in ONLY_WHEN_ASKED else oracle.subject.unwrapped(case)
         if inner and not oracle.options.unwrapped:
             self._take("the inner runtime", case, unwrapped=oracle.options.until)
+        if oracle.options.cheaper:
+            return
         subject, translated = inner if inner and oracle.options.unwrapped else (oracle.subject, case)
         for cheaper in subject.cheaper_options(translated, oracle.options.unwrapped or oracle.options.until):
             if self._take(" ".join(f"{key}={value}" for key, value in cheaper.items()), case, cheaper=cheaper):
@@ -73,6 +73,12 @@ class Shortcuts:
     def abandon(self) -> None:
         self._abandoned = True
         self._oracle.options = self._oracle.options.without_shortcuts
+
+    def _is_possible(self, case: Case) -> bool:
+        """A release that lacks a setting turns it down for any model."""
+        with contextlib.suppress(CannotDo):
+            return self._oracle.observe(trivial_case(case), 0).passed
+        return False
 
     def _take(self, what: str, case: Case, **change: Any) -> bool:
         """Keep the change if the case fails with it too."""

@@ -68,6 +68,15 @@ def test_a_rare_first_message_gives_way_to_the_usual_one(tracer):
     assert search.best.case.ops == {"Erf"} and oracle.signature.failure.message == "the usual" and next(runs) < 60
 
 
+def test_a_budget_that_ends_during_the_cheap_try_leaves_no_shortcut_behind(tracer):
+    search, oracle = search_with(
+        Builder(lambda ops, cheap: "Erf" in ops and not cheap and error("boom")), tracer, error("boom")
+    )
+    search.deadline = 0
+    assert not search.run() and not oracle.options.cheaper
+    assert list(search.best.case.inputs) == ["x0"]
+
+
 def test_no_full_build_is_made_while_the_cheap_ones_show_the_failure(tracer):
     builds = []
     subject = Builder(lambda ops, cheap: builds.append(cheap) or ("Erf" in ops and error("boom")))
