@@ -28,8 +28,14 @@ def counting(limit="three", step="one"):
 
 @pytest.mark.parametrize(
     ("graph", "trips"),
-    [(counting(), 3), (counting(limit="peak"), None), (counting(step="top"), None), (counting(step="noisy"), None)],
-    ids=["fixed", "an input's limit", "a step from the state", "a random step"],
+    [
+        (counting(), 3),
+        (counting(limit="peak"), None),
+        (counting(step="top"), None),
+        (counting(step="noisy"), None),
+        (counting().replace("x) =>", "x, float three) =>", 1), None),
+    ],
+    ids=["fixed", "an input's limit", "a step from the state", "a random step", "a default limit"],
 )
 def test_a_trip_count_is_given_only_if_no_input_changes_it(graph, trips, tracer):
     case = case_of(graph).replace(feeds={"x": tracer.store.put(X["x"])})

@@ -12,6 +12,8 @@ from reducer.graph.index import Index
 from reducer.graph.node import Node, defined_in
 from reducer.graph.scopes import Place, attribute
 
+_OVERRIDES_FROM_IR = 4
+
 
 def fixed_trips(base: Candidate, place: Place) -> int | None:
     """For a Loop at the top level. Exporters write a `for` over a fixed length as a `while` with a counter."""
@@ -20,7 +22,11 @@ def fixed_trips(base: Candidate, place: Place) -> int | None:
     deciding = _deciding(place.node)
     if deciding is None or not deciding <= constant_tensors(base):
         return None
-    draft = Draft(base.case)
+    case = base.case
+    sources = deciding.union(*(node.reads for node in case.index.upstream(deciding)))
+    if case.shell.ir_version >= _OVERRIDES_FROM_IR and sources & case.inputs.keys() & case.constants.keys():
+        return None  # It is only a default.
+    draft = Draft(case)
     loop, inner, outer = draft.places[place.site].node, draft.fresh_name("trip"), draft.fresh_name("trips")
     body = attribute(loop, "body")
     body.node.append(helper.make_node("Identity", [body.input[0].name], [inner]))
