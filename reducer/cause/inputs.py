@@ -67,6 +67,7 @@ def _impossible_profile(inquiry: Inquiry) -> Answer | None:
         return None
     # A repro may have lost the nodes that reject the shapes, and kept only the names that tie them together.
     blamed = inquiry.runtime.backend.messages.blames_profile(inquiry.failure.message)
+    blamed = blamed and _loads(inquiry, run.runtime)
     impossible = [
         bound
         for corner, bound in enumerate(Profile._fields)
@@ -94,6 +95,12 @@ def _impossible_profile(inquiry: Inquiry) -> Answer | None:
     evidence = [f"{run.runtime.portable} cannot run it at the profile's {bound}.{builds}"]
     summary = "The profile has shapes that the model cannot take."
     return Answer(CauseKind.BAD_INPUT, summary, evidence, [f"It rejects {shapes}."])
+
+
+def _loads(inquiry: Inquiry, reference: Runtime) -> bool:
+    """Whether it gets as far as to take or reject the whole model's inputs."""
+    run = run_case(inquiry.tracer.executor, reference, inquiry.original, inquiry.options)
+    return run.executed or bool(run.failure and run.failure.kind is Kind.ERROR and run.failure.stage is Stage.RUN)
 
 
 def _takes_corner(inquiry: Inquiry, reference: Runtime, case: Case, corner: int) -> bool:

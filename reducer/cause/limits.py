@@ -19,22 +19,37 @@ def resources(inquiry: Inquiry) -> Answer | None:
         summary = "It is slow or it hangs. A run with a far longer --timeout would tell which."
         return Answer(CauseKind.UNKNOWN, summary, [f"There was no answer in {inquiry.timeout:.0f} s."])
     says_so = failure.stops_the_run and mentions_memory(f"{failure.code} {failure.message}")
-    in_builder = failure.kind is Kind.ERROR and failure.stage is not Stage.PARSE
-    limits = [key for key in case.options if (setting := runtime.setting(key)) and setting.limits_memory]
-    suspects = list(case.options) if says_so else limits if in_builder else []
-    said = f"{runtime.portable.label} says: {runtime.backend.messages.cause(failure.message) or failure.code}"
-    affordable = inquiry.minimal or (case.size.bytes <= _QUICK_BUILD_BYTES and not runtime.backend.times_kernels)
-    for key in suspects if affordable else ():
+    suspects = list(case.options) if says_so else _limits(inquiry)
+    for key in suspects if _is_quick(inquiry) else ():
         freed = case.replace(options={k: v for k, v in case.options.items() if k != key})
         seen = inquiry.subject.observe(freed, inquiry.options)
         if not seen.failures and (seen.built_only or not seen.obstacle):
             summary = f"It runs out of memory only with the setting '{key}'. Raise that, or drop it."
-            return Answer(CauseKind.RESOURCES, summary, [said, f"Without '{key}', it passes."])
-    if limits and suspects and not affordable and (says_so or not runtime.backend.messages.refuses_in_words(failure)):
-        summary = f"The setting '{limits[0]}' may leave it too little memory. A run without that would tell."
-        return Answer(CauseKind.UNKNOWN, summary, [said])
+            return Answer(CauseKind.RESOURCES, summary, [_said(inquiry), f"Without '{key}', it passes."])
+    for key in () if _is_quick(inquiry) else _limits(inquiry):
+        if says_so or key in failure.message + failure.log or runtime.backend.messages.is_vague(failure.message):
+            summary = f"The setting '{key}' may leave it too little memory. A run without that would tell."
+            return Answer(CauseKind.UNKNOWN, summary, [_said(inquiry)])
     summary = "It runs out of memory, which a wrongly computed size can cause too. A run with more would tell."
-    return Answer(CauseKind.UNKNOWN, summary, [said]) if says_so else None
+    return Answer(CauseKind.UNKNOWN, summary, [_said(inquiry)]) if says_so else None
+
+
+def _limits(inquiry: Inquiry) -> list[str]:
+    """The settings that may have starved the builder."""
+    in_builder = inquiry.failure.kind is Kind.ERROR and inquiry.failure.stage is Stage.BUILD
+    settings = {key: inquiry.runtime.setting(key) for key in inquiry.case.options if in_builder}
+    return [key for key, setting in settings.items() if setting and setting.limits_memory]
+
+
+def _is_quick(inquiry: Inquiry) -> bool:
+    """Whether a build that succeeds is worth waiting for."""
+    small = inquiry.case.size.bytes <= _QUICK_BUILD_BYTES and not inquiry.runtime.backend.times_kernels
+    return inquiry.minimal or small
+
+
+def _said(inquiry: Inquiry) -> str:
+    failure, runtime = inquiry.failure, inquiry.runtime
+    return f"{runtime.portable.label} says: {runtime.backend.messages.cause(failure.message) or failure.code}"
 
 
 def unsupported(inquiry: Inquiry) -> Answer | None:
@@ -42,7 +57,7 @@ def unsupported(inquiry: Inquiry) -> Answer | None:
     messages = runtime.backend.messages
     if not messages.refuses_in_words(failure):
         return None
-    said = f"{runtime.portable.label} says: {messages.cause(failure.message)}"
+    said = _said(inquiry)
     if "profile" in failure.message.lower():
         return Answer(CauseKind.UNKNOWN, "The profile may not fit the model. A run with --shapes would tell.", [said])
     if (run := inquiry.runs_elsewhere) and run.runtime.name == runtime.name:
