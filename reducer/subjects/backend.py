@@ -90,6 +90,7 @@ class LogReading:
     options: Options = field(default_factory=dict)
     settings: Mapping[str, str] = field(default_factory=dict)  # By keyword of the API, and `model`.
     notes: Sequence[str] = ()
+    typed: bool = True  # The options are from the user's own command line, and not defaults that a tool printed.
 
 
 @dataclass(frozen=True)

@@ -79,10 +79,19 @@ def test_a_log_of_polygraphy_gives_its_settings_whatever_stands_before_its_lines
     words = flags.format(last.name, *bounds).split()
     log = log_of([*POLYGRAPHY, "convert", model, "-o", tmp_path / "m.engine", *words], tmp_path / "log")
     lines = [line for line in log.read_text().splitlines() if not line.startswith("[!] Invalid Engine")]
+    lines += ["[W] a warning"] * bool(prefix)
     log.write_text("".join(f"{prefix.format(at)}{line}\n" for at, line in enumerate([*lines, "the build failed"])))
     ran = cli(model, "--inputs", inputs, "--from-log", log, "-o", "out", "-v", "--time-budget", "3")
     assert ran.status == 0 and "the whole model is run" not in ran.out, ran
     assert judge.shows(name, tmp_path / "out/model.onnx", tmp_path / "out/inputs.npz")
+
+
+@needs_ort
+def test_a_default_of_polygraphy_that_the_users_runtime_lacks_is_no_error(cli, tmp_path):
+    table = "[I] Building engine with configuration:\n    Flags                  | []\n"
+    (tmp_path / "log").write_text(f"{table}[E] 10: Error Code 10: Internal Error (no implementation)\n")
+    ran = cli("check", write(tmp_path, chain(2)), "--from-log", "log", "--runtime", "ort-cpu")
+    assert ran.status == 0 and "tf32" in ran.out, ran
 
 
 @needs_ort

@@ -25,6 +25,7 @@ _SPELLINGS = (
 )
 _PREFIX = re.compile(r"^(.*?)(?:\[[\d/]+-[\d:]+\] )?\[(?:[EFWIV!]|TRT|TensorRT)\] ", re.MULTILINE)
 _CODED_ENTRY = re.compile(r"^\[TRT\] \[E\] .*Error Code \d+.*\n(?:(?!\[).*\n?)*", re.MULTILINE)
+_PROFILES = re.compile(r"Configuring with profiles:.*\n((?:[ \t].*\n)*)")
 _RANGE = re.compile(r"([^\s{][^\n]*?) \[min=[(\[]([\d, ]*)[)\]], opt=[(\[]([\d, ]*)[)\]], max=[(\[]([\d, ]*)[)\]]\]")
 _BUILDER_FLAGS = {
     "FP16": ("fp16", ""), "BF16": ("bf16", ""), "INT8": ("int8", ""), "SPARSE_WEIGHTS": ("sparsity", ""),
@@ -47,7 +48,9 @@ def read(text: str, messages: TensorRTMessages, program: str) -> LogReading | No
     rtx = line.program == "tensorrt_rtx" or bool(re.search(r"(?i)tensorrt.rtx", text))
     named = rtx == (program == "tensorrt_rtx") and bool(command or rtx)
     # A trtexec line alone says nothing against TensorRT-RTX, if that is what is installed.
-    return LogReading(3 if named and rtx else 1 if rtx else 2, failure, line.options, line.settings, line.notes)
+    return LogReading(
+        3 if named and rtx else 1 if rtx else 2, failure, line.options, line.settings, line.notes, bool(command)
+    )
 
 
 def _without_prefixes(text: str) -> str:
@@ -74,7 +77,7 @@ def _configuration(text: str) -> flags.Flags:
     for size, memory in re.findall(r"WORKSPACE: ([\d.]+) MiB, TACTIC_DRAM: ([\d.]+) MiB", text)[-1:]:
         if float(size) < float(memory):  # By default, both are all of the GPU's memory.
             found.options["workspace"] = str(math.ceil(float(size)))
-    profile = text.rpartition("Configuring with profiles")[2].partition("Building engine")[0]
+    profile = "".join(_PROFILES.findall(text)[-1:])
     ranges = {name: bounds for name, *bounds in _RANGE.findall(profile) if all(bounds)}
     spans = any(low != high for low, _, high in ranges.values())  # Fixed shapes may be its own guess.
     for at, key in enumerate(("min_shapes", "opt_shapes", "max_shapes") if spans else ()):
@@ -88,9 +91,7 @@ def _failure(text: str, messages: TensorRTMessages) -> Failure | None:
     for pattern, replacement in _SPELLINGS:
         log = re.sub(pattern, replacement, log, flags=re.MULTILINE)
     log = _CODED_ENTRY.sub(_without_what_follows, log)
-    log = messages.clean(
-        re.sub(r"^(\[TRT\] )?\[[IVW]\] .*\n?", r"[I] \n", log, flags=re.MULTILINE).replace("[I] \n" * 2, "")
-    )
+    log = messages.clean(re.sub(r"^(?:(?:\[TRT\] )?\[[IVW]\] .*\n?)+", "[I] \n", log, flags=re.MULTILINE))
     causes, parser = messages.causes(log), messages.parser_errors(log)
     if _PARSING.search(log) and (causes or parser):
         summary = _PARSER_SUMMARY.findall(log)

@@ -39,8 +39,12 @@ def with_log(settings: Settings) -> tuple[Settings, Path | None, list[str]]:
     runtime, reading = read_log(settings.from_log, Runtime.parse(settings.runtime) if settings.runtime else None)
     notes = list(reading.notes)
     if foreign := [key for key in reading.options if runtime.setting(key) is None]:
-        raise ReducerError(f"the log's command line sets {', '.join(foreign)}, which {runtime.name} does not have")
-    given: dict[str, Any] = {k: v for k, v in reading.settings.items() if k != "model" and getattr(settings, k) is None}
-    runtime = Runtime(runtime.name, {**reading.options, **runtime.settings})
+        if reading.typed:
+            raise ReducerError(f"the log's command line sets {', '.join(foreign)}, which {runtime.name} does not have")
+        notes.append(f"the log's build had the settings {', '.join(foreign)}, which {runtime.name} does not have")
+    found = reading.settings if reading.typed or runtime.backend.takes_profiles else {}
+    given: dict[str, Any] = {k: v for k, v in found.items() if k != "model" and getattr(settings, k) is None}
+    options = {key: value for key, value in reading.options.items() if key not in foreign}
+    runtime = Runtime(runtime.name, {**options, **runtime.settings})
     model = reading.settings.get("model")
     return replace(settings, runtime=str(runtime), **given), Path(model) if model else None, notes
