@@ -68,12 +68,11 @@ def _impossible_profile(inquiry: Inquiry) -> Answer | None:
     # A repro may have lost the nodes that reject the shapes, and kept only the names that tie them together.
     blamed = inquiry.runtime.backend.messages.blames_profile(inquiry.failure.message)
     blamed = blamed and _loads(inquiry, run.runtime)
+    judged = [original] if blamed else [case, original]
     impossible = [
         bound
         for corner, bound in enumerate(Profile._fields)
-        if not any(
-            _takes_corner(inquiry, run.runtime, each, corner) for each in ([original] if blamed else [case, original])
-        )
+        if not any(_takes_corner(inquiry, run.runtime, each, corner) for each in judged)
     ]
     if not impossible:
         return None
@@ -85,9 +84,8 @@ def _impossible_profile(inquiry: Inquiry) -> Answer | None:
     }
     until = replace(inquiry.options, until=inquiry.failure.stage)
     # With no opt, nothing is left to build for, and the runtime's own word must do.
-    if (tested := bool(possible) or not blamed) and inquiry.subject.observe(
-        case.replace(profiles=possible), until
-    ).failures:
+    tested = bool(possible) or not blamed
+    if tested and inquiry.subject.observe(case.replace(profiles=possible), until).failures:
         return None
     bound = impossible[0]
     shapes = ", ".join(f"{name} {list(getattr(profile, bound))}" for name, profile in original.profiles.items())
