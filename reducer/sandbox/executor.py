@@ -55,6 +55,9 @@ class Job:
 class Executor:
     """Thread-safe. Workers are started on demand, and kept warm."""
 
+    # Shared: a run that outlives its executor removes its file later, when the next may be using that folder.
+    _numbers = itertools.count()
+
     def __init__(self, scratch: Path, memory_limit: int | None = None) -> None:
         self.scratch = scratch
         self._available = int(memory.available() * 0.9)
@@ -64,7 +67,6 @@ class Executor:
         self._pools: dict[str, Pool] = {}
         self._throttles: dict[tuple[int, ...], Throttle] = {}
         self._versions: dict[str, dict[str, str] | Unavailable] = {}
-        self._numbers = itertools.count()
         self._closed = False
 
     def __enter__(self) -> Executor:
