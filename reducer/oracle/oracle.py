@@ -60,6 +60,17 @@ class Oracle:
         """How a final verdict is reached: in new processes with no shortcut, and in up to so many attempts."""
         return replace(self.options.without_shortcuts, fresh=True, timeout=timeout), 2 * self.repeats - 1
 
+    def verify(self, case: Case, timeout: float) -> Failure | None:
+        """The final verdict, which is never remembered."""
+        options, attempts = self.verification(timeout)
+        for _ in range(attempts):
+            seen = self.subject.observe(case, options)
+            log_check("verify the files", case, self.verdict(seen, case), seen)
+            if failure := self.signature.find(seen, case):
+                return failure
+            self.subject.restart()
+        return None
+
     def seconds(self, case: Case) -> float:
         """How long the case's last run took."""
         return self._latest[case.key].seconds if case.key in self._latest else math.inf

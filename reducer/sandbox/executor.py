@@ -104,6 +104,13 @@ class Executor:
         """Start a worker now for the next job that needs a new process."""
         self._pool(launch).keep_spare()
 
+    def restart(self, launch: Launch) -> None:
+        """Have the next jobs served by new interpreters.
+
+        The forks of one share its memory's layout, so a wild read may do the same in all of them.
+        """
+        self._pool(launch).close_idle()
+
     def versions(self, launch: Launch) -> dict[str, str]:
         """Return the runtime's versions, or raise `Unavailable`."""
         if launch.key not in self._versions:

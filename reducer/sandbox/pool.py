@@ -47,6 +47,12 @@ class Pool:
                     self._spare.recycle()
             self._spare = self._spare or self._start()
 
+    def close_idle(self) -> None:
+        with self._changed:
+            workers, self._idle = self._idle, []
+        for worker in workers:
+            worker.close()
+
     def drain(self) -> list[Worker]:
         with self._changed:
             workers = [*self._idle, *self.busy, *filter(None, [self._spare])]

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -160,7 +161,16 @@ class Search:
             self._suspicious = True  # A failure seldom needs a name.
             for each in one_by_one:
                 self._run_pass(each)
+            self._run_in_new_process(at_once)  # What is left may have been kept by a used process's whim.
         self.inconclusive = undecided
+
+    def _run_in_new_process(self, each: Pass) -> None:
+        usual = self._oracle.options
+        self._oracle.options = replace(usual, fresh=True)
+        try:
+            self._run_pass(each)
+        finally:
+            self._oracle.options = usual
 
     def _measuring_time(self) -> float:
         """A runtime's failure must also show in two more processes, so without a cause for doubt it gets little."""

@@ -84,6 +84,9 @@ class RuntimeSubject(Subject):
         if seconds > _WORTH_MORE_WORKERS_SECONDS or failure.kind is Kind.CRASH:
             self._executor.warm(self.runtime.launch, count)
 
+    def restart(self) -> None:
+        self._executor.restart(self.runtime.launch)
+
     def checks_at_once(self, jobs: int, until: Stage) -> int:
         contended = self.runtime.backend.times_kernels and until is not Stage.PARSE
         return min(jobs, self._executor.builds_at_once(self.runtime.launch)) if contended else jobs

@@ -98,6 +98,10 @@ class Subject(Protocol):
         """Get ready, in the background, to look with so many checks at once for a failure that took so long."""
         return
 
+    def restart(self) -> None:
+        """Make the next new process owe nothing to the earlier ones."""
+        return
+
     def checks_at_once(self, jobs: int, until: Stage) -> int:
         """How many pay, of the `jobs` that are allowed."""
         return jobs

@@ -47,7 +47,6 @@ from reducer.oracle.evidence import Cause, Findings, RoundingVerdict
 from reducer.oracle.oracle import Oracle, SideFinding
 from reducer.oracle.rounding import Evidence
 from reducer.oracle.signature import Signature
-from reducer.oracle.verdict import log_check
 from reducer.search.nearest import nearest_passing
 from reducer.subjects.backend import Options
 from reducer.subjects.subject import Subject
@@ -92,7 +91,7 @@ class Finisher:
 
     def write_and_verify(self, case: Case) -> Failure | None:
         """Judge the files as written, in processes that have seen nothing else."""
-        folder, oracle, store = self._bundle.folder, self._oracle, self._tracer.store
+        folder, store = self._bundle.folder, self._tracer.store
         self._bundle.write_finished(case)
         written = Case.of(load_model(folder / "model.onnx", store))
         feeds = {name: store.put(array) for name, array in read_inputs(folder / "inputs.npz", written).items()}
@@ -104,12 +103,7 @@ class Finisher:
             original = Case.of(load_model(folder / ORIGINAL, store))
             written = written.replace(original=original.replace(feeds=feeds, aliases=case.original.aliases))
         self._written = written
-        options, attempts = oracle.verification(self._baseline.timeout)
-        for _ in range(attempts):
-            seen = self._subject.observe(written, options)
-            log_check("verify the files", written, oracle.verdict(seen, written), seen)
-            if failure := oracle.signature.find(seen, written):
-                break
+        failure = self._oracle.verify(written, self._baseline.timeout)
         self.problem = f"the result in {folder} could not be made to fail again"
         if failure and (repro := self._repro(self._subject, written, failure)):
             self._bundle.write_script(repro.script, repro.expected)

@@ -205,10 +205,7 @@ class Reduction:
     def _still_fails(self) -> bool:
         """A runtime or a check can be mended in ways that the run's identity does not show."""
         self._progress.begin("check the earlier result again")
-        oracle, case = self.oracle, self.result
-        options, attempts = oracle.verification(self._baseline.timeout)
-        runs = (oracle.subject.observe(case, options) for _ in range(attempts))
-        return any(oracle.signature.find(seen, case) for seen in runs)
+        return self.oracle.verify(self.result, self._baseline.timeout) is not None
 
     def _make_room(self) -> None:
         """Called before each write, which a finished result must not be lost to."""
