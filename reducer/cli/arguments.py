@@ -121,7 +121,7 @@ def settings_of(arguments: argparse.Namespace, note: Callable[[str], None]) -> S
             given["check"] = shlex.split(given["check"][0])
         except ValueError as error:
             raise ReducerError(f"cannot read the check command: {error}") from None
-    settings, logged_model, notes = with_log(Settings.of_user(**given))
+    settings, logged_model, notes = with_log(Settings.of_user(**given), bool(getattr(arguments, "from_trtexec", None)))
     for text in notes:
         note(text)
     if getattr(arguments, "model", "") is None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from reducer.backends.tensorrt import flags
 from reducer.base.errors import ReducerError
+from reducer.jobs.common.logs import read_log
 from reducer.subjects.runtime import Runtime
 
 _VALUED = {
@@ -57,8 +58,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def translate(arguments: argparse.Namespace) -> list[str]:
     """Fold these flags into ours, and return notes for the user. Those typed by themselves win over the line's."""
-    line = flags.Flags() if arguments.from_trtexec is None else flags.read_line(arguments.from_trtexec)
-    typed = flags.read_words(arguments.builder_flags)
+    line = flags.Flags() if arguments.from_trtexec is None else flags.read_line(arguments.from_trtexec).accepted()
+    typed = flags.read_words(arguments.builder_flags).accepted()
     options = {**line.options, **typed.options}
     for key in line.options.keys() & typed.options.keys() & {"plugins", "dynamic-plugins"}:
         options[key] = f"{line.options[key]}+{typed.options[key]}"
@@ -75,6 +76,9 @@ def translate(arguments: argparse.Namespace) -> list[str]:
     profiled = (arguments.min_shapes or arguments.opt_shapes or arguments.max_shapes) and not arguments.from_log
     if not (arguments.runtime or arguments.check) and (options or line.program or profiled):
         names = ["trt-rtx"] if line.program.startswith("tensorrt_rtx") else ["trt", "trt-rtx"]
+        if arguments.from_log and not line.program:
+            author = read_log(arguments.from_log, None)[0]
+            names = [author.name] if author.backend.takes_profiles else names
         arguments.runtime = next((name for name in names if Runtime(name).installed), names[0])
     if options:
         runtime = Runtime.parse(arguments.runtime)

@@ -91,6 +91,7 @@ class LogReading:
     settings: Mapping[str, str] = field(default_factory=dict)  # By keyword of the API, and `model`.
     notes: Sequence[str] = ()
     typed: bool = True  # The options are from the user's own command line, and not defaults that a tool printed.
+    refused: Sequence[str] = ()  # What its build had, and ours cannot have.
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -48,6 +49,7 @@ class MessageReader:
     invented_names = NEVER  # The start of a name that the runtime makes up.
     boilerplate = NEVER  # What a message says besides its cause, in verbose syntax.
     logged_line = NEVER  # The start of a line of its logger, which holds no crash's last words.
+    entry_start = NEVER  # How a line begins in the user's log, after whatever a CI service has put before it.
     chatter = NEVER  # What only a verbose run logs, and what differs in every run.
     refusals = NEVER  # More ways to say that it does not support something.
     refused_node = NEVER  # With the groups `op` and `node`, in verbose syntax.
@@ -62,7 +64,10 @@ class MessageReader:
 
     def failure(self, reply: Reply) -> Failure | None:
         """None if nothing failed, or if the runtime is not to blame."""
-        log = self.clean(reply.log)
+        found = self._failure(reply, self.clean(reply.log))
+        return found and replace(found, log=clip(found.log))  # Only now, since the cause may stand in the middle.
+
+    def _failure(self, reply: Reply, log: str) -> Failure | None:
         if reply.status in (Status.OK, Status.TIMEOUT) and self.final_log and re.search(self.final_log, log):
             return self.error(Stage.BUILD, "", "", log)
         if reply.status in (Status.OK, Status.MEMORY):
@@ -76,7 +81,7 @@ class MessageReader:
         return self.error(reply.stage, reply.code, reply.message, log)
 
     def clean(self, log: str) -> str:
-        return clip(re.sub(self.chatter, "", re.sub(r"\x1b\[[\d;]*m", "", log), flags=re.MULTILINE))
+        return re.sub(self.chatter, "", without_colours(log), flags=re.MULTILINE)
 
     def hint(self, failure: Failure) -> str:
         """The part of a failure's text that may name the nodes at fault."""
@@ -163,6 +168,10 @@ class MessageReader:
         # An assertion's text is in quotes, like a name, and says more than its condition.
         message = re.sub(r'&& "([^"\n]*)"', r"&& \n\1\n", self.without_nested_names(message))
         return _TOKEN.sub(token, self._varying.sub(_MASK, message))
+
+
+def without_colours(text: str) -> str:
+    return re.sub(r"\x1b\[[\d;]*m", "", text)
 
 
 def clip(text: str) -> str:

@@ -34,7 +34,7 @@ def bound(tracer, tmp_path, monkeypatch):
     scales = {"a": 0.5, "u": 0.25, "(Unnamed Layer* 3) [Constant]_output": 1}
     lines = ["TRT-8601-EntropyCalibration2", *(f"{name}: {struct.pack('>f', s).hex()}" for name, s in scales.items())]
     (tmp_path / "calib").write_bytes("\r\n".join(lines).encode())
-    runtime, case = Runtime.parse(str(Runtime("trt", flags.read_line(LINE).options))), case_of(GRAPH)
+    runtime, case = Runtime.parse(str(Runtime("trt", flags.read_line(LINE).accepted().options))), case_of(GRAPH)
     feeds = {name: tracer.store.put(array) for name, array in {"a": noise(4), "b": noise(4), "k": np.arange(4)}.items()}
     case = case.replace(feeds=feeds, options=CLASSIC.bound_options(runtime.options, case))
     return Candidate(case, Trace(tracer, case))
@@ -91,6 +91,8 @@ def test_release_8_gets_int32_files_and_its_own_flag_for_plugins(bound):
         "--useDLACore=0",
         "--profile=1",
         "--minShapes=a:1 --minShapes=a:2",
+        "--layerPrecisions=a:fp16 --layerPrecisions=b:fp16",
+        "$MORE_FLAGS",
         "--sparsity=force",
         "--memPoolSize=dlaSRAM:1",
         "--refit",
@@ -100,6 +102,35 @@ def test_release_8_gets_int32_files_and_its_own_flag_for_plugins(bound):
 def test_a_flag_that_changes_the_build_and_cannot_be_honoured_is_refused(flag, cli, tmp_path):
     ran = cli("check", "--from-trtexec", f"trtexec --onnx={write(tmp_path, GRAPH)} {flag}")
     assert ran.status == 2 and "cannot build as trtexec does" in ran.err and flag.split("=")[0] in ran.err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "docker run --rm --gpus all --name trtexec image /opt/bin/trtexec --onnx=m.onnx --fp16 --shapes='x:0':2",
+        "trtexec --onnx=m.onnx \\\n\xa0\xa0--fp16 --shapes=\\'x:0\\':2 # the nightly build",
+        "CUDA_VISIBLE_DEVICES=0 $TRTEXEC --onnx=m.onnx --fp16 --shapes=x:0:2 &> trtexec.log &",
+        '& "C:\\Program Files\\trtexec.exe" --onnx=m.onnx `\r\n --fp16 --shapes=x:0:2 | tee log',
+        "&&&& RUNNING TensorRT.trtexec [TensorRT v100300] [b26] # trtexec --onnx=m.onnx --fp16 --shapes=x:0:2",
+    ],
+)
+def test_a_line_is_read_as_people_paste_it(line):
+    found = flags.read_line(line).accepted()
+    assert (found.program, found.options) == ("$TRTEXEC" if "$" in line else "trtexec", {"fp16": ""})
+    assert found.settings == {"model": "m.onnx", "shapes": "x:0:2"}
+
+
+def test_a_switch_with_a_value_is_on_as_in_trtexec_and_says_so():
+    found = flags.read_line("trtexec --fp16=false")
+    assert found.options == {"fp16": ""} and "--fp16=false" in found.notes[0]
+
+
+def test_int8_without_ranges_is_not_left_for_the_provider_to_fail_on():
+    provider = Runtime("ort-trt").backend
+    with pytest.raises(ReducerError, match="trt_int8_calibration_table_name"):
+        provider.bound_options({"int8": ""}, case_of(GRAPH))
+    options = {"int8": "", "ep.trt_int8_calibration_table_name": "table"}
+    assert provider.bound_options(options, case_of(GRAPH)) == options
 
 
 @pytest.mark.parametrize(

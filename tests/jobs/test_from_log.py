@@ -11,6 +11,8 @@ import pytest
 import reducer
 from corpus import judge
 from corpus.known import CASES, Known, count_nodes
+from reducer.jobs.common.logs import with_log
+from reducer.jobs.common.settings import Settings
 from tests.helpers import buried, chain, needs_ort, needs_rtx, write
 
 POLYGRAPHY = [sys.executable, "-c", "import sys; from polygraphy.tools._main import main; sys.exit(main())"]
@@ -65,7 +67,7 @@ def test_a_log_of_trtexec_gives_the_model_and_the_flags(cli, tmp_path):
 @pytest.mark.parametrize(
     ("name", "flags", "prefix"),
     [
-        ("trt-workspace-intermediate", "--pool-limit workspace:1M", "2026-12-26T11:05:{:02}.1234567Z "),
+        ("trt-workspace-intermediate", "--pool-limit workspace:64M", "2026-12-26T11:05:{:02}.1234567Z "),
         ("trt-hardmax-dynamic", "--trt-min-shapes {0}:{1} --trt-opt-shapes {0}:{2} --trt-max-shapes {0}:{3}", ""),
         ("trt-if-squeeze-rank", "", "#12 {}.456 "),
     ],
@@ -82,6 +84,48 @@ def test_a_log_of_polygraphy_gives_its_settings_whatever_stands_before_its_lines
     lines += ["[W] a warning"] * bool(prefix)
     log.write_text("".join(f"{prefix.format(at)}{line}\n" for at, line in enumerate([*lines, "the build failed"])))
     ran = cli(model, "--inputs", inputs, "--from-log", log, "-o", "out", "-v", "--time-budget", "3")
+    assert ran.status == 0 and "the whole model is run" not in ran.out, ran
+    assert judge.shows(name, tmp_path / "out/model.onnx", tmp_path / "out/inputs.npz")
+
+
+@needs_rtx
+def test_polygraphys_other_formats_and_its_tactic_sources_are_read(cli, tmp_path):
+    name = "trt-if-squeeze-rank"
+    model, inputs = buried(tmp_path, name, nodes=40)
+    flags = ["--log-format", "timestamp", "line-info", "--tactic-sources", "--builder-optimization-level", "2"]
+    log = log_of([*POLYGRAPHY, "run", model, "--trt", *flags], tmp_path / "log")
+    runtime = with_log(Settings(from_log=log))[0].runtime
+    assert "level=2" in runtime and "tactics=-EDGE_MASK_CONVOLUTIONS-JIT_CONVOLUTIONS" in runtime
+    ran = cli(model, "--inputs", inputs, "--from-log", log, "-o", "out", "--time-budget", "3")
+    assert ran.status == 0 and "the whole model is run" not in ran.out, ran
+    assert judge.shows(name, tmp_path / "out/model.onnx", tmp_path / "out/inputs.npz")
+
+
+@needs_rtx
+def test_a_setting_of_polygraphy_that_cannot_be_honoured_is_refused_until_a_line_replaces_it(cli, tmp_path):
+    model, _ = buried(tmp_path, "trt-if-squeeze-rank", nodes=10)
+    log = log_of([*POLYGRAPHY, "convert", model, "-o", tmp_path / "m.engine", "--refittable"], tmp_path / "log")
+    refused = cli("check", model, "--from-log", log)
+    assert refused.status == 2 and "REFIT" in refused.err
+    assert cli("check", "--from-log", log, "--from-trtexec", f"trtexec --onnx={model}").status == 1
+
+
+@needs_rtx
+def test_a_log_that_ends_in_a_crash_gives_the_runtime(cli, tmp_path):
+    model, inputs = buried(tmp_path, "trt-tile-scalar-segv", nodes=10)
+    log = log_of([*POLYGRAPHY, "convert", model, "-o", tmp_path / "m.engine"], tmp_path / "log")
+    ran = cli("check", model, "--inputs", inputs, "--from-log", log)
+    assert ran.status == 1 and "SIGSEGV" in ran.out, ran
+
+
+@needs_ort
+def test_an_exception_from_ci_is_found_whatever_the_program_printed_after_it(cli, tmp_path):
+    name = "ort-reshape-feeds-shape"
+    model, inputs = buried(tmp_path, name, nodes=40)
+    log = log_of([sys.executable, judge.__file__, "--run", name, model, inputs], tmp_path / "log")
+    lines = [*log.read_text().strip().splitlines(), "cleaning up", "Error: Process completed with exit code 1."]
+    log.write_text("".join(f"2026-12-26T11:05:{at:02}.1234567Z {line}\n" for at, line in enumerate(lines)))
+    ran = cli(model, "--inputs", inputs, "--from-log", log, "-o", "out", "--time-budget", "3")
     assert ran.status == 0 and "the whole model is run" not in ran.out, ran
     assert judge.shows(name, tmp_path / "out/model.onnx", tmp_path / "out/inputs.npz")
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from reducer.backends.cuda_support.common import TF32, gpu_fields, tf32_off
 from reducer.backends.ort.messages import OrtMessages, OrtTensorRTMessages
 from reducer.backends.tensorrt import builder
+from reducer.base.errors import ReducerError
 from reducer.graph.dtypes import STRING, is_beyond_numpy
 from reducer.subjects.backend import (
     DEVICE,
@@ -120,7 +121,9 @@ class OnnxRuntime(Backend):
         return {}
 
     def read_log(self, text: str) -> LogReading | None:
-        errors = "\n".join(re.findall(r".*(?:\[E:onnxruntime|\[ONNXRuntimeError\]).*", text))
+        errors = "\n".join(
+            line for line in text.splitlines() if "[E:onnxruntime" in line or "[ONNXRuntimeError]" in line
+        )
         failure = self.messages.logged_failure(text) if errors else None
         return LogReading(self.log_certainty if re.search(self.log_marks, errors) else 0, failure) if failure else None
 
@@ -278,6 +281,15 @@ class TensorRTProvider(OnnxRuntime):
         if "sparsity" in options:
             chosen["trt_sparsity_enable"] = "True"
         return {**chosen, **super().provider_options(options, workload)}
+
+    def bound_options(self, options: Options, case: Case) -> Options:
+        has_table = "ep.trt_int8_calibration_table_name" in options
+        if "int8" in options and not has_table and builder.QUANTISING.isdisjoint(case.ops):
+            raise ReducerError(
+                "with int8 and no Q/DQ nodes, the provider cannot build any model without ranges; give "
+                "ep.trt_int8_calibration_table_name=FILE, or use --runtime trt, which makes them up as trtexec does"
+            )
+        return options
 
     def uses_tf32(self, options: Options) -> bool:
         return True

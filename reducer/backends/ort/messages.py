@@ -5,16 +5,18 @@ from __future__ import annotations
 import re
 
 from reducer.backends.cuda_support.common import CudaMessages
-from reducer.backends.tensorrt.messages import TensorRTMessages
+from reducer.backends.tensorrt.messages import HARMLESS, TensorRTMessages
 from reducer.base.failure import Failure, Kind, Stage
-from reducer.subjects.messages import clip
+from reducer.subjects.messages import clip, without_colours
 
 _CODE = re.compile(r"\[ONNXRuntimeError\] : (\d+) : (\w+)")
-_REST = r"[^\n]*(?:\n(?![\d-]+ [\d:.]+ |\[|Traceback|\s*$)[^\n]+)*"  # Of one entry of a log.
+_REST = (
+    r"[^\n]*(?:\n(?![\d-]+ [\d:.]+ |\[|Traceback|Falling back|[*`]{3}|[ \t]*(?:\n|$))[^\n]+)*"  # Of one entry of a log.
+)
 _LOGGED = re.compile(rf"\[E:onnxruntime[^\]]*\] {_REST}")
 _WRAPPERS = re.compile(
     r"^\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Failed to load model with error: "
-    r"|\s+Stacktrace:[\s\S]*"
+    r"|\s+Stacktrace:[\s\S]*|(?: when)? using \[.*ExecutionProvider[\s\S]*"  # The last is Python's, on falling back.
 )
 
 
@@ -24,6 +26,7 @@ class OrtMessages(CudaMessages):
         | Exception\ during\ initialization:
     """
     invented_names = r"_inlfunc_|_if_"
+    entry_start = r"\d{4}-\d\d-\d\d [\d:.]+ \[[EFWIV]:onnxruntime|Traceback \(most|onnxruntime\.capi\."
     chatter = r"^.*\[[IV]:onnxruntime.*\n?"
     refusals = r"NOT_IMPLEMENTED|Could not find an implementation|ValidateOpsetForDomain|not a registered function"
     refused_node = r"""(?P<op>\w+)\(-?\d+\)\ (?:node\ with\ name\ '(?P<node>.*?)'|is\ not\ a\ registered)"""
@@ -63,15 +66,15 @@ class OrtTensorRTMessages(OrtMessages):
     logged_line = TensorRTMessages.logged_line
     chatter = f"{TensorRTMessages.chatter}|{OrtMessages.chatter}"  # It may log through the driver's own builder.
     # After an internal error the provider may search without end for parts that TensorRT takes.
-    final_log = r"(?:ERROR\]|\[TRT\] \[E\]) (?!.*Skipping tactic)"
-    final_log += r"(?:\d+: )?\[\w+\.cpp::\w+::\d+\] Error Code \d+: Internal Error"
+    final_log = rf"(?:ERROR\]|\[TRT\] \[E\]) (?!.*(?:{HARMLESS.pattern}))"
+    final_log += r"(?:\d+: )?(?:\[\w+\.cpp::\w+::\d+\]|\w+::\w+:) Error Code \d+: Internal Error"
     _tensorrt = TensorRTMessages()
 
     def clean(self, log: str) -> str:
-        log = re.sub(r"\x1b\[[\d;]*m", "", log)
+        log = without_colours(log)
         for word, letter in (("ERROR", "E"), ("BUG", "E"), ("WARNING", "W")):
             log = re.sub(
-                rf"^.*tensorrt_execution_provider\S* log\] \[[\d :-]+ {word}\] ",
+                rf"^.*tensorrt_execution_provider\S* \S*log\] \[[\d :-]+ {word}\] ",
                 f"[TRT] [{letter}] ",
                 log,
                 flags=re.MULTILINE,

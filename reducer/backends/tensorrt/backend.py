@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 _INTEGERS = {6, 7}  # An input of these types may be a shape tensor.
 _NARROWED = {7, 11}  # Before release 10, an engine holds these types as others.
 _DATA_DEPENDENT = {"NonZero", "NonMaxSuppression", "Unique", "Compress"}  # 8.5 wants a profile for these.
-_QUANTISING = {"QuantizeLinear", "DequantizeLinear"}
 _FLAGS = {**builder.PRECISIONS, "sparsity": "SPARSE_WEIGHTS"}
 
 
@@ -218,7 +217,7 @@ def _formats(text: str) -> dict[str, list[Any]]:
 
 
 def _has_dummy_ranges(options: Options, ops: Iterable[str]) -> bool:
-    return bool(options.keys() & {"int8", "best"}) and "ranges" not in options and _QUANTISING.isdisjoint(ops)
+    return bool(options.keys() & {"int8", "best"}) and "ranges" not in options and builder.QUANTISING.isdisjoint(ops)
 
 
 CLASSIC, RTX = TensorRT(), TensorRTRTX()

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from reducer.graph.case import Case
 
 PRECISIONS = {"fp16": "FP16", "bf16": "BF16", "int8": "INT8"}
+QUANTISING = {"QuantizeLinear", "DequantizeLinear"}
 TYPES = {
     "fp32": "FLOAT", "fp16": "HALF", "bf16": "BF16", "int8": "INT8", "uint8": "UINT8", "int32": "INT32",
     "int64": "INT64", "bool": "BOOL",

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from pathlib import PureWindowsPath
+from dataclasses import dataclass, field, replace
 
-from reducer.backends.tensorrt import named
+from reducer.backends.tensorrt import command_line, named
 from reducer.base.errors import ReducerError
 from reducer.base.units import MIB, parse_bytes
 
@@ -26,6 +24,9 @@ _HARMLESS = re.compile(
     r"|separateProfileRun|timeDeserialize|monitorMemory|tempdir|tempfileControls|persistentCacheRatio|saveDebugTensors"
     r"|runtimeCacheFile|cpuOnly"
 )
+_LISTS = re.compile(
+    r"(\w+S|s)hapes|loadInputs|layer\w+|tacticSources|\w+IOFormats"
+)  # A second would replace the first.
 
 
 @dataclass
@@ -33,60 +34,49 @@ class Flags:
     options: dict[str, str] = field(default_factory=dict)  # The runtime's settings.
     settings: dict[str, str] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
-    rounded: list[str] = field(default_factory=list)  # A note for each.
+    refused: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
     program: str = ""
 
     @property
     def notes(self) -> list[str]:
         ignored = [f"ignored from the trtexec line: {' '.join(self.ignored)}"] if self.ignored else []
-        return [*ignored, *self.rounded]
+        return [*ignored, *self.remarks]
+
+    def accepted(self) -> Flags:
+        if self.refused:
+            raise ReducerError(
+                f"cannot build as trtexec does with {' '.join(self.refused)}, so the result might be another failure "
+                "or none. Leave it out if the failure does not need it, or run trtexec itself with --check"
+            )
+        return self
 
 
 def read_line(line: str) -> Flags:
     """It may come from a shell script or from a log, where it follows `&&&& RUNNING TensorRT.trtexec [...] #`."""
-    try:
-        lexer = shlex.shlex(re.sub(r"[\\^`][ \t]*\r?\n", " ", line.lstrip("\ufeff")), posix=True)
-        lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""  # A backslash is part of a Windows path.
-        words = list(lexer)
-    except ValueError as error:
-        raise ReducerError(f"cannot read the trtexec line: {error}") from None
-    first = next((at for at, word in enumerate(words) if word.startswith("--")), len(words))
-    if first == len(words):
-        raise ReducerError("the trtexec line holds no flags; put the whole line in quotes")
-    end = next((at for at, word in enumerate(words) if at > first and re.match(r"\d?[|>]|&&|;", word)), len(words))
-    flags = read_words(words[first:end])
-    flags.program = PureWindowsPath(words[first - 1]).stem if first else "trtexec"
-    return flags
+    program, words = command_line.split(line)
+    return replace(read_words(words), program=program)
 
 
 def read_words(words: Iterable[str]) -> Flags:
-    flags, refused = Flags(), []
+    flags, seen = Flags(), set()
     for word in words:
         flag, _, value = word.removeprefix("--").partition("=")
-        if flag in SWITCHES:
-            flags.options[SWITCHES[flag]] = ""
-        elif flag == "noTF32":
-            flags.options["tf32"] = "0"
+        if flag in seen and _LISTS.fullmatch(flag):
+            flags.refused.append(f"a second --{flag}")
+        elif flag in SWITCHES or flag == "noTF32":
+            flags.options |= {SWITCHES[flag]: ""} if flag in SWITCHES else {"tf32": "0"}
+            flags.remarks += [f"trtexec reads {word} as --{flag}, whatever the value"] if value else []
         elif flag in _SETTINGS and value:
-            if flag.endswith("Shapes") and _SETTINGS[flag] in flags.settings:
-                refused.append(f"a second --{flag}")
             flags.settings[_SETTINGS[flag]] = value
         elif flag in VALUED and value:
             VALUED[flag](flags, word, value)
-        elif _HARMLESS.fullmatch(flag) or word in ("--profile=0", "--useProfile=0", "--useDLACore=-1"):
+        elif _HARMLESS.fullmatch(flag) or word in ("-v", "--profile=0", "--useProfile=0", "--useDLACore=-1"):
             flags.ignored.append(word)
         else:
-            refused.append(word)
-    if refused:
-        raise _refusal(" ".join(refused))
+            flags.refused.append(word)
+        seen.add(flag)
     return flags
-
-
-def _refusal(what: str) -> ReducerError:
-    return ReducerError(
-        f"cannot build as trtexec does with {what}, so the result might be another failure or none. "
-        "Leave it out if the failure does not need it, or run trtexec itself with --check"
-    )
 
 
 _Reader = Callable[[Flags, str, str], None]
@@ -105,17 +95,18 @@ def _pools(flags: Flags, word: str, value: str) -> None:
     for pool in value.split(","):
         name, _, size = pool.rpartition(":")
         if name not in ("", "workspace"):
-            raise _refusal(f"--memPoolSize={pool}")
+            flags.refused.append(f"--memPoolSize={pool}")
+            continue
         flags.options["workspace"] = str(max(1, parse_bytes(size) // MIB))
         if parse_bytes(size) % MIB:
-            flags.rounded.append(f"the workspace is set in whole MiB, so {size} became {flags.options['workspace']}")
+            flags.remarks.append(f"the workspace is set in whole MiB, so {size} became {flags.options['workspace']}")
 
 
 def _choice(key: str, values: dict[str, str | None]) -> _Reader:
     def read(flags: Flags, word: str, value: str) -> None:
         if value not in values:
-            raise _refusal(word)
-        if (chosen := values[value]) is not None:
+            flags.refused.append(word)
+        elif (chosen := values[value]) is not None:
             flags.options[key] = chosen
 
     return read

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import itertools
-import math
 import re
-from collections import Counter
+from typing import NamedTuple
 
-from reducer.backends.tensorrt import flags
+from reducer.backends.tensorrt import flags, polygraphy_log
+from reducer.backends.tensorrt.command_line import CONTINUATION, LOGGED, PROGRAM
 from reducer.backends.tensorrt.messages import TensorRTMessages
 from reducer.base.failure import Failure, Stage
 from reducer.subjects.backend import LogReading
 
-_COMMAND = re.compile(
-    r"^.*&&&& (?:RUNNING|FAILED|PASSED) TensorRT\S* .*$|^.*\b(?:trtexec|tensorrt_rtx)(?:\.exe)? +--.*$", re.MULTILINE
+_LOGGED_COMMAND = re.compile(rf"({LOGGED}.*)\n?(.*)")
+_ECHOED_COMMAND = re.compile(rf"\b{PROGRAM}(?=[ \t\"'])(?:.*{CONTINUATION})*.*")
+_BOUNDARY = re.compile(
+    r"^.*?(?:(&&&& RUNNING |RUNNING \| Command: )|&&&& (?:PASSED|FAILED) |(?:PASSED|FAILED) \| Runtime: ).*\n?",
+    re.MULTILINE,
 )
+_VERBOSE = re.compile(r"^(?:(?:\[[\d/]+-[\d:]+\] )?(?:\[TRT\] )?\[[VX]\] .*\n)+", re.MULTILINE)
+_PASSED = re.compile(r"&&&& PASSED |PASSED \| Runtime: ")
+_POLYGRAPHY_FORMAT = re.compile(r"^(\[[EWIVX!]\] )(?:\([\d:]+(?: [AP]M)?\) )?(?:\[\S+\.py:\d+\] )? *", re.MULTILINE)
 # Each tool marks TensorRT's entries in its own way. They become those of TensorRT's logger.
 _SPELLINGS = (
     (r"^.*?(?:\[[\d/]+-[\d:]+\] )?\[E\] (?:\[TRT\] |Error\[\d+\]: )", "[TRT] [E] "),
@@ -23,40 +29,58 @@ _SPELLINGS = (
     (r"^\[[\d/]+-[\d:]+\] (\[[EWIV]\] )", r"\1"),
     (r"^\[E\] (?=\d+: \[|\w+::\w+: Error Code|.*Error Code \d+|ModelImporter|In node -?\d+)", "[TRT] [E] "),
 )
-_PREFIX = re.compile(r"^(.*?)(?:\[[\d/]+-[\d:]+\] )?\[(?:[EFWIV!]|TRT|TensorRT)\] ", re.MULTILINE)
 _CODED_ENTRY = re.compile(r"^\[TRT\] \[E\] .*Error Code \d+.*\n(?:(?!\[).*\n?)*", re.MULTILINE)
-_PROFILES = re.compile(r"Configuring with profiles:.*\n((?:[ \t].*\n)*)")
-_RANGE = re.compile(r"([^\s{][^\n]*?) \[min=[(\[]([\d, ]*)[)\]], opt=[(\[]([\d, ]*)[)\]], max=[(\[]([\d, ]*)[)\]]\]")
-_BUILDER_FLAGS = {
-    "FP16": ("fp16", ""), "BF16": ("bf16", ""), "INT8": ("int8", ""), "SPARSE_WEIGHTS": ("sparsity", ""),
-    "OBEY_PRECISION_CONSTRAINTS": ("constraints", "obey"), "PREFER_PRECISION_CONSTRAINTS": ("constraints", "prefer"),
-    "STRONGLY_TYPED": ("typed", ""),
-}  # fmt: skip
 _PARSER_SUMMARY = re.compile(r"In node -?\d+[^\n]*(?:\n(?!\[|&&&& |Traceback)[^\n]+)*")
 _PARSING = re.compile(r"While parsing node|Failed to parse onnx|Could not parse ONNX|In node -?\d+")
 _RUNNING = re.compile(r"Engine built in|Finished engine building|Starting inference|IExecutionContext::|enqueueV\d")
 
 
+class _Run(NamedTuple):
+    text: str
+    failure: Failure | None
+    until: int  # Where in the text it failed, or its end.
+
+
 def read(text: str, messages: TensorRTMessages, program: str) -> LogReading | None:
     """`program` is the name of this product's trtexec."""
-    text = _without_prefixes(re.sub(r"\x1b\[[\d;]*m", "", text))
-    command = _COMMAND.search(text)
-    line = flags.read_line(command[0]) if command else _configuration(text)
-    failure = _failure(text, messages)
-    if not (command or failure):
+    brief = _POLYGRAPHY_FORMAT.sub(r"\1", _VERBOSE.sub("[I] \n", text))
+    runs = [_read_run(part, messages) for part in _runs(brief)]
+    at = max(range(len(runs)), key=lambda at: (not _PASSED.search(runs[at].text), bool(runs[at].failure), at))
+    run = runs[at]
+    line = _settings(run)
+    if not (line.program or run.failure or polygraphy_log.TABLE in run.text):
         return None
-    rtx = line.program == "tensorrt_rtx" or bool(re.search(r"(?i)tensorrt.rtx", text))
-    named = rtx == (program == "tensorrt_rtx") and bool(command or rtx)
+    notes = [f"the log holds {len(runs)} runs, and number {at + 1} is taken"] if len(runs) > 1 else []
+    rtx = line.program == "tensorrt_rtx" or (not line.program and bool(re.search(r"(?i)tensorrt.rtx", text)))
     # A trtexec line alone says nothing against TensorRT-RTX, if that is what is installed.
+    certainty = (3 if program == "tensorrt_rtx" else 1) if rtx else 2
     return LogReading(
-        3 if named and rtx else 1 if rtx else 2, failure, line.options, line.settings, line.notes, bool(command)
+        certainty, run.failure, line.options, line.settings, [*notes, *line.notes], bool(line.program), line.refused
     )
 
 
-def _without_prefixes(text: str) -> str:
-    """A CI service, Docker or syslog puts its own before every line, and so inside an entry of several lines."""
-    shapes = Counter(re.sub(r"\d+", r"\\d+", re.escape(prefix)) for prefix in _PREFIX.findall(text))
-    return re.sub(f"^{shapes.most_common(1)[0][0]}", "", text, flags=re.MULTILINE) if shapes else text
+def _runs(text: str) -> list[str]:
+    """What stands between two runs goes with the second, and what follows the last goes with that."""
+    cuts, running = [0], False
+    for line in _BOUNDARY.finditer(text):
+        if running or not line[1]:  # One that crashed has no last line.
+            cuts.append(line.start() if line[1] else line.end())
+        running = bool(line[1])
+    starts = cuts if running else cuts[:-1] or cuts
+    return [text[start:end] for start, end in itertools.pairwise([*starts, len(text)])]
+
+
+def _settings(run: _Run) -> flags.Flags:
+    if logged := _LOGGED_COMMAND.search(run.text):
+        if re.match(rf"(?!\[|.*{PROGRAM} ).*--\w", logged[2]):
+            return flags.Flags(refused=["a command that a terminal has wrapped over several lines"], program="trtexec")
+        return flags.read_line(logged[1])
+    before = run.text[: run.until]
+    if polygraphy_log.TABLE in before:  # It prints one only for a model that has parsed.
+        parsing = run.failure and run.failure.stage is Stage.PARSE
+        return flags.Flags() if parsing else polygraphy_log.configuration(before)
+    echoed = [command for command in _ECHOED_COMMAND.findall(before) if "--onnx=" in command]
+    return flags.read_line(re.sub(r"^(\S+)[\"']", r"\1", echoed[-1])) if echoed else flags.Flags()
 
 
 def _without_what_follows(entry: re.Match[str]) -> str:
@@ -67,37 +91,20 @@ def _without_what_follows(entry: re.Match[str]) -> str:
     return "".join([*lines[:end], "[I] \n", *lines[end:]])
 
 
-def _configuration(text: str) -> flags.Flags:
-    """From what Polygraphy prints before its last build."""
-    found = flags.Flags()
-    for listed in re.findall(r"^ *Flags +\| \[(.*)\]", text, re.MULTILINE)[-1:]:
-        names = listed.split(", ")
-        found.options = dict(setting for name, setting in _BUILDER_FLAGS.items() if name in names)
-        found.options |= {} if "TF32" in names else {"tf32": "0"}
-    for size, memory in re.findall(r"WORKSPACE: ([\d.]+) MiB, TACTIC_DRAM: ([\d.]+) MiB", text)[-1:]:
-        if float(size) < float(memory):  # By default, both are all of the GPU's memory.
-            found.options["workspace"] = str(math.ceil(float(size)))
-    profile = "".join(_PROFILES.findall(text)[-1:])
-    ranges = {name: bounds for name, *bounds in _RANGE.findall(profile) if all(bounds)}
-    spans = any(low != high for low, _, high in ranges.values())  # Fixed shapes may be its own guess.
-    for at, key in enumerate(("min_shapes", "opt_shapes", "max_shapes") if spans else ()):
-        shapes = {name: "x".join(re.findall(r"\d+", bounds[at])) for name, bounds in ranges.items()}
-        found.settings[key] = ",".join(f"'{name}':{shape}" for name, shape in shapes.items())
-    return found
-
-
-def _failure(text: str, messages: TensorRTMessages) -> Failure | None:
+def _read_run(text: str, messages: TensorRTMessages) -> _Run:
     log = text
     for pattern, replacement in _SPELLINGS:
         log = re.sub(pattern, replacement, log, flags=re.MULTILINE)
     log = _CODED_ENTRY.sub(_without_what_follows, log)
     log = messages.clean(re.sub(r"^(?:(?:\[TRT\] )?\[[IVW]\] .*\n?)+", "[I] \n", log, flags=re.MULTILINE))
     causes, parser = messages.causes(log), messages.parser_errors(log)
-    if _PARSING.search(log) and (causes or parser):
+    if not (causes or parser):
+        return _Run(text, None, len(text))
+    found = text.find([*causes, *parser][0].strip().splitlines()[0])
+    until = len(text) if found < 0 else found
+    if _PARSING.search(log):
         summary = _PARSER_SUMMARY.findall(log)
         own = [entry for entry in parser if re.search(r"ERROR: |In function", entry)]
-        return messages.error(Stage.PARSE, "", next(iter([*summary, *own, *causes, *parser])), log)
-    if not causes:
-        return None
-    before = text[: max(0, text.find(causes[0].strip().splitlines()[0])) + len(causes[0])]
-    return messages.error(Stage.RUN if _RUNNING.search(before) else Stage.BUILD, "", "", log)
+        return _Run(text, messages.error(Stage.PARSE, "", [*summary, *own, *causes, *parser][0], log), until)
+    running = causes and _RUNNING.search(text[:until] + causes[0])
+    return _Run(text, messages.error(Stage.RUN if running else Stage.BUILD, "", "", log), until)

@@ -14,7 +14,7 @@ _MYELIN_ERROR = re.compile(rf"^Internal Error: ([\s\S]*?){_NEXT_ENTRY}", re.MULT
 _CODE = re.compile(r"Error Code (\d+)")
 _WRAPPERS = re.compile(r"^\d+: (?=\[)|^IBuilder::\w+: |\(cudaError 35[^)]*\)")
 # The build goes on after these.
-_HARMLESS = re.compile(r"Skipping tactic|driver version is insufficient|cudaError 35\b|Requested amount of GPU memory")
+HARMLESS = re.compile(r"Skipping tactic|driver version is insufficient|cudaError 35\b|Requested amount of GPU memory")
 _FROM_PARSER = re.compile(
     r"(\S*/)?(ModelImporter|parsers/onnx\S*)\.cpp|While parsing node|--- (Begin|End) node|In node -?\d+"
 )
@@ -35,6 +35,7 @@ class TensorRTMessages(CudaMessages):
     """
     invented_names = r"ONNXTRT_|node_of_|__my"
     logged_line = r"\[TRT\] "
+    entry_start = r"(?:\[[\d/]+-[\d:]+\] )?\[(?:[EFWIV!]|TRT|TensorRT)\] |&&&& "
     chatter = r"^\[[\d/]+-[\d:]+\] (?:\[TRT\] \[[IV]\] .*\n?)?"
     refusals = (
         r"API Usage Error|OutOfMemory|must be a build.time constant|Plugin not found|not configured in the builder"
@@ -64,7 +65,8 @@ class TensorRTMessages(CudaMessages):
 
     def causes(self, log: str) -> list[str]:
         """The errors that TensorRT itself logged and did not get over."""
-        return [text for text in _LOGGED_ERROR.findall(log) if not (_HARMLESS.search(text) or _FROM_PARSER.match(text))]
+        logged = filter(str.strip, _LOGGED_ERROR.findall(log))
+        return [text for text in logged if not (HARMLESS.search(text) or _FROM_PARSER.match(text))]
 
     def parser_errors(self, log: str) -> list[str]:
         return [text for text in _LOGGED_ERROR.findall(log) if _FROM_PARSER.match(text)]
@@ -88,7 +90,7 @@ class TensorRTMessages(CudaMessages):
 
     def hint(self, failure: Failure) -> str:
         """Myelin's own message names no node, and the entry that wraps it does."""
-        named = [text.replace("...", " ") for text in _LOGGED_ERROR.findall(failure.log) if not _HARMLESS.search(text)]
+        named = [text.replace("...", " ") for text in _LOGGED_ERROR.findall(failure.log) if not HARMLESS.search(text)]
         return "\n".join([failure.message.replace("...", " "), *named[:12]])
 
     def may_be_cut_off(self, failure: Failure) -> bool:

@@ -18,6 +18,8 @@ from reducer.oracle.trace import Trace
 from reducer.passes import windows
 from reducer.passes.base import Context
 
+_MOST_LINES = 20
+
 
 def find_window(bench: Bench, case: Case, cache: Cache) -> tuple[Baseline, Candidate] | None:
     """A small part of the model that fails as the log says. None if there is none."""
@@ -29,6 +31,10 @@ def find_window(bench: Bench, case: Case, cache: Cache) -> tuple[Baseline, Candi
         return None
     runs, wanted = OriginalRuns(bench, cache, case), Signature.of(logged, case, bench.subject.messages)
     bench.progress.note(f"the log says: {wanted.shown[:300]}")
+    # Nothing marks where a message ends and the user's own output begins.
+    lines = logged.message.splitlines()
+    shorter = [replace(logged, message="\n".join(lines[:count])) for count in range(1, len(lines))[:_MOST_LINES]]
+    readings = [wanted, *(replace(wanted, failure=failure) for failure in shorter)]
     bench.progress.begin("look for the log's failure in small parts")
     tracer = bench.tracer(runs.timeout, logged.stage)
     whole, guard = Candidate(case, Trace(tracer, case)), Guard(bench.subject, tracer, cache)
@@ -40,7 +46,8 @@ def find_window(bench: Bench, case: Case, cache: Cache) -> tuple[Baseline, Candi
         tried.add(window.case.key)
         seen = runs.observe(window.case, until=logged.stage, what="a part of the model")
         failure = runs.demands.select(seen)
-        if failure and wanted.reads_like(failure, window.case) and guard.is_valid(window.case, case):
+        alike = failure and any(reading.reads_like(failure, window.case) for reading in readings)
+        if failure and alike and guard.is_valid(window.case, case):
             signature = Signature.of(failure, window.case, bench.subject.messages, runs.demands)
             baseline = Baseline(window.case, signature, seen.seconds, runs.timeout, 1)
             set_control(runs, baseline)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,15 +14,21 @@ from reducer.base.errors import ReducerError
 from reducer.jobs.common.settings import Settings
 from reducer.subjects import registry
 from reducer.subjects.backend import LogReading
+from reducer.subjects.messages import without_colours
 from reducer.subjects.runtime import Runtime
+
+_ENOUGH_ENTRIES = 5000
 
 
 def read_log(path: str | os.PathLike[str], runtime: Runtime | None) -> tuple[Runtime, LogReading]:
     """Also says whose log it is, if the user has not."""
+    if Path(path).is_fifo():
+        raise ReducerError(f"the log {path} is a pipe, which can be read only once; save it in a file")
     try:
         text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise ReducerError(f"cannot read the log {path}: {error.strerror}") from None
+    text = _without_prefixes(without_colours(text))
     readings = [(Runtime(name), found) for name, each in registry.backends().items() if (found := each.read_log(text))]
     if not readings:
         raise ReducerError(
@@ -32,19 +41,40 @@ def read_log(path: str | os.PathLike[str], runtime: Runtime | None) -> tuple[Run
     return runtime or author, reading
 
 
-def with_log(settings: Settings) -> tuple[Settings, Path | None, list[str]]:
-    """Add what the log's command line says, where the user has not said it. Also returns its model, and notes."""
+def _without_prefixes(text: str) -> str:
+    """A CI service, Docker or syslog puts its own before every line, and so inside an entry of several lines."""
+    starts = "|".join(sorted({backend.messages.entry_start for backend in registry.backends().values()}))
+    entries = itertools.islice(re.finditer(f"^(.*?)(?:{starts})", text, re.MULTILINE), _ENOUGH_ENTRIES)
+    prefixes = Counter(re.sub(r"\d+", "0", entry[1]) for entry in entries)
+    prefix = prefixes.most_common(1)[0][0] if prefixes else ""
+    pattern = re.escape(prefix.removesuffix(" ")).replace("0", r"\d+")
+    return re.sub(f"^{pattern} ?", "", text, flags=re.MULTILINE) if prefix.strip() else text
+
+
+def with_log(settings: Settings, own_line: bool = False) -> tuple[Settings, Path | None, list[str]]:
+    """Add what the log's command line says, where the user has not said it. Also returns its model, and notes.
+
+    With `own_line`, the user has given a whole line in its place.
+    """
     if settings.from_log is None:
         return settings, None, []
     runtime, reading = read_log(settings.from_log, Runtime.parse(settings.runtime) if settings.runtime else None)
-    notes = list(reading.notes)
+    model = Path(reading.settings["model"]) if "model" in reading.settings else None
+    if own_line:
+        return replace(settings, runtime=str(runtime)), model, []
+    applies, notes = reading.typed or runtime.backend.takes_profiles, list(reading.notes)
+    if reading.refused and applies:
+        raise ReducerError(
+            f"cannot build as the log did with {', '.join(reading.refused)}, so the result might be another failure "
+            "or none. If the failure does not need it, give the other settings with --from-trtexec, or take it out "
+            "of a copy of the log. Otherwise run your own command with --check"
+        )
     if foreign := [key for key in reading.options if runtime.setting(key) is None]:
         if reading.typed:
             raise ReducerError(f"the log's command line sets {', '.join(foreign)}, which {runtime.name} does not have")
         notes.append(f"the log's build had the settings {', '.join(foreign)}, which {runtime.name} does not have")
-    found = reading.settings if reading.typed or runtime.backend.takes_profiles else {}
+    found = reading.settings if applies else {}
     given: dict[str, Any] = {k: v for k, v in found.items() if k != "model" and getattr(settings, k) is None}
     options = {key: value for key, value in reading.options.items() if key not in foreign}
     runtime = Runtime(runtime.name, {**options, **runtime.settings})
-    model = reading.settings.get("model")
-    return replace(settings, runtime=str(runtime), **given), Path(model) if model else None, notes
+    return replace(settings, runtime=str(runtime), **given), model, notes
