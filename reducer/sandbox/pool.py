@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from reducer.base.cores import usable_cores
 from reducer.sandbox.launch import Launch
 from reducer.sandbox.process import Worker
 
@@ -85,7 +85,7 @@ class Pool:
                 self._spare = None
             self._waiting += 1
             try:
-                saturated = self._launch.driver and len(self.busy) >= (os.cpu_count() or 1)
+                saturated = self._launch.driver and len(self.busy) >= usable_cores()
                 patience = _SATURATED_SECONDS if saturated else _PATIENCE_SECONDS if self.busy else 0.0
                 while not (worker := self._choose(fresh)):
                     if cancelled():

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from reducer.base.cores import usable_cores
 from reducer.base.errors import ReducerError
 from reducer.base.failure import COSTS, ONLY_WHEN_ASKED, Kind, Stage
 from reducer.subjects import registry
@@ -209,5 +210,4 @@ class Settings:
         if self.predicate is not None:
             return 1
         # A user's command may write to fixed paths, so it runs beside itself only when asked to.
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return self.jobs or (1 if self.check else min(cores, 4))
+        return self.jobs or (1 if self.check else min(usable_cores(), 4))
