@@ -91,10 +91,20 @@ def tracker(report: Report) -> str:
     return backend.tracker if backend and not (not_for_upstream(report) or blames_converter(report)) else ""
 
 
+def _may_be_the_models_fault(report: Report) -> bool:
+    """A crash is the runtime's fault even then."""
+    unknown = "cause" in report and report["cause"]["kind"] is CauseKind.UNKNOWN
+    outcomes = report.get("elsewhere", {}).values()
+    rejected = bool(outcomes) and all(outcome.startswith("fails too") for outcome in outcomes)
+    return unknown and rejected and report["failure"]["kind"] is Kind.ERROR and "transform" not in report
+
+
 def sending(report: Report) -> str:
     feature = "cause" in report and report["cause"]["kind"] is CauseKind.UNSUPPORTED
     if blames_converter(report):
         return "To file it with the converter"
+    if _may_be_the_models_fault(report):
+        return "Nothing else runs it, so look at these nodes first. If they are right, to file it"
     return "To request the feature" if feature else "To file it"
 
 

@@ -17,7 +17,7 @@ from reducer.graph.case import Case, Profile
 from reducer.graph.node import label
 from reducer.graph.tensor import Array
 from reducer.graph.types import dims_of
-from reducer.inputs.generate import Recipe, generate_inputs
+from reducer.inputs.generate import Recipe, generate_inputs, recipes
 from reducer.oracle.evidence import CauseKind
 from reducer.oracle.trace import Trace, at_extent
 from reducer.subjects import references
@@ -48,7 +48,9 @@ def bad_input(inquiry: Inquiry) -> Answer | None:
             private = _index_out_of_range(inquiry, names) or f"It runs with other values of {_quoted(names)}."
             evidence.append("The whole model runs there with other values of the same shapes.")
             return Answer(CauseKind.BAD_INPUT, "The model cannot take these input values.", evidence, [private])
-    for made in (_generated(original, {}, recipe) for recipe in (Recipe(), Recipe(length=1))):
+    quick = original.size.bytes <= _MOST_BISECTED_BYTES and not reference.backend.is_evaluator
+    others = [recipe for recipe in recipes(original) if quick and (recipe.length or recipe.batch) > 1]
+    for made in (_generated(original, {}, recipe) for recipe in (Recipe(), Recipe(length=1), *others)):
         if not _takes(inquiry, reference, made):
             continue
         given, taken = ([f"{n} {list(of[n].shape)}" for n in made] for of in (original.feeds, made))
@@ -56,7 +58,8 @@ def bad_input(inquiry: Inquiry) -> Answer | None:
         private = (
             f"It rejects {', '.join(given)}, and takes {', '.join(taken)}.{_largest_size(inquiry, reference, made)}"
         )
-        return Answer(CauseKind.BAD_INPUT, "The model cannot take inputs of these shapes.", evidence, [private])
+        advice = "If it should take both, the fault is that of the tool that wrote the model."
+        return Answer(CauseKind.BAD_INPUT, "The model cannot take inputs of these shapes.", evidence, [private, advice])
     return None
 
 

@@ -52,10 +52,20 @@ def _said(inquiry: Inquiry) -> str:
     return f"{runtime.portable.label} says: {runtime.backend.messages.cause(failure.message) or failure.code}"
 
 
+def _reference_objects(inquiry: Inquiry) -> bool:
+    """None runs the model, and the best of them not for want of a feature."""
+    if inquiry.runs_elsewhere or not inquiry.elsewhere:
+        return False
+    failure, messages = inquiry.elsewhere[0].failure, inquiry.elsewhere[0].runtime.backend.messages
+    return failure is not None and failure.kind is Kind.ERROR and not messages.refuses_in_words(failure)
+
+
 def unsupported(inquiry: Inquiry) -> Answer | None:
     failure, runtime = inquiry.failure, inquiry.runtime
     messages = runtime.backend.messages
     if not messages.refuses_in_words(failure):
+        return None
+    if messages.may_blame_model(failure) and _reference_objects(inquiry):
         return None
     said = _said(inquiry)
     if "profile" in failure.message.lower():

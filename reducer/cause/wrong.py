@@ -34,8 +34,9 @@ def bug_or_rounding(inquiry: Inquiry) -> Answer:
 def _of_stop(inquiry: Inquiry) -> Answer:
     failure, backend = inquiry.failure, inquiry.runtime.backend
     if not (run := inquiry.runs_elsewhere):
-        summary = "No reference runs this either, so the model may be at fault. Name one that does with --against."
-        return Answer(CauseKind.UNKNOWN, summary, [f"On {r.runtime.portable}: {r.problem}" for r in inquiry.elsewhere])
+        summary = "No reference runs this either, so the model may be at fault."
+        said = [f"On {each.runtime.portable}: {each.problem}" for each in inquiry.elsewhere]
+        return Answer(CauseKind.UNKNOWN, summary, said, ["If some runtime does run it, name that with --against."])
     evidence = [f"{run.runtime.portable} runs it."]
     if backend.messages.is_refusal(failure) and failure.stage is Stage.PARSE:
         return Answer(CauseKind.UNKNOWN, "The parser rejects a valid model, and does not say if by design.", evidence)

@@ -19,7 +19,7 @@ _DTYPE = re.compile(r"(?:k?u?int|b?float|mlfloat|complex|bf|fp|[fiu])(?:4|8|16|3
 _QUOTES_AND_PATHS = r"""(?<!\w)'[^'\n]*'(?!\w)|(?<!\w)"[^"\n]*"
     | (?<=hostname=)\S+ | <path> | (?<![\w.])/(?:[\w.+-]+/)+(?![\w.+-]+\.(?:cpp|cc|cu|cuh|h|hpp|py)\b|[\w.+-]+/)[\w.+-]+
 """
-_PLACES = r"""\[\w+\.(?:cpp|cc|cu|h)::?[^\]\n]*\] | \ In\ \w+\ at\ \S+?:\d+
+_PLACES = r"""\[\w+\.(?:cpp|cc|cu|h)::?[^\]\n]*\] | \ In\ [\w()]+\ at\ \S+?:\d+
     | (?<![\w.])[\w/.+-]+\.(?:cpp|cc|cu|cuh|h|hpp):\d+:?
       # The function's name or signature.
       (?:\ (?:[\w:<>,*&]+\ ){0,4}?[\w~<>]+::[\w:<>~]+\([^()]*\)(?:\ const)?(?:\ \[with\ [^\]]*\])?)?
@@ -52,6 +52,7 @@ class MessageReader:
     entry_start = NEVER  # How a line begins in the user's log, after whatever a CI service has put before it.
     chatter = NEVER  # What only a verbose run logs, and what differs in every run.
     refusals = NEVER  # More ways to say that it does not support something.
+    misuse = NEVER  # Those of `refusals` that it also says of a model that is wrong.
     refused_node = NEVER  # With the groups `op` and `node`, in verbose syntax.
     internal_errors = r"internal.error"
     vague = NEVER  # Messages that follow many causes.
@@ -100,6 +101,9 @@ class MessageReader:
     def refuses_in_words(self, failure: Failure) -> bool:
         said = re.search(f"{_REFUSAL}|{self.refusals}", f"{failure.code} {failure.message}", re.IGNORECASE)
         return failure.kind is Kind.ERROR and bool(said)
+
+    def may_blame_model(self, failure: Failure) -> bool:
+        return not self.refuses_in_words(replace(failure, message=re.sub(self.misuse, "", failure.message)))
 
     def states_a_rule(self, failure: Failure) -> bool:
         return bool(re.search(r"\bmust (be|have)\b|\b(only|not) allowed\b", failure.message))

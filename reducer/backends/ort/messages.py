@@ -62,6 +62,7 @@ class OrtTensorRTMessages(OrtMessages):
         f"{OrtMessages.invented_names}|{TensorRTMessages.invented_names}|TRTKernel|TensorrtExecutionProvider_"
     )
     refusals = f"{OrtMessages.refusals}|{TensorRTMessages.refusals}"
+    misuse = TensorRTMessages.misuse
     vague = f"{OrtMessages.vague}|{TensorRTMessages.vague}"
     logged_line = TensorRTMessages.logged_line
     chatter = f"{TensorRTMessages.chatter}|{OrtMessages.chatter}"  # It may log through the driver's own builder.

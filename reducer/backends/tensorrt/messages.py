@@ -40,6 +40,7 @@ class TensorRTMessages(CudaMessages):
     refusals = (
         r"API Usage Error|OutOfMemory|must be a build.time constant|Plugin not found|not configured in the builder"
     )
+    misuse = r"API Usage Error"
     internal_errors = r"internal.error|MyelinCheck|CHECK\("
     vague = r"Could not find any implementation|myelin_graph\.h|logged no error|No results returned"
     profile_errors = r"profile|API Usage Error|kMAX|kMIN"
