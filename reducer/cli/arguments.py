@@ -127,6 +127,8 @@ def settings_of(arguments: argparse.Namespace, note: Callable[[str], None]) -> S
     if getattr(arguments, "model", "") is None:
         if logged_model is None:
             raise ReducerError("name the model: onnx-reduce MODEL [options]; see onnx-reduce --help")
+        if not logged_model.exists():
+            raise ReducerError(f"the log's model {logged_model} is not here; name yours as MODEL")
         arguments.model = logged_model
     return settings
 

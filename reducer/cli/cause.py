@@ -26,7 +26,9 @@ _NEXT = {
 }
 
 
-def show_cause(console: Console, cause: Cause, in_original: Sequence[str] = (), advise: bool = True) -> None:
+def show_cause(
+    console: Console, cause: Cause, in_original: Sequence[str] = (), advise: bool = True, until: bool = False
+) -> None:
     """What was found in the user's own model comes before what was found in the repro."""
     say(console, "Cause", f"{cause['kind']}. {cause['summary']}", "bold magenta")
     for line in in_original:
@@ -34,7 +36,8 @@ def show_cause(console: Console, cause: Cause, in_original: Sequence[str] = (), 
     if evidence := [line[:500] for line in cause["evidence"] if line not in in_original]:
         say(console, "Evidence", "\n  ".join(evidence))
     if advise and cause["kind"] in _NEXT:
-        say(console, "Next", _NEXT[cause["kind"]])
+        command = _WORKAROUND.replace("model,", "model and without --until,") if until else _WORKAROUND
+        say(console, "Next", _NEXT[cause["kind"]].replace(_WORKAROUND, command))
 
 
 def show_blockers(console: Console, blockers: Sequence[Blocker], complete: bool) -> None:

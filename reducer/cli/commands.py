@@ -80,7 +80,7 @@ def check(arguments: argparse.Namespace, console: Console) -> Ending:
     if outcome.failure and outcome.failure["difference"]:
         say(console, "", f"  {outcome.failure['message']}")
     if outcome.cause:
-        show_cause(console, outcome.cause, advise=outcome.has_workaround)
+        show_cause(console, outcome.cause, advise=outcome.has_workaround, until=bool(settings.until))
     show_blockers(console, outcome.blockers, outcome.all_blockers)
     return int(fails), {
         "status": "fails" if fails else "passes",

@@ -57,6 +57,7 @@ def _model(path: Path, settings: Settings, executor: Executor, progress: Progres
     runtimes = start_runtimes(settings, executor, reducing=False)  # Before the slow imports, so that the two overlap.
     from reducer.jobs.common.baseline import find_baseline
     from reducer.jobs.common.bench import Bench
+    from reducer.jobs.common.log_failure import LogFailure
     from reducer.jobs.common.samples import load_cases
     from reducer.search.journal import Journal
 
@@ -65,7 +66,7 @@ def _model(path: Path, settings: Settings, executor: Executor, progress: Progres
     if settings.last_stage is Stage.RUN:
         bench.subject.prefetch(samples[0])
     bench.announce()
-    return _diagnosed(bench, find_baseline(bench, samples, Journal()))
+    return _diagnosed(bench, find_baseline(bench, samples, Journal(), LogFailure.read(bench, samples[0])))
 
 
 def _bundle(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Checked:

@@ -82,6 +82,21 @@ def test_polygraphys_settings_are_those_of_the_build_that_failed(read):
     assert found.options == {"fp16": ""} and found.settings["max_shapes"] == "'x:0':4x3"
 
 
+def test_a_profile_of_one_shape_gives_way_to_the_users_inputs(saved):
+    profile = "[I]     Configuring with profiles: [Profile().add('x', min=[1, 3], opt=[1, 3], max=[1, 3])]\n"
+    log = saved(f"{profile}{table()}[E] 10: {CAUSE}\n")
+    assert with_log(Settings(from_log=log))[0].shapes == "x:1x3"
+    for own in ({"inputs": "x.npz"}, {"opt_shapes": "x:2x3"}):
+        assert with_log(Settings(from_log=log, **own))[0].shapes is None
+
+
+def test_of_several_conversions_the_last_that_failed_is_taken(read):
+    failed, built = "[E] 10: {}\n[!] Invalid Engine.\n", f"{table()}[I] Finished engine building in 2 seconds\n"
+    first = table() + failed.format(CAUSE.replace("Conv_7", "Add_1"))
+    found = read(f"{first}{built}{table(', FP16')}{failed.format(CAUSE)}{built}")
+    assert "Conv_7" in found.failure.message and found.failure.stage is Stage.BUILD and found.options == {"fp16": ""}
+
+
 @pytest.mark.parametrize(
     ("capability", "sources", "tactics"),
     [

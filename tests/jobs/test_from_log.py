@@ -17,6 +17,10 @@ from tests.helpers import buried, chain, needs_ort, needs_rtx, write
 
 POLYGRAPHY = [sys.executable, "-c", "import sys; from polygraphy.tools._main import main; sys.exit(main())"]
 
+BY_ORT = """import sys, numpy, onnxruntime
+onnxruntime.InferenceSession(sys.argv[1]).run(None, {"x": numpy.ones((1, int(sys.argv[2])), "float32")})"""
+FIXED_AT_EXPORT = "g (float[batch,n] x) => (float[1,16] y) <int64[2] s = {1,16}> { t = Sin(x)  y = Reshape(t, s) }"
+
 
 def log_of(command, path):
     with path.open("wb") as file:
@@ -151,6 +155,7 @@ def test_a_failure_that_no_part_shows_falls_back_to_the_whole_model(tmp_path):
         (None, "cannot read the log"),
         (b"all is well", "holds no error"),
         ("[TRT] [E] x".encode("utf-16"), "UTF-8"),
+        (b'{"log": "[TRT] [E] Error Code 4: x\\n", "stream": "stdout"}\n', "JSON"),
     ],
 )
 def test_a_useless_log_is_named(content, message, cli, tmp_path):
@@ -158,6 +163,58 @@ def test_a_useless_log_is_named(content, message, cli, tmp_path):
         (tmp_path / "log").write_bytes(content)
     ran = cli(write(tmp_path, chain(2)), "--from-log", "log")
     assert ran.status == 2 and message in ran.err
+
+
+@needs_ort
+@pytest.mark.parametrize("tool", ["ort", pytest.param("polygraphy", marks=needs_rtx)])
+def test_a_size_fixed_at_export_is_neither_dodged_nor_blamed_on_the_runtime(tool, cli, tmp_path):
+    model = write(tmp_path, FIXED_AT_EXPORT)
+    command = [sys.executable, "-c", BY_ORT, model, "5"]
+    log = log_of(
+        command if tool == "ort" else [*POLYGRAPHY, "convert", model, "-o", tmp_path / "m.engine"], tmp_path / "log"
+    )
+    checked = cli("check", model, "--from-log", log)
+    assert checked.status == 1 and "takes x [1, 16]" in checked.out, checked
+    ran = cli(model, "--from-log", log, "-o", "out")
+    assert ran.status == 0 and "Nothing to file" in ran.out, ran
+
+
+@needs_ort
+@needs_rtx
+def test_a_reshape_that_no_input_fits_is_no_feature_request(cli, tmp_path):
+    graph = "g (float[n,2] x) => (float[3,5] y) <int64[2] s = {3,5}> { y = Reshape(x, s) }"
+    ran = cli(write(tmp_path, graph), "--runtime", "trt-rtx", "--shapes", "x:4x2", "-o", "out")
+    assert ran.status == 0 and "API Usage Error" in ran.out and "look at these nodes first" in ran.out, ran
+    assert "feature request" not in (tmp_path / "out/ISSUE.md").read_text()
+
+
+@needs_ort
+def test_a_size_that_the_error_implies_is_tried(cli, tmp_path):
+    graph = """g (float[batch,n] x) => (float[?,?] y) <int64 one = {1}, int64 zero = {0}, int64[1] rows = {40}> {
+        s = Shape(x)  n = Gather(s, one)  at = Range(zero, n, one)  table = ConstantOfShape(rows)
+        p = Gather(table, at)  y = Add(x, p) }"""
+    model = write(tmp_path, graph)
+    log = log_of([sys.executable, "-c", BY_ORT, model, "100"], tmp_path / "log")
+    assert cli("check", model).status == 0
+    ran = cli("check", model, "--from-log", log)
+    assert ran.status == 1 and "n = 40, and not with 41" in ran.out, ran
+
+
+@needs_ort
+def test_another_models_log_is_pointed_out(cli, tmp_path):
+    log = log_of([sys.executable, "-c", BY_ORT, write(tmp_path, FIXED_AT_EXPORT), "5"], tmp_path / "log")
+    healthy = cli("check", write(tmp_path, chain(2)), "--from-log", log)
+    assert healthy.status == 0 and "does not fail here as the log says" in healthy.out, healthy
+    other = cli(write(tmp_path, "g (int16[2] x) => (int16[2] y) { y = Sin(x) }"), "--from-log", log, "-o", "out")
+    assert other.status == 0 and "fails here, but not as the log says" in other.out, other
+
+
+@needs_ort
+def test_until_parse_loads_the_model_on_a_runtime_without_a_parser(cli, tmp_path):
+    assert cli("check", write(tmp_path, chain(2)), "--until", "parse").status == 0
+    mixed = "g (float[2] x, float16[2] h) => (float[2] y) { y = Div(x, h) }"
+    ran = cli("check", write(tmp_path, mixed), "--until", "parse")
+    assert ran.status == 1 and "without --until" in ran.out, ran
 
 
 @needs_rtx

@@ -18,6 +18,7 @@ _BOUNDARY = re.compile(
     r"^.*?(?:(&&&& RUNNING |RUNNING \| Command: )|&&&& (?:PASSED|FAILED) |(?:PASSED|FAILED) \| Runtime: ).*\n?",
     re.MULTILINE,
 )
+_GIVING_UP = re.compile(r"^()\[!\] .*\n?", re.MULTILINE)  # The only end that `polygraphy convert` marks.
 _VERBOSE = re.compile(r"^(?:(?:\[[\d/]+-[\d:]+\] )?(?:\[TRT\] )?\[[VX]\] .*\n)+", re.MULTILINE)
 _PASSED = re.compile(r"&&&& PASSED |PASSED \| Runtime: ")
 _POLYGRAPHY_FORMAT = re.compile(r"^(\[[EWIVX!]\] )(?:\([\d:]+(?: [AP]M)?\) )?(?:\[\S+\.py:\d+\] )? *", re.MULTILINE)
@@ -62,7 +63,7 @@ def read(text: str, messages: TensorRTMessages, program: str) -> LogReading | No
 def _runs(text: str) -> list[str]:
     """What stands between two runs goes with the second, and what follows the last goes with that."""
     cuts, running = [0], False
-    for line in _BOUNDARY.finditer(text):
+    for line in [*_BOUNDARY.finditer(text)] or _GIVING_UP.finditer(text):
         if running or not line[1]:  # One that crashed has no last line.
             cuts.append(line.start() if line[1] else line.end())
         running = bool(line[1])
@@ -106,5 +107,5 @@ def _read_run(text: str, messages: TensorRTMessages) -> _Run:
         summary = _PARSER_SUMMARY.findall(log)
         own = [entry for entry in parser if re.search(r"ERROR: |In function", entry)]
         return _Run(text, messages.error(Stage.PARSE, "", [*summary, *own, *causes, *parser][0], log), until)
-    running = causes and _RUNNING.search(text[:until] + causes[0])
+    running = causes and _RUNNING.search(text[:until].rpartition(polygraphy_log.TABLE)[2] + causes[0])
     return _Run(text, messages.error(Stage.RUN if running else Stage.BUILD, "", "", log), until)

@@ -70,11 +70,14 @@ def _tactics(row: str, is_release_8: bool) -> str:
 
 def _read_profile(found: Flags, entry: str) -> None:
     ranges = {old or new: bounds for old, new, *bounds in _RANGE.findall(entry) if all(bounds)}
-    if all(low == high for low, _, high in ranges.values()):  # Fixed shapes may be its own guess.
-        return
-    for at, key in enumerate(("min_shapes", "opt_shapes", "max_shapes")):
+    fixed = all(low == high for low, _, high in ranges.values())
+    for at, key in enumerate(["shapes"] if fixed else ["min_shapes", "opt_shapes", "max_shapes"]) if ranges else ():
         shapes = {name: "x".join(re.findall(r"\d+", bounds[at])) for name, bounds in ranges.items()}
-        found.settings[key] = ",".join(f"'{name}':{shape}" for name, shape in shapes.items())
+        found.settings[key] = ",".join(f"{_quoted(name)}:{shape}" for name, shape in shapes.items())
+
+
+def _quoted(name: str) -> str:
+    return f"'{name}'" if re.search(r"[\s:,=*]", name) else name
 
 
 def _read_command(found: Flags, command: str) -> None:

@@ -14,6 +14,7 @@ from reducer.graph.facts import Candidate
 from reducer.jobs.common import false_alarms, guesses
 from reducer.jobs.common.bench import Bench
 from reducer.jobs.common.in_order import failing_sequence
+from reducer.jobs.common.log_failure import LogFailure
 from reducer.jobs.common.original import OriginalRuns
 from reducer.jobs.common.second_opinion import SecondOpinion
 from reducer.oracle.guard import Cache
@@ -36,7 +37,7 @@ class Baseline:
     simulation: Simulation | None = None  # If the failure is in the outputs. It runs only when it is asked.
 
 
-def find_baseline(bench: Bench, samples: Sequence[Case], cache: Cache) -> Baseline:
+def find_baseline(bench: Bench, samples: Sequence[Case], cache: Cache, told: LogFailure | None = None) -> Baseline:
     """Raise `DoesNotFail` if the model passes, and `ReducerError` if that cannot be told."""
     settings, runs = bench.settings, OriginalRuns(bench, cache, samples[0])
     guesses.announce_shapes(bench, samples[0])
@@ -51,11 +52,11 @@ def find_baseline(bench: Bench, samples: Sequence[Case], cache: Cache) -> Baseli
         alone.append(seen)
     if len(alone) == len(samples) and not records and (sequence := failing_sequence(runs, samples, alone)):
         bench.progress.note(f"no sample fails alone, but one does after {plural(len(sequence.earlier), 'earlier run')}")
-        return find_baseline(bench, [sequence], cache)
+        return find_baseline(bench, [sequence], cache, told)
     chosen = len(alone) % len(samples)
     if records:
         chosen = _departing_sample(runs, records, samples, chosen)
-    baseline = _examine(runs, samples[chosen])
+    baseline = _examine(runs, samples[chosen], told)
     if len(samples) > 1:
         bench.progress.note(f"sample {chosen + 1} of {len(samples)} fails, and is the one used")
     set_control(runs, baseline)
@@ -75,11 +76,12 @@ def _departing_sample(runs: OriginalRuns, records: Sequence[Record], samples: Se
     raise DoesNotFail("\n".join(dict.fromkeys(passes)))
 
 
-def _examine(runs: OriginalRuns, case: Case) -> Baseline:
+def _examine(runs: OriginalRuns, case: Case, told: LogFailure | None = None) -> Baseline:
     settings, subject = runs.bench.settings, runs.bench.subject
     seen = runs.observe(case)
     if subject.gives_outputs:
-        case, seen = guesses.revise_profile(runs, *guesses.revise_inputs(runs, case, seen))
+        as_told = told and guesses.follow_log(runs, case, seen, told)
+        case, seen = as_told or guesses.revise_profile(runs, *guesses.revise_inputs(runs, case, seen))
         if case.original:
             return _examine_pair(runs, case, seen)
         if seen.invalid and not settings.against:
@@ -90,6 +92,11 @@ def _examine(runs: OriginalRuns, case: Case) -> Baseline:
             failure, attempts = runs.demands.select(seen), 1
     for note in seen.notes:
         runs.bench.progress.note(note)
+    if told and not told.is_like(failure, case):
+        runs.bench.progress.note(
+            f"the model {'fails here, but not' if failure else 'does not fail here'} as the log says. That may need "
+            "the same inputs, shapes, settings or release; or the log is cut short, or is another model's"
+        )
     # Nothing says how long the user's check or a slow builder may take, unless the user does.
     unbounded = subject.runtime.backend.builds_slowly if subject.runtime else bool(settings.check)
     if failure is None or (failure.kind is Kind.HANG and unbounded and not (settings.fail or settings.timeout)):

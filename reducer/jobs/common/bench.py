@@ -44,6 +44,9 @@ class Bench:
     ) -> Bench:
         scratch = scratch or executor.scratch
         settings = replace(settings, jobs=settings.jobs or executor.capacity)
+        first = runtimes.tested and runtimes.tested.backend.first_stage
+        if settings.last_stage is Stage.PARSE and first in (Stage.BUILD, Stage.RUN):  # It has no parser to stop after.
+            settings = replace(settings, until=Stage.BUILD.value)
         subject = make_subject(settings, runtimes, executor, scratch)
         return cls(settings, runtimes, subject, executor, Store(scratch / "store"), progress)
 

@@ -9,8 +9,9 @@ from reducer.base.failure import Kind, Stage
 from reducer.graph.case import Case
 from reducer.graph.profile import STATIC, guessed_profiles, shape_flags
 from reducer.graph.tensor import FLOATS
-from reducer.inputs.generate import describe_shapes, recipes
+from reducer.inputs.generate import Recipe, describe_shapes, recipes
 from reducer.jobs.common.bench import Bench
+from reducer.jobs.common.log_failure import LogFailure
 from reducer.jobs.common.original import OriginalRuns
 from reducer.jobs.common.samples import with_generated_inputs
 from reducer.sandbox.reply import Status
@@ -18,10 +19,35 @@ from reducer.subjects import references
 from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
 
+_MOST_SIZES = 6  # Each costs a run of the whole model.
+_MOST_FEED_BYTES = 32 << 20
+
 
 def announce_shapes(bench: Bench, case: Case) -> None:
     if bench.settings.generates_inputs and (shapes := describe_shapes(case)):
         bench.progress.note(f"generated inputs of the shapes {shapes}; --shapes sets others")
+
+
+def follow_log(runs: OriginalRuns, case: Case, seen: Observation, told: LogFailure) -> tuple[Case, Observation] | None:
+    """Inputs that show the log's failure are never revised. A log may hint at sizes that it does not give."""
+    bench, settings, runtime = runs.bench, runs.bench.settings, runs.bench.subject.runtime
+    if told.is_like(runs.demands.select(seen), case):
+        return case, seen
+    at_run = told.signature.failure.stage is settings.last_stage is Stage.RUN
+    if not (at_run and settings.generates_inputs and runtime and not runtime.backend.builds_slowly):
+        return None
+    for size in told.sizes[:_MOST_SIZES]:
+        try:
+            other = with_generated_inputs(case, settings, bench.store, Recipe(size))
+        except ReducerError:  # Over the limit.
+            continue
+        if other.key == case.key or other.feed_bytes > _MOST_FEED_BYTES:
+            continue
+        if told.is_like(runs.demands.select(shown := runs.observe(other)), other):
+            bench.progress.note("generated the inputs anew, with a size from the log's error")
+            announce_shapes(bench, other)
+            return other, shown
+    return None
 
 
 def revise_inputs(runs: OriginalRuns, case: Case, seen: Observation) -> tuple[Case, Observation]:
@@ -40,6 +66,9 @@ def revise_inputs(runs: OriginalRuns, case: Case, seen: Observation) -> tuple[Ca
             bench.progress.note(f"generated the inputs anew, because the reference {reason} the first ones")
             if describe_shapes(other) != describe_shapes(case):
                 announce_shapes(bench, other)
+                bench.progress.note(
+                    "if the model should take the first shapes, give them with --shapes and --fail error"
+                )
             return other, runs.observe(other)
     constrained = case.dynamic or any(feed.dtype not in (*FLOATS, TensorProto.BOOL) for feed in case.feeds.values())
     stopped = next((f for f in seen.failures if f.kind is Kind.ERROR and f.stage is Stage.RUN), None)

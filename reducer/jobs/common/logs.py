@@ -28,11 +28,14 @@ def read_log(path: str | os.PathLike[str], runtime: Runtime | None) -> tuple[Run
         text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise ReducerError(f"cannot read the log {path}: {error.strerror}") from None
+    if text and not re.search(r'^(?!\{"|$)', text, re.MULTILINE):
+        raise ReducerError(f"{path} holds lines of JSON; give the text in them, as `docker logs` prints it")
     text = _without_prefixes(without_colours(text))
     readings = [(Runtime(name), found) for name, each in registry.backends().items() if (found := each.read_log(text))]
     if not readings:
         raise ReducerError(
-            f"{path} holds no error, crash or command line of a runtime that is known here; a log must be UTF-8 text"
+            f"{path} holds no error, crash or command line of a runtime that is known here; "
+            "it may be cut short, or not be UTF-8 text"
         )
     author, reading = max(
         readings,
@@ -75,6 +78,9 @@ def with_log(settings: Settings, own_line: bool = False) -> tuple[Settings, Path
         notes.append(f"the log's build had the settings {', '.join(foreign)}, which {runtime.name} does not have")
     found = reading.settings if applies else {}
     given: dict[str, Any] = {k: v for k, v in found.items() if k != "model" and getattr(settings, k) is None}
+    own_shapes = not settings.generates_inputs or settings.min_shapes or settings.opt_shapes or settings.max_shapes
+    if own_shapes and not reading.typed:  # The log's may be its tool's guess.
+        given.pop("shapes", None)
     options = {key: value for key, value in reading.options.items() if key not in foreign}
     runtime = Runtime(runtime.name, {**options, **runtime.settings})
     return replace(settings, runtime=str(runtime), **given), model, notes

@@ -26,7 +26,7 @@ from reducer.edits.draft import is_sorted
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.jobs.common import logged
-from reducer.jobs.common.baseline import Baseline, find_baseline
+from reducer.jobs.common.baseline import Baseline
 from reducer.jobs.common.bench import Bench
 from reducer.jobs.common.oracle import make_oracle
 from reducer.jobs.common.samples import load_cases
@@ -136,8 +136,7 @@ class Reduction:
         self._progress.best(case.size.nodes, case.size.bytes)
         if not is_sorted(case):
             self._progress.note("the nodes are not sorted, which breaks the standard")
-        found = logged.find_window(bench, case, self._journal) if settings.from_log is not None else None
-        self._baseline, window = found or (find_baseline(bench, samples, self._journal), None)
+        self._baseline, window = logged.find_start(bench, samples, self._journal)
         baseline = self._baseline
         self._progress.failing(baseline.signature.shown)
         self._earlier = earlier.Earlier.find(workspace.folder, self._journal, settings)

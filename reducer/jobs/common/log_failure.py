@@ -1,0 +1,39 @@
+"""The failure in the user's log, and how to know it again."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from reducer.base.failure import Failure
+from reducer.graph.case import Case
+from reducer.jobs.common.bench import Bench
+from reducer.jobs.common.logs import read_log
+from reducer.oracle.signature import Signature
+
+_MOST_LINES = 20
+_NUMBER = re.compile(r"(?<![\w./])\d{2,4}(?![\w/]|\.\w)")
+
+
+@dataclass(frozen=True)
+class LogFailure:
+    signature: Signature
+    sizes: list[int]  # That the message holds or, since it may hold an index, implies. The largest comes first.
+
+    @classmethod
+    def read(cls, bench: Bench, case: Case) -> LogFailure | None:
+        """None without a log, or if it shows no failure."""
+        path, messages = bench.settings.from_log, bench.subject.messages
+        if path is None or not (failure := read_log(path, bench.subject.runtime)[1].failure):
+            return None
+        numbers = map(int, _NUMBER.findall(messages.cause(failure.message)))
+        sizes = {size for number in numbers for size in (number, number + 1)}
+        return cls(Signature.of(failure, case, messages), sorted(sizes, reverse=True))
+
+    def is_like(self, failure: Failure | None, case: Case) -> bool:
+        # Nothing marks where a message ends and the user's own output begins.
+        logged = self.signature.failure
+        lines = logged.message.splitlines()
+        shorter = [replace(logged, message="\n".join(lines[:count])) for count in range(1, len(lines))[:_MOST_LINES]]
+        readings = (replace(self.signature, failure=each) for each in (logged, *shorter))
+        return failure is not None and any(reading.reads_like(failure, case) for reading in readings)
