@@ -92,6 +92,7 @@ class LogReading:
     notes: Sequence[str] = ()
     typed: bool = True  # The options are from the user's own command line, and not defaults that a tool printed.
     refused: Sequence[str] = ()  # What its build had, and ours cannot have.
+    override: str = ""  # The flag that replaces all of its settings.
 
 
 @dataclass(frozen=True)

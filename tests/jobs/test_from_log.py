@@ -110,7 +110,7 @@ def test_a_setting_of_polygraphy_that_cannot_be_honoured_is_refused_until_a_line
     model, _ = buried(tmp_path, "trt-if-squeeze-rank", nodes=10)
     log = log_of([*POLYGRAPHY, "convert", model, "-o", tmp_path / "m.engine", "--refittable"], tmp_path / "log")
     refused = cli("check", model, "--from-log", log)
-    assert refused.status == 2 and "REFIT" in refused.err
+    assert refused.status == 2 and "REFIT" in refused.err and "--from-trtexec" in refused.err
     assert cli("check", "--from-log", log, "--from-trtexec", f"trtexec --onnx={model}").status == 1
 
 

@@ -55,9 +55,8 @@ def read(text: str, messages: TensorRTMessages, program: str) -> LogReading | No
     rtx = line.program == "tensorrt_rtx" or (not line.program and bool(re.search(r"(?i)tensorrt.rtx", text)))
     # A trtexec line alone says nothing against TensorRT-RTX, if that is what is installed.
     certainty = (3 if program == "tensorrt_rtx" else 1) if rtx else 2
-    return LogReading(
-        certainty, run.failure, line.options, line.settings, [*notes, *line.notes], bool(line.program), line.refused
-    )
+    notes, typed = [*notes, *line.notes], bool(line.program)
+    return LogReading(certainty, run.failure, line.options, line.settings, notes, typed, line.refused, "--from-trtexec")
 
 
 def _runs(text: str) -> list[str]:

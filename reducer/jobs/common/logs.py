@@ -69,8 +69,8 @@ def with_log(settings: Settings, own_line: bool = False) -> tuple[Settings, Path
     if reading.refused and applies:
         raise ReducerError(
             f"cannot build as the log did with {', '.join(reading.refused)}, so the result might be another failure "
-            "or none. If the failure does not need it, give the other settings with --from-trtexec, or take it out "
-            "of a copy of the log. Otherwise run your own command with --check"
+            f"or none. If the failure does not need it, give the other settings with {reading.override}, or take it "
+            "out of a copy of the log. Otherwise run your own command with --check"
         )
     if foreign := [key for key in reading.options if runtime.setting(key) is None]:
         if reading.typed:
