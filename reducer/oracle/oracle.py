@@ -97,7 +97,7 @@ class Oracle:
             before = self._shown.get(parent.case.key, self.signature.failure)
             if altered and not guard.keeps_cause(case, found, parent.case, before, self.options):
                 return Verdict.INVALID
-            if not guard.keeps_cost(candidate, found, parent, before):
+            if not self._keeps_cost(candidate, found, parent, before, cancel):
                 return Verdict.PASSES
             if not guard.has_same_explanation(candidate, found, self.options):
                 if not (altered or guard.is_invalid):  # What is cut from a false declaration may be nonsense.
@@ -108,6 +108,17 @@ class Oracle:
         elif verdict is Verdict.DIFFERENT:
             self._note(observation, case, parent.case if altered else None)
         return verdict
+
+    def _keeps_cost(
+        self, candidate: Candidate, found: Failure, parent: Candidate, before: Failure, cancel: threading.Event
+    ) -> bool:
+        """One disturbed measurement of the parent must not keep a node that plays no part."""
+        if self.guard.keeps_cost(candidate, found, parent, before):
+            return True
+        if candidate.case.size.nodes >= parent.case.size.nodes:
+            return False
+        again = self.signature.find(self.observe(parent.case, _SECOND_LOOK, cancel), parent.case)
+        return again is not None and self.guard.keeps_cost(candidate, found, parent, again)
 
     def observe(
         self, case: Case, number: int, cancel: threading.Event | None = None, timeout: float | None = None

@@ -1,0 +1,40 @@
+"""Times are scripted here, since real noise cannot be had on demand."""
+
+import threading
+
+import pytest
+
+from reducer.base.failure import Cost, Failure, Kind, Stage
+from reducer.graph.facts import Candidate
+from reducer.oracle.oracle import Oracle
+from reducer.oracle.signature import Signature
+from reducer.oracle.trace import Trace
+from reducer.oracle.verdict import Verdict
+from reducer.search.journal import Journal
+from reducer.subjects.observation import Observation
+from reducer.subjects.runs import RunOptions
+from reducer.subjects.subject import Subject
+from tests.helpers import case_of, chain
+
+
+def slow(milliseconds):
+    return Failure(Kind.SLOW, Stage.RUN, cost=Cost(milliseconds / 1000, 0.0004, 1.5, 0.001))
+
+
+class Timed(Subject):
+    def __init__(self, by_nodes):
+        self.by_nodes = by_nodes
+
+    def title(self):
+        return "a clock"
+
+    def observe(self, case, options):
+        return Observation((slow(self.by_nodes[case.size.nodes]),))
+
+
+@pytest.mark.parametrize(("parent_again", "verdict"), [(3.2, Verdict.SAME), (7.0, Verdict.PASSES)])
+def test_a_cut_is_refused_only_if_the_larger_model_is_far_slower_twice(parent_again, verdict, tracer):
+    parent, cut = (Candidate(case, Trace(tracer, case)) for case in (case_of(chain(2)), case_of(chain(1))))
+    subject = Timed({2: parent_again, 1: 3.0})
+    oracle = Oracle(subject, Signature.of(slow(7.0), parent.case, subject.messages), RunOptions(60), tracer, Journal())
+    assert oracle.judge(cut, parent, threading.Event()) is verdict
