@@ -11,6 +11,7 @@ from onnx import TensorProto
 
 from reducer.graph.case import Case, Profile
 from reducer.graph.roles import describes
+from reducer.graph.shape_text import format_shapes
 from reducer.graph.tensor import Shape
 from reducer.graph.types import dims_of, static_shape
 
@@ -62,13 +63,4 @@ def shape_flags(case: Case, with_run: bool = False, shape_tensors: Collection[st
     }
     if with_run and any(extent(case, name) != p.opt for name, p in profiles.items()):
         flags["--shapes"] = {name: extent(case, name) for name in profiles}
-    return [
-        f"{flag}="
-        + ",".join(f"{quoted(name)}:{'x'.join(map(str, shape)) or 'scalar'}" for name, shape in shapes.items())
-        for flag, shapes in flags.items()
-        if shapes
-    ]
-
-
-def quoted(name: str) -> str:
-    return f"'{name}'" if ":" in name else name
+    return [f"{flag}={format_shapes(shapes)}" for flag, shapes in flags.items() if shapes]

@@ -18,7 +18,8 @@ _BOUNDARY = re.compile(
     r"^.*?(?:(&&&& RUNNING |RUNNING \| Command: )|&&&& (?:PASSED|FAILED) |(?:PASSED|FAILED) \| Runtime: ).*\n?",
     re.MULTILINE,
 )
-_GIVING_UP = re.compile(r"^()\[!\] .*\n?", re.MULTILINE)  # The only end that `polygraphy convert` marks.
+# The only end that `polygraphy convert` marks. Its group is empty, since that of `_BOUNDARY` means a start.
+_GIVING_UP = re.compile(r"^()\[!\] .*\n?", re.MULTILINE)
 _VERBOSE = re.compile(r"^(?:(?:\[[\d/]+-[\d:]+\] )?(?:\[TRT\] )?\[[VX]\] .*\n)+", re.MULTILINE)
 _PASSED = re.compile(r"&&&& PASSED |PASSED \| Runtime: ")
 _POLYGRAPHY_FORMAT = re.compile(r"^(\[[EWIVX!]\] )(?:\([\d:]+(?: [AP]M)?\) )?(?:\[\S+\.py:\d+\] )? *", re.MULTILINE)

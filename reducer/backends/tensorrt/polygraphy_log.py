@@ -6,6 +6,7 @@ import math
 import re
 
 from reducer.backends.tensorrt.flags import Flags
+from reducer.graph.shape_text import format_shapes
 
 TABLE = "Building engine with configuration:"
 _ROW = re.compile(r"^[ \t]+(\w[\w ]*?) +\| (.*)", re.MULTILINE)
@@ -70,14 +71,12 @@ def _tactics(row: str, is_release_8: bool) -> str:
 
 def _read_profile(found: Flags, entry: str) -> None:
     ranges = {old or new: bounds for old, new, *bounds in _RANGE.findall(entry) if all(bounds)}
+    if not ranges:
+        return
     fixed = all(low == high for low, _, high in ranges.values())
-    for at, key in enumerate(["shapes"] if fixed else ["min_shapes", "opt_shapes", "max_shapes"]) if ranges else ():
-        shapes = {name: "x".join(re.findall(r"\d+", bounds[at])) for name, bounds in ranges.items()}
-        found.settings[key] = ",".join(f"{_quoted(name)}:{shape}" for name, shape in shapes.items())
-
-
-def _quoted(name: str) -> str:
-    return f"'{name}'" if re.search(r"[\s:,=*]", name) else name
+    for at, key in enumerate(["shapes"] if fixed else ["min_shapes", "opt_shapes", "max_shapes"]):
+        shapes = {name: map(int, re.findall(r"\d+", bounds[at])) for name, bounds in ranges.items()}
+        found.settings[key] = format_shapes(shapes)
 
 
 def _read_command(found: Flags, command: str) -> None:

@@ -14,7 +14,8 @@ from reducer.backends.tensorrt import named
 from reducer.backends.tensorrt.builder import TYPES
 from reducer.backends.tensorrt.flags import SWITCHES
 from reducer.graph.case import Case
-from reducer.graph.profile import quoted, shape_flags
+from reducer.graph.profile import shape_flags
+from reducer.graph.shape_text import quoted
 
 _CALIBRATION = "inputs/calibration.cache"
 _NUMPY_TYPES = {"fp32": "float32", "fp16": "float16"}
