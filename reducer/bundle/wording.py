@@ -9,7 +9,7 @@ from typing import NamedTuple
 from reducer.base.failure import Kind, Stage, Wrong
 from reducer.base.units import format_bytes, plural
 from reducer.bundle.report import INNER_SCRIPT, Report, Size
-from reducer.oracle.evidence import CauseKind
+from reducer.oracle.evidence import FAILS_TOO, CauseKind
 from reducer.subjects import registry
 from reducer.subjects.backend import Backend, system_fields
 from reducer.subjects.messages import MessageReader
@@ -95,7 +95,7 @@ def _may_be_the_models_fault(report: Report) -> bool:
     """A crash is the runtime's fault even then."""
     unknown = "cause" in report and report["cause"]["kind"] is CauseKind.UNKNOWN
     outcomes = report.get("elsewhere", {}).values()
-    rejected = bool(outcomes) and all(outcome.startswith("fails too") for outcome in outcomes)
+    rejected = bool(outcomes) and all(outcome.startswith(FAILS_TOO) for outcome in outcomes)
     return unknown and rejected and report["failure"]["kind"] is Kind.ERROR and "transform" not in report
 
 

@@ -49,8 +49,10 @@ def bad_input(inquiry: Inquiry) -> Answer | None:
             evidence.append("The whole model runs there with other values of the same shapes.")
             return Answer(CauseKind.BAD_INPUT, "The model cannot take these input values.", evidence, [private])
     quick = original.size.bytes <= _MOST_BISECTED_BYTES and not reference.backend.is_evaluator
-    others = [recipe for recipe in recipes(original) if quick and (recipe.length or recipe.batch) > 1]
-    for made in (_generated(original, {}, recipe) for recipe in (Recipe(), Recipe(length=1), *others)):
+    resized = [recipe for recipe in recipes(original) if recipe.length not in (None, 1) or recipe.batch > 1]
+    for made in (
+        _generated(original, {}, recipe) for recipe in (Recipe(), Recipe(length=1), *(resized if quick else ()))
+    ):
         if not _takes(inquiry, reference, made):
             continue
         given, taken = ([f"{n} {list(of[n].shape)}" for n in made] for of in (original.feeds, made))

@@ -14,7 +14,7 @@ from reducer.oracle.evidence import Cause, CauseKind
 if TYPE_CHECKING:
     from reducer.cause.blockers import Blocker
 
-_WORKAROUND = "the same command, with `workaround` before the model,"
+_WORKAROUND = "the same command, with `workaround` before the model{dropped},"
 _NEXT = {
     CauseKind.BUG: f"{_WORKAROUND} looks for a way to ship today",
     CauseKind.UNSUPPORTED: f"{_WORKAROUND} looks for a way round",
@@ -36,8 +36,7 @@ def show_cause(
     if evidence := [line[:500] for line in cause["evidence"] if line not in in_original]:
         say(console, "Evidence", "\n  ".join(evidence))
     if advise and cause["kind"] in _NEXT:
-        command = _WORKAROUND.replace("model,", "model and without --until,") if until else _WORKAROUND
-        say(console, "Next", _NEXT[cause["kind"]].replace(_WORKAROUND, command))
+        say(console, "Next", _NEXT[cause["kind"]].format(dropped=" and without --until" if until else ""))
 
 
 def show_blockers(console: Console, blockers: Sequence[Blocker], complete: bool) -> None:

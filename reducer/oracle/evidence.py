@@ -6,6 +6,8 @@ from typing import TypedDict
 
 from reducer.base.enums import StrEnum
 
+FAILS_TOO = "fails too"  # How an outcome in `elsewhere` begins if that runtime stops as well. Stored reports hold it.
+
 
 class CauseKind(StrEnum):
     BUG = "bug"

@@ -9,7 +9,7 @@ from reducer.compare import outputs as compare
 from reducer.graph.case import Case
 from reducer.graph.tensor import Tensor
 from reducer.oracle import rounding
-from reducer.oracle.evidence import Differences, Findings
+from reducer.oracle.evidence import FAILS_TOO, Differences, Findings
 from reducer.oracle.signature import Signature
 from reducer.oracle.trace import Tracer
 from reducer.subjects import references
@@ -66,7 +66,7 @@ def _outcome(run: Run, case: Case) -> str:
     if "not_run" in run.reply.result:
         return "builds"
     if run.failure and run.failure.stops_the_run:
-        return f"fails too ({Signature.of(run.failure, case, run.runtime.backend.messages).brief})"
+        return f"{FAILS_TOO} ({Signature.of(run.failure, case, run.runtime.backend.messages).brief})"
     return run.problem
 
 

@@ -34,7 +34,8 @@ def follow_log(runs: OriginalRuns, case: Case, seen: Observation, told: LogFailu
     if told.is_like(runs.demands.select(seen), case):
         return case, seen
     at_run = told.signature.failure.stage is settings.last_stage is Stage.RUN
-    if not (at_run and settings.generates_inputs and runtime and not runtime.backend.builds_slowly):
+    resizable = settings.generates_inputs and case.dynamic
+    if not (at_run and resizable and runtime and not runtime.backend.builds_slowly):
         return None
     for size in told.sizes[:_MOST_SIZES]:
         try:

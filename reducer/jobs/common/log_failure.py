@@ -18,7 +18,6 @@ _NUMBER = re.compile(r"(?<![\w./])\d{2,4}(?![\w/]|\.\w)")
 @dataclass(frozen=True)
 class LogFailure:
     signature: Signature
-    sizes: list[int]  # That the message holds or, since it may hold an index, implies. The largest comes first.
 
     @classmethod
     def read(cls, bench: Bench, case: Case) -> LogFailure | None:
@@ -26,9 +25,13 @@ class LogFailure:
         path, messages = bench.settings.from_log, bench.subject.messages
         if path is None or not (failure := read_log(path, bench.subject.runtime)[1].failure):
             return None
-        numbers = map(int, _NUMBER.findall(messages.cause(failure.message)))
-        sizes = {size for number in numbers for size in (number, number + 1)}
-        return cls(Signature.of(failure, case, messages), sorted(sizes, reverse=True))
+        return cls(Signature.of(failure, case, messages))
+
+    @property
+    def sizes(self) -> list[int]:
+        """That the message holds or, since it may hold an index, implies. The largest comes first."""
+        numbers = map(int, _NUMBER.findall(self.signature.messages.cause(self.signature.failure.message)))
+        return sorted({size for number in numbers for size in (number, number + 1)}, reverse=True)
 
     def is_like(self, failure: Failure | None, case: Case) -> bool:
         # Nothing marks where a message ends and the user's own output begins.
