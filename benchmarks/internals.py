@@ -23,9 +23,9 @@ from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.load import load_model
 from reducer.graph.store import Store
-from reducer.jobs.common.resources import scratch_executor
-from reducer.jobs.common.runtimes import default_references
-from reducer.oracle.trace import Trace, Tracer
+from reducer.session.resources import scratch_executor
+from reducer.session.runtimes import default_references
+from reducer.tracing.trace import ReferenceRunner, Trace
 
 _MARKS = ("Erf", "Atan", "Cosh")
 
@@ -82,7 +82,7 @@ def candidate_seconds(nodes: int = 5_000) -> float:
     with scratch_executor() as executor:
         store = Store(executor.scratch / "store")
         case = Case.of(load_model(host.model, store)).replace(feeds={"input": store.put(host.inputs["input"])})
-        base = Candidate(case, Trace(Tracer(executor, store, default_references(), 600), case))
+        base = Candidate(case, Trace(ReferenceRunner(executor, store, default_references(), 600), case))
         order, times = [node.id for node in case.index.order], []
         cuts = [Cut(frozenset(order[start : start + nodes // 10])) for start in range(0, nodes, nodes // 10)]
         for cut in cuts * 2:

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 from reducer.base.progress import Progress
 from reducer.base.units import parse_bytes
 from reducer.bundle.report import EARLIER, ORIGINAL
-from reducer.jobs.common.logs import with_log
-from reducer.jobs.common.settings import Settings, Source
 from reducer.jobs.reduce.job import reduce_into
+from reducer.session.logs import with_log
+from reducer.session.settings import Settings, Source
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -7,9 +7,9 @@ from hypothesis import HealthCheck, Phase, settings
 
 from reducer.cli.main import main
 from reducer.graph.store import Store
-from reducer.jobs.common.runtimes import default_references
-from reducer.oracle.trace import Tracer
 from reducer.sandbox.executor import Executor
+from reducer.session.runtimes import default_references
+from reducer.tracing.trace import ReferenceRunner
 
 os.environ["ONNX_REDUCE_DEBUG"] = "1"  # In tests, an edit that raises is a failure.
 settings.register_profile(
@@ -55,8 +55,8 @@ def store(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def tracer(tmp_path_factory):
+def runner(tmp_path_factory):
     """Warm workers for the tests that drive the parts directly."""
     folder = tmp_path_factory.mktemp("workers")
     with Executor(folder) as executor:
-        yield Tracer(executor, Store(folder / "store"), default_references(), timeout=60)
+        yield ReferenceRunner(executor, Store(folder / "store"), default_references(), timeout=60)

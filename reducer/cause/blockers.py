@@ -21,10 +21,10 @@ from reducer.graph.scopes import Place, Site, key_of, places
 from reducer.graph.types import dims_of, element_type
 from reducer.inputs.generate import Recipe, concrete_shape, generate
 from reducer.oracle.evidence import Blocker as Blocker
-from reducer.oracle.trace import Trace
 from reducer.sandbox.reply import Status
 from reducer.subjects.messages import Refusal
 from reducer.subjects.runs import RunOptions
+from reducer.tracing.trace import Trace
 
 # A parser may name one node at a time. It is asked so often, or for so long, whichever is more.
 _LEAST_ROUNDS, _SECONDS = 40, 60.0
@@ -41,7 +41,7 @@ class Blockers(NamedTuple):
 
 def find_blockers(inquiry: Inquiry, last: Stage) -> Blockers:
     refused: list[tuple[Place, str]] = []
-    base, complete = Candidate(inquiry.case, Trace(inquiry.tracer, inquiry.case)), False
+    base, complete = Candidate(inquiry.case, Trace(inquiry.runner, inquiry.case)), False
     if inquiry.failure.stage is not Stage.RUN and inquiry.runtime.backend.messages.is_refusal(inquiry.failure):
         try:
             base = _without_functions(base)

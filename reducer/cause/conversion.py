@@ -9,28 +9,28 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx import TensorProto
 
+from reducer.align.alignment import Alignment, Region
+from reducer.align.divergence import borne_out, suspects
+from reducer.align.drift import local_errors
+from reducer.align.likeness import is_alike, operators
 from reducer.base.failure import Failure
 from reducer.base.units import percent
 from reducer.cause import validity
 from reducer.cause.decide import decide, measured
 from reducer.cause.inquiry import Answer, Inquiry
 from reducer.compare import outputs as compare
-from reducer.compare.alignment import Alignment, Region
-from reducer.compare.divergence import borne_out, suspects
-from reducer.compare.drift import local_errors
-from reducer.compare.likeness import is_alike, operators
-from reducer.compare.lineage import is_narrow
 from reducer.compare.tolerance import default_metric, is_quantised
 from reducer.edits.pair.view import Side
 from reducer.edits.precision import LARGEST, widened
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
+from reducer.graph.lineage import is_narrow
 from reducer.graph.node import Node, label
 from reducer.graph.tensor import Array, Tensor, numpy_type
 from reducer.oracle.evidence import CauseKind, RoundingVerdict
 from reducer.oracle.rounding import weigh
-from reducer.oracle.trace import Trace, Tracer
 from reducer.subjects import references
+from reducer.tracing.trace import ReferenceRunner, Trace
 
 # Relative errors of one region: more than 16 bits lose, and more than a quantiser mostly does.
 _BEYOND_ROUNDING, _BEYOND_QUANTISING = 0.02, 0.1
@@ -53,28 +53,28 @@ def decide_pair(inquiry: Inquiry) -> Answer:
 
 
 def _decide(inquiry: Inquiry) -> Answer:
-    case, tracer, whole = inquiry.case, inquiry.tracer, inquiry.original
+    case, runner, whole = inquiry.case, inquiry.runner, inquiry.original
     assert case.original
-    if answer := validity.invalid_model(inquiry, validity.objection(tracer.executor, case)):
+    if answer := validity.invalid_model(inquiry, validity.objection(runner.executor, case)):
         return answer
     lossy = default_metric(whole, whole.original) is not None
     # What the converter wrote, with no rounding but that of its weights.
-    wide = widened(case, tracer.store, TensorProto.FLOAT) if lossy and is_narrow(case) else case
-    run = references.first_in_time(tracer.executor, tracer.references, wide)
+    wide = widened(case, runner.store, TensorProto.FLOAT) if lossy and is_narrow(case) else case
+    run = references.first_in_time(runner.executor, runner.references, wide)
     expected = inquiry.subject.expected(case, inquiry.options)
     if not (run and expected and expected.executed):
         return Answer(CauseKind.UNKNOWN, "No reference runs the converted model, so converter or runtime may be wrong.")
-    outputs = compare.in_types_of(run.outputs, expected.outputs, tracer.store)
+    outputs = compare.in_types_of(run.outputs, expected.outputs, runner.store)
     if not (found := compare.differences(case, outputs, expected.outputs, inquiry.subject.tolerance)):
         alone = case.replace(original=None)
         answer = decide(replace(inquiry, case=alone, original=alone if whole is case else whole.replace(original=None)))
         right = f"On {run.runtime.portable}{'' if wide is case else ', in float32'}, it agrees with the original."
         return replace(answer, evidence=[*answer.evidence, right])
-    pair = Candidate(wide, Trace(tracer, wide))
+    pair = Candidate(wide, Trace(runner, wide))
     if lossy:
         return _of_lossy(inquiry, pair, found[0])
     if found[0].wrong_values and found[0].difference and case.original.size.bytes <= _AFFORDABLE_BYTES >> 4:
-        weighed = weigh(inquiry.subject, tracer, case.original, found[0].difference, inquiry.options)
+        weighed = weigh(inquiry.subject, runner, case.original, found[0].difference, inquiry.options)
         if weighed.verdict is RoundingVerdict.ROUNDING:
             return Answer(
                 CauseKind.ROUNDING, "The model amplifies ordinary rounding.", [f"In the original, {weighed}."]
@@ -90,13 +90,13 @@ def _of_lossy(inquiry: Inquiry, pair: Candidate, found: Failure) -> Answer:
         filter(None, (_clamped(case, region) for region, loss in losses if loss > _BEYOND_ROUNDING)), ""
     ):
         return Answer(CauseKind.OVERFLOW, "A weight is too large for its new type. Keep that node wide.", [clamped])
-    if mistake := _first_mistake(pair, losses, inquiry.tracer):
+    if mistake := _first_mistake(pair, losses, inquiry.runner):
         return _mistake(inquiry, found, mistake)
     private, quantised = [], any(map(is_quantised, whole.ops))
     if whole is not case and whole.size.bytes <= _AFFORDABLE_BYTES:
-        private = _table(all_losses := _losses(uncut := Candidate(whole, Trace(inquiry.tracer, whole))))
+        private = _table(all_losses := _losses(uncut := Candidate(whole, Trace(inquiry.runner, whole))))
         # A weight that has been cropped to a few elements lies on any line.
-        if quantised and (mistake := _first_mistake(uncut, all_losses, inquiry.tracer)):
+        if quantised and (mistake := _first_mistake(uncut, all_losses, inquiry.runner)):
             answer = _mistake(inquiry, found, next(iter(losses), None))
             return replace(answer, private=[*_table([mistake]), *answer.private])
     what = "quantisation" if quantised else "rounding"
@@ -117,12 +117,12 @@ def _table(losses: Sequence[tuple[Region, float]]) -> list[str]:
 
 
 def _first_mistake(
-    pair: Candidate, losses: Sequence[tuple[Region, float]], tracer: Tracer
+    pair: Candidate, losses: Sequence[tuple[Region, float]], runner: ReferenceRunner
 ) -> tuple[Region, float] | None:
-    return next((each for each in losses if _is_mistake(borne_out(pair), *each, tracer)), None)
+    return next((each for each in losses if _is_mistake(borne_out(pair), *each, runner)), None)
 
 
-def _is_mistake(alignment: Alignment, region: Region, loss: float, tracer: Tracer) -> bool:
+def _is_mistake(alignment: Alignment, region: Region, loss: float, runner: ReferenceRunner) -> bool:
     if loss <= _BEYOND_ROUNDING or is_alike(alignment, region):
         return False
     if not any(is_quantised(node.op) for node in region.converted):
@@ -131,14 +131,14 @@ def _is_mistake(alignment: Alignment, region: Region, loss: float, tracer: Trace
     rewired = ours == operators(Side.of(alignment.original), region.original)
     if rewired and not is_alike(alignment, region, weights=False):
         return True
-    return loss > _BEYOND_QUANTISING and _has_other_weight(alignment, region, tracer)
+    return loss > _BEYOND_QUANTISING and _has_other_weight(alignment, region, runner)
 
 
-def _has_other_weight(alignment: Alignment, region: Region, tracer: Tracer) -> bool:
+def _has_other_weight(alignment: Alignment, region: Region, runner: ReferenceRunner) -> bool:
     """Whether a weight of the original has integers of its shape on the converted side, and none that stand for it."""
     ours = Side.of(alignment.case)
     fixed = (name for node in region.converted for name in node.reads if name not in ours.data)
-    held = [value for value in Trace(tracer, alignment.case).values(fixed).values() if value.dtype in _BYTES]
+    held = [value for value in Trace(runner, alignment.case).values(fixed).values() if value.dtype in _BYTES]
     for weight in _weights(Side.of(alignment.original), region.original).values():
         rivals = [each for each in held if each.shape == weight.shape and weight.dtype in LARGEST]
         if rivals and not any(_is_quantisation_of(each.mapped(), weight.mapped()) for each in rivals):

@@ -26,7 +26,7 @@ def measured(experiments: Callable[[Inquiry], Answer], inquiry: Inquiry) -> Answ
 
 
 def _decide(inquiry: Inquiry) -> Answer:
-    objection = validity.objection(inquiry.tracer.executor, inquiry.case)
+    objection = validity.objection(inquiry.runner.executor, inquiry.case)
     answer = (
         conditions.price(inquiry)
         or validity.invalid_model(inquiry, objection)

@@ -19,10 +19,10 @@ from reducer.graph.tensor import Array
 from reducer.graph.types import dims_of
 from reducer.inputs.generate import Recipe, generate_inputs, recipes
 from reducer.oracle.evidence import CauseKind
-from reducer.oracle.trace import Trace, at_extent
 from reducer.subjects import references
 from reducer.subjects.runs import run_case
 from reducer.subjects.runtime import Runtime
+from reducer.tracing.trace import Trace, at_extent
 
 _MOST_TRIED = 12  # Each costs a run of the whole model.
 _MOST_BISECTED_BYTES = 512 << 20
@@ -37,7 +37,7 @@ def bad_input(inquiry: Inquiry) -> Answer | None:
     if not inquiry.failure.stops_the_run or inquiry.runs_elsewhere or not (run := inquiry.rejected_at(Stage.RUN)):
         return None
     original, reference = inquiry.original, run.runtime
-    if run_case(inquiry.tracer.executor, reference, original, inquiry.options).executed:
+    if run_case(inquiry.runner.executor, reference, original, inquiry.options).executed:
         return None
     evidence = [f"{reference.portable} rejects it too: {run.problem}"]
     shapes = {name: feed.shape for name, feed in original.tensor_feeds.items()}
@@ -102,7 +102,7 @@ def _impossible_profile(inquiry: Inquiry) -> Answer | None:
 
 def _loads(inquiry: Inquiry, reference: Runtime) -> bool:
     """Whether it gets as far as to take or reject the whole model's inputs."""
-    run = run_case(inquiry.tracer.executor, reference, inquiry.original, inquiry.options)
+    run = run_case(inquiry.runner.executor, reference, inquiry.original, inquiry.options)
     return run.executed or bool(run.failure and run.failure.kind is Kind.ERROR and run.failure.stage is Stage.RUN)
 
 
@@ -113,7 +113,7 @@ def _takes_corner(inquiry: Inquiry, reference: Runtime, case: Case, corner: int)
 
 def _largest_size(inquiry: Inquiry, reference: Runtime, taken: Mapping[str, Array]) -> str:
     """By bisection, for a named dimension that is too long, such as a sequence beyond its table of positions."""
-    case, store = inquiry.original, inquiry.tracer.store
+    case, store = inquiry.original, inquiry.runner.store
     if case.size.bytes > _MOST_BISECTED_BYTES:
         return ""
     smaller = case.replace(feeds={**case.feeds, **{name: store.put(array) for name, array in taken.items()}}).symbols
@@ -132,8 +132,8 @@ def _largest_size(inquiry: Inquiry, reference: Runtime, taken: Mapping[str, Arra
 
 def _outside_the_domain(inquiry: Inquiry) -> Answer | None:
     """NaN that is the model's true result for these inputs, as for the root of a negative number."""
-    original, tracer = inquiry.original, inquiry.tracer
-    wide = references.first_in_time(tracer.executor, tracer.references, widened(original, tracer.store))
+    original, runner = inquiry.original, inquiry.runner
+    wide = references.first_in_time(runner.executor, runner.references, widened(original, runner.store))
     if wide is None or wide.finite:
         return None
     shapes = {name: feed.shape for name, feed in original.tensor_feeds.items()}
@@ -152,9 +152,9 @@ def _generated(case: Case, shapes: Mapping[str, tuple[int, ...]], recipe: Recipe
 
 
 def _takes(inquiry: Inquiry, reference: Runtime, arrays: Mapping[str, Array], finite: bool = False) -> bool:
-    case, tracer = inquiry.original, inquiry.tracer
-    case = case.replace(feeds={**case.feeds, **{name: tracer.store.put(array) for name, array in arrays.items()}})
-    run = run_case(tracer.executor, reference, case, inquiry.options) if arrays else None
+    case, runner = inquiry.original, inquiry.runner
+    case = case.replace(feeds={**case.feeds, **{name: runner.store.put(array) for name, array in arrays.items()}})
+    run = run_case(runner.executor, reference, case, inquiry.options) if arrays else None
     return run is not None and (run.finite if finite else run.executed)
 
 
@@ -162,7 +162,7 @@ def _index_out_of_range(inquiry: Inquiry, names: list[str]) -> str | None:
     case = inquiry.original
     reached = case.index.downstream(node for name in names for node in case.index.consumers.get(name, ())).union(names)
     lookups = [node for node in case.index.order if node.op in _LOOKUPS and reached.intersection(node.proto.input[1:])]
-    trace = Trace(inquiry.tracer, case)
+    trace = Trace(inquiry.runner, case)
     for node in lookups[:_MOST_TRIED]:
         table, indices = node.proto.input
         if len(values := trace.values([table, indices])) < 2:

@@ -12,11 +12,11 @@ from reducer.graph.facts import Candidate
 from reducer.oracle.evidence import Cause, CauseKind
 from reducer.oracle.rounding import Evidence
 from reducer.oracle.simulation import Simulation
-from reducer.oracle.trace import Trace, Tracer
 from reducer.subjects import references
 from reducer.subjects.runs import Run, RunOptions
 from reducer.subjects.runtime import Runtime
 from reducer.subjects.subject import Subject
+from reducer.tracing.trace import ReferenceRunner, Trace
 
 # A model that is odd enough to trip an experiment must not cost the user the verdict or the repro.
 EXPERIMENT_ERRORS = (ReducerError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, MemoryError)
@@ -27,7 +27,7 @@ _SECOND_OPINION_SECONDS = 20.0  # The last reference is plain Python.
 class Inquiry:
     subject: Subject
     runtime: Runtime
-    tracer: Tracer
+    runner: ReferenceRunner
     original: Case
     case: Case  # The repro, or the original again if there is none.
     failure: Failure  # As `case` shows it.
@@ -47,8 +47,8 @@ class Inquiry:
     @cached_property
     def elsewhere(self) -> list[Run]:
         """The case on each reference, until one gives outputs."""
-        others = [each for each in self.tracer.references if each != self.runtime.for_case(self.case)]
-        return list(references.attempts(self.tracer.executor, others, self.case, self.brief))
+        others = [each for each in self.runner.references if each != self.runtime.for_case(self.case)]
+        return list(references.attempts(self.runner.executor, others, self.case, self.brief))
 
     @cached_property
     def simulation(self) -> Simulation:
@@ -56,7 +56,7 @@ class Inquiry:
         if self.whole and self.case is self.original:
             return self.whole
         return Simulation.of(
-            self.subject, self.tracer, Candidate(self.case, Trace(self.tracer, self.case)), self.failure
+            self.subject, self.runner, Candidate(self.case, Trace(self.runner, self.case)), self.failure
         )
 
     @property

@@ -22,7 +22,7 @@ def decide_transform(inquiry: Inquiry) -> Answer:
 
 
 def _decide(inquiry: Inquiry) -> Answer:
-    objection = validity.objection(inquiry.tracer.executor, inquiry.case)
+    objection = validity.objection(inquiry.runner.executor, inquiry.case)
     answer = validity.invalid_model(inquiry, objection) or limits.resources(inquiry) or _of_valid_input(inquiry)
     return validity.doubted(answer, objection)
 
@@ -54,11 +54,11 @@ def _of_valid_input(inquiry: Inquiry) -> Answer:
 
 def _of_stop(inquiry: Inquiry, output: Case, evidence: list[str]) -> Answer:
     """onnx has nothing against the output, and yet it does not run."""
-    product, runner = inquiry.runtime.backend.product, inquiry.subject.reference
-    assert runner
-    if runner.backend.messages.refuses_in_words(inquiry.failure):
-        summary = f"{product} writes a valid model, but one that {runner.backend.product} refuses on purpose."
-        said = f"{runner.name} says: {runner.backend.messages.cause(inquiry.failure.message)}"
+    product, executing = inquiry.runtime.backend.product, inquiry.subject.reference
+    assert executing
+    if executing.backend.messages.refuses_in_words(inquiry.failure):
+        summary = f"{product} writes a valid model, but one that {executing.backend.product} refuses on purpose."
+        said = f"{executing.name} says: {executing.backend.messages.cause(inquiry.failure.message)}"
         return Answer(CauseKind.UNSUPPORTED, summary, [*evidence, said])
     if doubt := _doubt(inquiry, output):
         return _runner_may_be_wrong(inquiry, doubt)
@@ -84,8 +84,8 @@ def _of_outputs(inquiry: Inquiry, subject: TransformSubject, output: Case) -> An
 
 def _doubt(inquiry: Inquiry, output: Case) -> str:
     """A reason to think that the output computes what the input does, whatever the runtime that ran them says."""
-    case, executor, subject = inquiry.case, inquiry.tracer.executor, inquiry.subject
-    others = [each for each in inquiry.tracer.references if each != subject.reference]
+    case, executor, subject = inquiry.case, inquiry.runner.executor, inquiry.subject
+    others = [each for each in inquiry.runner.references if each != subject.reference]
     # One that does not mind what stopped a runtime with the same standing may only be lax.
     others = [each for each in others if inquiry.failure.in_outputs or not each.backend.is_evaluator]
     after = references.first_outputs(executor, others, output, inquiry.brief)
@@ -95,17 +95,17 @@ def _doubt(inquiry: Inquiry, output: Case) -> str:
         on_evaluator = subject.reference and subject.reference.backend.is_evaluator
         alone = on_evaluator and not references.first_outputs(executor, others, case, inquiry.brief)
         return "No other runtime runs the model, so nothing confirms this." if alone else ""
-    actual = compare.in_types_of(after.outputs, before.outputs, inquiry.tracer.store)
+    actual = compare.in_types_of(after.outputs, before.outputs, inquiry.runner.store)
     tolerance = replace(subject.tolerance, metric=subject.tolerance.metric or default_metric(output, case))
     differs = compare.differences(case, actual, before.outputs, tolerance)
     return "" if differs else f"On {after.runtime.portable}, the two models agree."
 
 
 def _runner_may_be_wrong(inquiry: Inquiry, evidence: str) -> Answer:
-    runner = inquiry.subject.reference
-    assert runner
+    executing = inquiry.subject.reference
+    assert executing
     summary = (
-        f"{runner.backend.product} may be at fault, and not the tool. "
-        f"Reducing the tool's output with --runtime {runner.portable} would tell."
+        f"{executing.backend.product} may be at fault, and not the tool. "
+        f"Reducing the tool's output with --runtime {executing.portable} would tell."
     )
     return Answer(CauseKind.UNKNOWN, summary, [evidence])

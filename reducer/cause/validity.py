@@ -10,9 +10,9 @@ from reducer.base.failure import Stage
 from reducer.cause.inquiry import Answer, Inquiry
 from reducer.graph.case import Case
 from reducer.graph.types import dims_of, element_type, value_info
-from reducer.oracle import tools
 from reducer.oracle.evidence import CauseKind
 from reducer.sandbox.executor import Executor
+from reducer.tracing import tools
 
 SORT = "sort the nodes"
 
@@ -50,7 +50,7 @@ def invalid_model(inquiry: Inquiry, found: str) -> Answer | None:
     """onnx's checks are stricter than any runtime, so an objection alone proves nothing."""
     if not found:
         return None
-    case, executor = inquiry.case, inquiry.tracer.executor
+    case, executor = inquiry.case, inquiry.runner.executor
     evidence = [f"onnx says: {found}"]
     if (repair := repaired(executor, case)) and _is_gone(inquiry, repair[1]):
         evidence.append(f"This failure ends once you {repair[0]}.")
@@ -80,7 +80,7 @@ def doubted(answer: Answer, found: str) -> Answer:
 
 def ends_with_repair(inquiry: Inquiry, case: Case) -> bool:
     """Whether the case fails because it is invalid. A search that starts from such a one accepts no other."""
-    executor = inquiry.tracer.executor
+    executor = inquiry.runner.executor
     repair = objection(executor, case) and repaired(executor, case)
     return bool(repair and _is_gone(inquiry, repair[1]))
 

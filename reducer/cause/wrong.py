@@ -17,9 +17,9 @@ from reducer.graph.scopes import all_nodes
 from reducer.graph.types import element_type
 from reducer.oracle.evidence import CauseKind, RoundingVerdict
 from reducer.oracle.rounding import weigh
-from reducer.oracle.trace import Trace
 from reducer.subjects import references
 from reducer.subjects.runs import Run
+from reducer.tracing.trace import Trace
 
 _SUMS = ("ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL1", "ReduceL2", "GlobalAveragePool")
 _MANY_TERMS = 1000
@@ -107,7 +107,7 @@ def _may_be_rounding(inquiry: Inquiry) -> Answer | None:
         return None if measured else Answer(CauseKind.UNKNOWN, unsure)
     weighed, evidence = inquiry.weighed, []
     if inquiry.minimal or case.size.bytes <= _MOST_NUDGED_BYTES:
-        weighed = weighed or weigh(inquiry.subject, inquiry.tracer, case, found, inquiry.options, inquiry.minimal)
+        weighed = weighed or weigh(inquiry.subject, inquiry.runner, case, found, inquiry.options, inquiry.minimal)
         evidence.append(f"{str(weighed)[0].upper()}{str(weighed)[1:]}.")
         if replace(weighed, float64=None).verdict is RoundingVerdict.ROUNDING:
             amplifies = Answer(CauseKind.ROUNDING, "The model amplifies ordinary rounding.", evidence)
@@ -135,7 +135,7 @@ def _long_sum(inquiry: Inquiry, found: Difference) -> int:
     if found.severity * found.rtol > _MOST_DRIFT:
         return 0
     sums = [node for node in case.index.upstream([owner(found.output, case.outputs)]) if node.op in _SUMS]
-    values = Trace(inquiry.tracer, case).values(name for node in sums for name in (node.reads[0], node.outputs[0]))
+    values = Trace(inquiry.runner, case).values(name for node in sums for name in (node.reads[0], node.outputs[0]))
     counts = {name: max(math.prod(value.shape), 1) for name, value in values.items()}
     terms = max((counts.get(node.reads[0], 1) // counts.get(node.outputs[0], 1) for node in sums), default=0)
     dtype = inquiry.subject.tolerance.precision(
@@ -146,9 +146,9 @@ def _long_sum(inquiry: Inquiry, found: Difference) -> int:
 
 
 def _second_opinion(inquiry: Inquiry, first: Run) -> Run | None:
-    others = (each for each in inquiry.tracer.references if not each.is_related(first.runtime))
+    others = (each for each in inquiry.runner.references if not each.is_related(first.runtime))
     independent = [each for each in others if each != inquiry.runtime]
-    run = references.first_outputs(inquiry.tracer.executor, independent, inquiry.case, inquiry.brief)
+    run = references.first_outputs(inquiry.runner.executor, independent, inquiry.case, inquiry.brief)
     if run and not (_shares_kernels(inquiry, run) and _differ(inquiry, run, first)):
         return run
     return _witness_for(inquiry, first) or run
@@ -156,7 +156,7 @@ def _second_opinion(inquiry: Inquiry, first: Run) -> Run | None:
 
 def _witness_for(inquiry: Inquiry, first: Run) -> Run | None:
     witnesses = references.witnesses(first.runtime, inquiry.runtime)
-    run = references.first_outputs(inquiry.tracer.executor, witnesses, inquiry.case, inquiry.brief)
+    run = references.first_outputs(inquiry.runner.executor, witnesses, inquiry.case, inquiry.brief)
     return run if run and not _differ(inquiry, run, first) else None
 
 

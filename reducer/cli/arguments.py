@@ -13,8 +13,8 @@ from reducer import __version__
 from reducer.base.errors import ReducerError
 from reducer.base.units import parse_bytes
 from reducer.cli import polygraphy, trtexec
-from reducer.jobs.common.logs import with_log
-from reducer.jobs.common.settings import KINDS, Settings
+from reducer.session.logs import with_log
+from reducer.session.settings import KINDS, Settings
 from reducer.subjects import registry
 from reducer.subjects.transform_spec import tool_names
 

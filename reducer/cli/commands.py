@@ -20,14 +20,14 @@ from reducer.cli import polygraphy
 from reducer.cli.cause import show_blockers, show_cause
 from reducer.cli.diagnosis import show_table, show_workaround
 from reducer.cli.display import Display, make_console, say
-from reducer.cli.summary import show_diagnosis, show_privacy, show_reduction
+from reducer.cli.summary import show_checkup, show_privacy, show_reduction
 from reducer.jobs.check import check as check_target
-from reducer.jobs.common.settings import Settings
 from reducer.jobs.doctor import diagnose
 from reducer.jobs.fuzz.replay import State, holds_findings, replay_findings
 from reducer.jobs.reduce.job import reduce_into
 from reducer.jobs.workaround.job import work_around
 from reducer.jobs.workaround.report import MODEL, PARTIAL_MODEL, works
+from reducer.session.settings import Settings
 
 Ending = tuple[int, Mapping[str, Any]]
 
@@ -123,9 +123,9 @@ def demo(arguments: argparse.Namespace, console: Console) -> Ending:
 
 
 def doctor(arguments: argparse.Namespace, console: Console) -> Ending:
-    diagnosis = diagnose(arguments.runtime)
-    show_diagnosis(console, diagnosis)
-    return 0 if any(health.works for health in diagnosis.runtimes) else 2, asdict(diagnosis)
+    checkup = diagnose(arguments.runtime)
+    show_checkup(console, checkup)
+    return 0 if any(health.works for health in checkup.runtimes) else 2, asdict(checkup)
 
 
 def explain(arguments: argparse.Namespace, console: Console) -> Ending:

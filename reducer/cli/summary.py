@@ -13,7 +13,7 @@ from reducer.bundle import wording
 from reducer.bundle.report import PRIVATE, Report, Rest, RestOutcome, read_private
 from reducer.cli.cause import show_cause
 from reducer.cli.display import say
-from reducer.jobs.doctor import Diagnosis
+from reducer.jobs.doctor import Checkup
 
 _MOST_MAPPED = 20
 _GITHUB_LIMIT = 25_000_000
@@ -98,11 +98,11 @@ def show_privacy(console: Console, report: Report) -> None:
     say(console, "Privacy", wording.remaining(report), "bold" if clean else "bold yellow")
 
 
-def show_diagnosis(console: Console, diagnosis: Diagnosis) -> None:
-    width = max(len(health.runtime) for health in diagnosis.runtimes)
-    for health in diagnosis.runtimes:
+def show_checkup(console: Console, checkup: Checkup) -> None:
+    width = max(len(health.runtime) for health in checkup.runtimes)
+    for health in checkup.runtimes:
         state, style = ("works", "bold green") if health.works else ("no", "bold red")
         say(console, f"{health.runtime:<{width}} {state:>5}", health.detail, style)
-    say(console, "Default runtime", diagnosis.default)
-    for warning in diagnosis.warnings:
+    say(console, "Default runtime", checkup.default)
+    for warning in checkup.warnings:
         say(console, "Warning", warning, "bold yellow")

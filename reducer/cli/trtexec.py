@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reducer.backends.tensorrt import flags
 from reducer.base.errors import ReducerError
-from reducer.jobs.common.logs import read_log
+from reducer.session.logs import read_log
 from reducer.subjects.runtime import Runtime
 
 _VALUED = {

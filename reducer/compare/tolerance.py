@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import TensorProto
 
-from reducer.compare.lineage import lineage
 from reducer.compare.metric import FOR_HALVES, FOR_INTEGERS, Metric
 from reducer.graph.case import Case
+from reducer.graph.lineage import lineage
 from reducer.graph.node import walk
 from reducer.graph.tensor import FLOATS, Tensor
 

@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from reducer.edits.draft import Draft
 from reducer.graph.case import Case
+from reducer.graph.lineage import NARROW
 from reducer.graph.names import rename_tensors
 from reducer.graph.roles import describes, descriptions
 from reducer.graph.scopes import all_nodes, declarations, keep_only
@@ -21,7 +22,6 @@ ULP: dict[int, float] = {
     TensorProto.FLOAT: 2.0**-23,
     TensorProto.DOUBLE: 2.0**-52,
 }
-NARROW = (TensorProto.BFLOAT16, TensorProto.FLOAT16)
 _NARROW_SUFFIX = "_narrow"
 _QUANTISED = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
 LARGEST: dict[int, float] = {

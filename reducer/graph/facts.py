@@ -1,4 +1,4 @@
-"""What edits need to know about a case's tensors. `oracle.trace` finds it out."""
+"""What edits need to know about a case's tensors. `tracing.trace` finds it out."""
 
 from __future__ import annotations
 

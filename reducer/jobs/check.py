@@ -10,16 +10,16 @@ from reducer.base.errors import DoesNotFail, ReferenceMissesRecord
 from reducer.base.failure import Stage
 from reducer.base.progress import Progress
 from reducer.bundle.report import FailureRecord
-from reducer.jobs.common.resources import os_errors, scratch_executor
-from reducer.jobs.common.runtimes import start_runtimes
-from reducer.jobs.common.settings import Settings
 from reducer.oracle.evidence import Cause, CauseKind
 from reducer.sandbox.executor import Executor
+from reducer.session.resources import os_errors, scratch_executor
+from reducer.session.runtimes import start_runtimes
+from reducer.session.settings import Settings
 
 if TYPE_CHECKING:
     from reducer.cause.blockers import Blocker
-    from reducer.jobs.common.baseline import Baseline
-    from reducer.jobs.common.bench import Bench
+    from reducer.session.baseline import Baseline
+    from reducer.session.session import Session
 
 
 @dataclass(frozen=True)
@@ -55,48 +55,48 @@ def _against_record(missed: ReferenceMissesRecord) -> Checked:
 
 def _model(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Checked:
     runtimes = start_runtimes(settings, executor, reducing=False)  # Before the slow imports, so that the two overlap.
-    from reducer.jobs.common.baseline import find_baseline
-    from reducer.jobs.common.bench import Bench
-    from reducer.jobs.common.log_failure import LogFailure
-    from reducer.jobs.common.samples import load_cases
     from reducer.search.journal import Journal
+    from reducer.session.baseline import find_baseline
+    from reducer.session.log_failure import LogFailure
+    from reducer.session.samples import load_cases
+    from reducer.session.session import Session
 
-    bench = Bench.open(settings, runtimes, executor, progress)
-    samples = load_cases(path, settings, runtimes.tested, bench.store, progress.note, bench.subject.versions)
+    session = Session.open(settings, runtimes, executor, progress)
+    samples = load_cases(path, settings, runtimes.tested, session.store, progress.note, session.subject.versions)
     if settings.last_stage is Stage.RUN:
-        bench.subject.prefetch(samples[0])
-    bench.announce()
-    return _diagnosed(bench, find_baseline(bench, samples, Journal(), LogFailure.read(bench, samples[0])))
+        session.subject.prefetch(samples[0])
+    session.announce()
+    return _diagnosed(session, find_baseline(session, samples, Journal(), LogFailure.read(session, samples[0])))
 
 
 def _bundle(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Checked:
-    from reducer.jobs.common.replay import Replay
+    from reducer.session.replay import Replay
 
     replay = Replay.open(path, settings, executor.scratch)
     return _diagnosed(*replay.run(executor, progress), minimal=replay.report.get("minimal", False))
 
 
-def _diagnosed(bench: Bench, baseline: Baseline, minimal: bool = False) -> Checked:
+def _diagnosed(session: Session, baseline: Baseline, minimal: bool = False) -> Checked:
     from reducer.bundle import describe
     from reducer.cause.blockers import find_blockers
     from reducer.cause.decide import BY_OWN_CHECK
     from reducer.graph.node import label
     from reducer.graph.source import source_of
-    from reducer.jobs.common.inquiry import cause_of, inquiry_into
     from reducer.passes.windows import named_nodes
+    from reducer.session.inquiry import cause_of, inquiry_into
 
-    signature, settings = baseline.signature, bench.settings
+    signature, settings = baseline.signature, session.settings
     checked = Checked(signature.shown, describe.failure(signature), BY_OWN_CHECK.record())
-    tracer = bench.tracer(baseline.timeout, signature.failure.stage)
-    if not (inquiry := inquiry_into(bench.subject, tracer, baseline)):
+    runner = session.runner(baseline.timeout, signature.failure.stage)
+    if not (inquiry := inquiry_into(session.subject, runner, baseline)):
         return checked
-    bench.progress.begin("find the cause")
+    session.progress.begin("find the cause")
     answer = cause_of(replace(inquiry, minimal=minimal))
-    named = named_nodes(baseline.case, bench.subject.messages.hint(signature.failure))
+    named = named_nodes(baseline.case, session.subject.messages.hint(signature.failure))
     sources = [f"The source of {label(node)}: {line}" for node in named if (line := source_of(node.proto))]
     sources = sources if signature.failure.stops_the_run else []
     cause: Cause = {**answer.record(), "evidence": list(dict.fromkeys([*answer.private, *answer.evidence, *sources]))}
-    bench.progress.begin("find every blocker")
+    session.progress.begin("find every blocker")
     blockers = find_blockers(inquiry, settings.last_stage)
     checked = replace(checked, cause=cause, has_workaround=answer.has_workaround)
     return replace(checked, blockers=blockers.found, all_blockers=blockers.complete)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from reducer.base.errors import ReducerError
-from reducer.jobs.common.resources import scratch_executor
-from reducer.jobs.common.runtimes import default_runtime
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.launch import Launch
 from reducer.sandbox.process import Unavailable
 from reducer.sandbox.worker.protocol import CANNOT_RUN
+from reducer.session.resources import scratch_executor
+from reducer.session.runtimes import default_runtime
 from reducer.subjects import registry
 from reducer.subjects.backend import Workload
 from reducer.subjects.runtime import Runtime
@@ -24,13 +24,13 @@ class Health:
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Checkup:
     runtimes: list[Health]
     default: str
     warnings: list[str]
 
 
-def diagnose(named: str | None = None) -> Diagnosis:
+def diagnose(named: str | None = None) -> Checkup:
     """Start each runtime, or the given one, and have it run a known-good model."""
     backends = registry.backends()
     complete = [name for name, backend in backends.items() if not any(s.required for s in backend.settings.values())]
@@ -47,7 +47,7 @@ def diagnose(named: str | None = None) -> Diagnosis:
             registry.backend(name)
         except ReducerError as error:
             warnings.append(str(error))
-    return Diagnosis(found, str(default), warnings)
+    return Checkup(found, str(default), warnings)
 
 
 def _launch(runtime: Runtime) -> Launch:

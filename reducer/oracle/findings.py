@@ -11,19 +11,19 @@ from reducer.graph.tensor import Tensor
 from reducer.oracle import rounding
 from reducer.oracle.evidence import FAILS_TOO, Differences, Findings
 from reducer.oracle.signature import Signature
-from reducer.oracle.trace import Tracer
 from reducer.subjects import references
 from reducer.subjects.runs import Run, RunOptions
 from reducer.subjects.subject import Subject
+from reducer.tracing.trace import ReferenceRunner
 
 _BINS = 100
 _WORST = 6
 _MOST_ELEMENTS = 1 << 24
 
 
-def gather(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeout: float) -> Findings:
+def gather(subject: Subject, runner: ReferenceRunner, case: Case, failure: Failure, timeout: float) -> Findings:
     options, difference = RunOptions(timeout), failure.difference
-    found = Findings(elsewhere=_on_references(subject, tracer, case, failure, timeout))
+    found = Findings(elsewhere=_on_references(subject, runner, case, failure, timeout))
     if failure.stage is Stage.RUN and failure.kind is not Kind.HANG and (run := subject.run(case, options)):
         found["on_cpu"] = run.reply.result.get("on_cpu", [])
         expected = subject.expected(case, options)
@@ -33,10 +33,10 @@ def gather(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeo
             and not difference.finite_in
             and all(difference.output in r.outputs for r in (run, expected))
         ):
-            outputs = compare.in_types_of(run.outputs, expected.outputs, tracer.store) if case.original else run.outputs
+            outputs = compare.in_types_of(run.outputs, expected.outputs, runner.store) if case.original else run.outputs
             found["differences"] = _locate(outputs[difference.output], expected.outputs[difference.output], difference)
     if difference and failure.wrong_values and not (subject.rewrites and difference.metric):
-        evidence = rounding.weigh(subject, tracer, case.original or case, difference, options, thorough=True)
+        evidence = rounding.weigh(subject, runner, case.original or case, difference, options, thorough=True)
         found["rounding"] = {
             "verdict": evidence.verdict,
             "evidence": str(evidence),
@@ -46,7 +46,9 @@ def gather(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeo
     return found
 
 
-def _on_references(subject: Subject, tracer: Tracer, case: Case, failure: Failure, timeout: float) -> dict[str, str]:
+def _on_references(
+    subject: Subject, runner: ReferenceRunner, case: Case, failure: Failure, timeout: float
+) -> dict[str, str]:
     if failure.kind in ONLY_WHEN_ASKED:
         return {}
     if failure.difference:
@@ -55,8 +57,8 @@ def _on_references(subject: Subject, tracer: Tracer, case: Case, failure: Failur
         return {str(each.portable): said for each in subject.references[:1]}
     if subject.rewrites:
         return {str(each.portable): "the model runs as it is" for each in subject.references[:1]}
-    others = [runtime for runtime in subject.references or tracer.references if runtime != subject.runtime]
-    runs = references.attempts(tracer.executor, others, case, RunOptions(min(timeout, tracer.timeout)))
+    others = [runtime for runtime in subject.references or runner.references if runtime != subject.runtime]
+    runs = references.attempts(runner.executor, others, case, RunOptions(min(timeout, runner.timeout)))
     return {str(run.runtime.portable): _outcome(run, case) for run in runs}
 
 

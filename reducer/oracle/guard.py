@@ -9,13 +9,14 @@ from typing import Any, Protocol
 from reducer.base.failure import Difference, Failure, Kind, Stage
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.oracle import rounding, tools
+from reducer.oracle import rounding
 from reducer.oracle.evidence import CauseKind, RoundingVerdict
 from reducer.oracle.simulation import Simulation
-from reducer.oracle.trace import Tracer
 from reducer.subjects import references
 from reducer.subjects.runs import RunOptions
 from reducer.subjects.subject import Subject
+from reducer.tracing import tools
+from reducer.tracing.trace import ReferenceRunner
 
 _PLAIN_SEVERITY = 25.0
 _PLAIN_LOSS = 0.15
@@ -42,9 +43,9 @@ def _relative_rms(difference: Difference) -> float:
 
 
 class Guard:
-    def __init__(self, subject: Subject, tracer: Tracer, cache: Cache) -> None:
+    def __init__(self, subject: Subject, runner: ReferenceRunner, cache: Cache) -> None:
         self._subject = subject
-        self._tracer = tracer
+        self._runner = runner
         self._cache = cache
         self.original: Simulation | None = None  # Of the whole model's failure, if that is in its outputs.
         self.is_invalid: Callable[[Case], bool] | None = None  # Where the original fails for being invalid.
@@ -114,7 +115,7 @@ class Guard:
 
         def measure() -> tuple[CauseKind | None, bool]:
             alone = Candidate(case.replace(original=None), candidate.facts) if case.original else candidate
-            verdict = Simulation.of(self._subject, self._tracer, alone, found).verdict
+            verdict = Simulation.of(self._subject, self._runner, alone, found).verdict
             return verdict.cause, verdict.clears
 
         cause, clears = self._remember(f"explained {case.key} {found.difference.output}", measure)
@@ -128,21 +129,21 @@ class Guard:
     def _is_rounding(self, case: Case, failure: Failure, options: RunOptions) -> bool:
         def decide() -> bool:
             assert failure.difference
-            evidence = rounding.weigh(self._subject, self._tracer, case.original or case, failure.difference, options)
+            evidence = rounding.weigh(self._subject, self._runner, case.original or case, failure.difference, options)
             return evidence.verdict is RoundingVerdict.ROUNDING
 
         return bool(self._remember(f"rounding {case.key}", decide))
 
     def _validity(self, case: Case) -> Any:
-        return self._remember(f"valid {case.model_key}", lambda: tools.checks_passed(self._tracer.executor, case))
+        return self._remember(f"valid {case.model_key}", lambda: tools.checks_passed(self._runner.executor, case))
 
     def _first_reference(self, case: Case, timeout: float = math.inf, edited: bool = False) -> int:
         """Of those that work. If one loads the case and then rejects the inputs, a laxer one is not asked."""
 
         def attempt() -> int:
-            tracer, options = self._tracer, RunOptions(min(timeout, self._tracer.timeout))
-            for position, runtime in enumerate(references.working(tracer.executor, tracer.references)):
-                run = tracer.run(runtime, case, options, edited)
+            runner, options = self._runner, RunOptions(min(timeout, self._runner.timeout))
+            for position, runtime in enumerate(references.working(runner.executor, runner.references)):
+                run = runner.run(runtime, case, options, edited)
                 if run.executed or run.reply.stage is Stage.RUN:
                     return position if run.executed else _NO_REFERENCE
             return _NO_REFERENCE

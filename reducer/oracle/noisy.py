@@ -11,19 +11,19 @@ from functools import cached_property
 
 from onnx import TensorProto
 
-from reducer.compare.lineage import PRODUCTS, is_narrow
 from reducer.edits.noise import Noise, with_noise, with_probes
-from reducer.edits.precision import NARROW, ULP, restored, widened
+from reducer.edits.precision import ULP, restored, widened
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
+from reducer.graph.lineage import NARROW, PRODUCTS, is_narrow
 from reducer.graph.node import walk
 from reducer.graph.roles import descriptions
 from reducer.graph.tensor import Array
 from reducer.graph.types import element_type
-from reducer.oracle.trace import Tracer
 from reducer.subjects import references
 from reducer.subjects.runs import Run, RunOptions
 from reducer.subjects.subject import Subject
+from reducer.tracing.trace import ReferenceRunner
 
 # Their zeros are sums that cancel, so rounding gives those either sign.
 _CANCELLING = {"DFT", "STFT", "BlackmanWindow", "HammingWindow", "HannWindow"}
@@ -40,14 +40,14 @@ _STEP_JITTER = 2.0**-9  # Half a step of eight bits, at most.
 
 
 class NoisyRuns:
-    def __init__(self, subject: Subject, tracer: Tracer, candidate: Candidate, finite_in: int = 0) -> None:
+    def __init__(self, subject: Subject, runner: ReferenceRunner, candidate: Candidate, finite_in: int = 0) -> None:
         """`finite_in` is that of the failure's `Difference`."""
         self.case, self._facts = candidate
         self._subject = subject
-        self._tracer = tracer
+        self._runner = runner
         self.restores = bool(finite_in)  # The wide run also undoes quantisation and infinite constants.
         self._wide_type = finite_in or TensorProto.FLOAT
-        self._references = tracer.references
+        self._references = runner.references
         self._runs: dict[str, Run | None] = {}  # An output lives as long as its run.
 
     @cached_property
@@ -84,7 +84,7 @@ class NoisyRuns:
     def wide(self) -> Run | None:
         """With no noise."""
         if self.noisy() and self._widened is self.case and [self._subject.reference] == self._references:
-            return self._subject.expected(self.case, RunOptions(self._tracer.timeout))
+            return self._subject.expected(self.case, RunOptions(self._runner.timeout))
         return self._run(self._widened)
 
     def noisy(self, only: Collection[str] | None = None, seed: int = 0) -> Run | None:
@@ -115,17 +115,17 @@ class NoisyRuns:
     def _widened(self) -> Case:
         declared = {*map(self.type_of, self.noise), *(feed.dtype for feed in self.case.feeds.values())}
         if self.restores:
-            return restored(self.case, self._tracer.store, self._wide_type)
-        return self.case if declared.isdisjoint(NARROW) else widened(self.case, self._tracer.store, self._wide_type)
+            return restored(self.case, self._runner.store, self._wide_type)
+        return self.case if declared.isdisjoint(NARROW) else widened(self.case, self._runner.store, self._wide_type)
 
     def _noisy(self, only: Collection[str], seed: int = 0) -> Case:
-        case = widened(self.case, self._tracer.store, self._wide_type) if self.restores else self._widened
+        case = widened(self.case, self._runner.store, self._wide_type) if self.restores else self._widened
         noise = {name: each for name, each in self.noise.items() if name in only}
         return with_noise(case, noise, self._wide_type, seed)
 
     def _run(self, case: Case) -> Run | None:
         if case.key not in self._runs:
-            self._runs[case.key] = run = references.first_in_time(self._tracer.executor, self._references, case)
+            self._runs[case.key] = run = references.first_in_time(self._runner.executor, self._references, case)
             # All run on one reference, or what two of them disagree on would pass for noise.
             self._references = [run.runtime] if run else self._references
         return self._runs[case.key]

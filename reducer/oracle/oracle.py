@@ -12,12 +12,12 @@ from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.oracle.guard import Cache, Guard
 from reducer.oracle.signature import Signature
-from reducer.oracle.trace import Tracer
 from reducer.oracle.verdict import Verdict, log_check
 from reducer.sandbox.reply import mentions_memory
 from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
 from reducer.subjects.subject import Subject
+from reducer.tracing.trace import ReferenceRunner
 
 _MOST_SIDE_FINDINGS = 10
 _TIMEOUT_FACTOR = 20
@@ -34,7 +34,7 @@ class Oracle:
     """Thread-safe. Runs of one case are numbered, so that a resumed search finds each of them again."""
 
     def __init__(
-        self, subject: Subject, signature: Signature, options: RunOptions, tracer: Tracer, cache: Cache
+        self, subject: Subject, signature: Signature, options: RunOptions, runner: ReferenceRunner, cache: Cache
     ) -> None:
         self.subject = subject
         self.signature = signature
@@ -44,8 +44,8 @@ class Oracle:
         self.checks = 0
         self.spent = 0.0  # Seconds, in those checks.
         self.side_findings: list[SideFinding] = []
-        self.tracer = tracer
-        self.guard = Guard(subject, tracer, cache)
+        self.runner = runner
+        self.guard = Guard(subject, runner, cache)
         self._cache = cache
         self._latest: dict[str, Observation] = {}
         self._shown: dict[str, Failure] = {}

@@ -22,9 +22,9 @@ from reducer.graph.tensor import FLOATS, Array, Tensor, numpy_type
 from reducer.graph.types import dims_of
 from reducer.inputs.files import Reader, match_name
 from reducer.inputs.parts import parts_of
-from reducer.oracle.trace import Trace, Tracer
 from reducer.subjects.runs import Run, RunOptions
 from reducer.subjects.subject import Subject
+from reducer.tracing.trace import ReferenceRunner, Trace
 
 Record = Mapping[str, Any]  # Arrays by name, a container's as its parts. None for an optional that is absent.
 
@@ -51,9 +51,9 @@ def _parts(sample: Mapping[str, Any], case: Case) -> Record:
     return parts
 
 
-def confirm(record: Record, case: Case, subject: Subject, tracer: Tracer) -> None:
+def confirm(record: Record, case: Case, subject: Subject, runner: ReferenceRunner) -> None:
     """Raise unless the runtime departs from the record, and the reference can stand in for the record from here on."""
-    store, options = tracer.store, RunOptions(tracer.timeout)
+    store, options = runner.store, RunOptions(runner.timeout)
     run = subject.run(case, options)
     if not (run and run.executed):
         return
@@ -72,18 +72,18 @@ def confirm(record: Record, case: Case, subject: Subject, tracer: Tracer) -> Non
         else f"{subject.runtime} and {subject.reference} miss the expected outputs, and differ from each other too. "
         "Without --expected, that difference is reduced",
         departure,
-        [f"On {subject.reference}, {problem.message}.", _first_divergence(record, case, subject, tracer)],
+        [f"On {subject.reference}, {problem.message}.", _first_divergence(record, case, subject, runner)],
     )
 
 
-def _first_divergence(record: Record, case: Case, subject: Subject, tracer: Tracer) -> str:
+def _first_divergence(record: Record, case: Case, subject: Subject, runner: ReferenceRunner) -> str:
     order = (name for node in case.index.order for name in node.outputs)
     if not (names := [name for name in order if record.get(name) is not None and name not in case.outputs]):
         return "Add intermediate tensors to the record, by their names in the model, to learn which diverges first."
-    values = Trace(tracer, case).values(names)
+    values = Trace(runner, case).values(names)
     exposed, right = case.replace(outputs={name: ValueInfoProto(name=name) for name in values}), []
     for name, value in values.items():
-        wanted = {name: tracer.store.put(_like(name, record[name], value))}
+        wanted = {name: runner.store.put(_like(name, record[name], value))}
         if found := compare.differences(exposed, {name: value}, wanted, subject.tolerance):
             node = case.index.producer[name]
             behind = [other for parent in case.index.upstream([name]) for other in parent.outputs if other in right]

@@ -10,10 +10,10 @@ from reducer.edits.precision import ULP, nudged, widened
 from reducer.graph.case import Case
 from reducer.graph.tensor import Tensor
 from reducer.oracle.evidence import RoundingVerdict
-from reducer.oracle.trace import Tracer
 from reducer.subjects import references
 from reducer.subjects.runs import RunOptions
 from reducer.subjects.subject import Subject
+from reducer.tracing.trace import ReferenceRunner
 
 # A runtime rounds at every step, and the nudge only at the start, so this share of the mismatch is enough.
 _SHARE = 1 / 20
@@ -46,7 +46,12 @@ class Evidence:
 
 
 def weigh(
-    subject: Subject, tracer: Tracer, case: Case, found: Difference, options: RunOptions, thorough: bool = False
+    subject: Subject,
+    runner: ReferenceRunner,
+    case: Case,
+    found: Difference,
+    options: RunOptions,
+    thorough: bool = False,
 ) -> Evidence:
     baseline = subject.expected(case, options)
     if baseline is None or subject.reference is None or found.output not in baseline.outputs:
@@ -58,13 +63,13 @@ def weigh(
         return None if other is None else min(worst_error(other, expected, found) / mismatch, 1e9)
 
     ulp = ULP[subject.tolerance.precision(case, found.output, expected.dtype)]
-    variants = [nudged(case, tracer.store, ulp, seed) for seed in range(6 if thorough else 1)]
+    variants = [nudged(case, runner.store, ulp, seed) for seed in range(6 if thorough else 1)]
     runs = [subject.expected(variant, options) for variant in variants if variant]
     responses = [moved for run in runs if run and (moved := share(run.outputs.get(found.output))) is not None]
     wide = None
     if thorough and runs:
-        variant, brief = widened(case, tracer.store), RunOptions(_FLOAT64_SECONDS)
-        run = references.first_outputs(tracer.executor, tracer.references, variant, brief)
+        variant, brief = widened(case, runner.store), RunOptions(_FLOAT64_SECONDS)
+        run = references.first_outputs(runner.executor, runner.references, variant, brief)
         wide = share(run.outputs.get(found.output)) if run else None
     return Evidence(max(responses, default=None), wide, exact=not runs)
 

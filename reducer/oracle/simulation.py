@@ -12,17 +12,17 @@ import numpy as np
 
 from reducer.base.failure import Difference, Failure, Kind
 from reducer.compare import outputs as compare
-from reducer.compare.lineage import wider_types
 from reducer.edits.precision import LARGEST, ULP, infinite_constants
 from reducer.graph.containers import owner
 from reducer.graph.facts import Candidate
+from reducer.graph.lineage import wider_types
 from reducer.graph.node import Node
 from reducer.graph.tensor import Array, Tensor
 from reducer.oracle.evidence import CauseKind
 from reducer.oracle.noisy import NoisyRuns
-from reducer.oracle.trace import Tracer
 from reducer.subjects.runs import Run
 from reducer.subjects.subject import Subject
+from reducer.tracing.trace import ReferenceRunner
 
 # The share of the mismatch from which the noise explains it, and below which it clearly does not.
 _EXPLAINS, _CLEARS = 1 / 4, 1 / 16
@@ -77,12 +77,12 @@ class Simulation:
         self._found: Difference = failure.difference
 
     @classmethod
-    def of(cls, subject: Subject, tracer: Tracer, candidate: Candidate, failure: Failure) -> Simulation:
+    def of(cls, subject: Subject, runner: ReferenceRunner, candidate: Candidate, failure: Failure) -> Simulation:
         assert failure.difference
         finite_in = failure.difference.finite_in
         if failure.kind is Kind.NAN and not failure.code:  # No reference has been asked.
             finite_in = wider_types(candidate.case)[0]
-        return cls(NoisyRuns(subject, tracer, candidate, finite_in), failure)
+        return cls(NoisyRuns(subject, runner, candidate, finite_in), failure)
 
     @property
     def is_affordable(self) -> bool:

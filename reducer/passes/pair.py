@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from reducer.compare.alignment import Alignment, Region
-from reducer.compare.divergence import borne_out, suspects
+from reducer.align.alignment import Alignment, Region
+from reducer.align.divergence import borne_out, suspects
 from reducer.edits.lift import Lift
 from reducer.edits.pair.keep import Keep
 from reducer.edits.pair.shrink import ShrinkBoth, shared_axes

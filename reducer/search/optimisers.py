@@ -26,7 +26,7 @@ def culprits(oracle: Oracle, case: Case) -> list[list[str]]:
     runtime = oracle.subject.runtime
     if not (runtime and runtime.backend.lists_optimisers):
         return []
-    listing = replace(RunOptions(oracle.tracer.timeout), purpose=Purpose.LIST_OPTIMISERS)
+    listing = replace(RunOptions(oracle.runner.timeout), purpose=Purpose.LIST_OPTIMISERS)
     run = oracle.subject.run(trivial_case(case).replace(options=case.options), listing)
     found: list[list[str]] = []
 

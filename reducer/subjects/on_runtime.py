@@ -13,11 +13,11 @@ from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Kind, Stage, Wrong
 from reducer.base.units import plural
 from reducer.compare import outputs as compare
-from reducer.compare.lineage import wider_types
 from reducer.compare.tolerance import Tolerance
 from reducer.edits.precision import restored
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
+from reducer.graph.lineage import wider_types
 from reducer.graph.store import Store
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.pool import Cancelled

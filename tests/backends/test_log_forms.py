@@ -8,8 +8,8 @@ import pytest
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Stage
 from reducer.cli.arguments import parse, settings_of
-from reducer.jobs.common.logs import read_log, with_log
-from reducer.jobs.common.settings import Settings
+from reducer.session.logs import read_log, with_log
+from reducer.session.settings import Settings
 from reducer.subjects.runtime import Runtime
 
 CAUSE = "[optimizer.cpp::computeCosts::3869] Error Code 10: Internal Error (No implementation for node Conv_7.)"

@@ -27,22 +27,22 @@ Y = np.maximum(X, 0) + X
 
 
 @pytest.fixture(scope="module", params=["trt", "trt-rtx"])
-def name(request, tracer):
+def name(request, runner):
     if not (HAS_GPU and Runtime(request.param).installed):
         pytest.skip(f"needs an NVIDIA GPU and {request.param}")
-    assert CANNOT_RUN not in tracer.executor.versions(Runtime(request.param).launch)
+    assert CANNOT_RUN not in runner.executor.versions(Runtime(request.param).launch)
     return request.param
 
 
 @pytest.fixture
-def prepared(name, tracer):
+def prepared(name, runner):
     def prepare(graph, settings="", profiles=None, **arrays):
         runtime, case = Runtime.parse(f"{name}:{settings}"), case_of(graph, opset=16)
-        feeds = {key: tracer.store.put(array) for key, array in arrays.items()}
+        feeds = {key: runner.store.put(array) for key, array in arrays.items()}
         case = case.replace(
             feeds=feeds, profiles=profiles or {}, options=runtime.backend.bound_options(runtime.options, case)
         )
-        return RuntimeSubject(tracer.executor, runtime, tracer.references, Tolerance()), case
+        return RuntimeSubject(runner.executor, runtime, runner.references, Tolerance()), case
 
     return prepare
 
@@ -119,12 +119,12 @@ def test_int8_builds_with_made_up_ranges_and_is_right_with_a_calibration_cache(p
     assert abs(got - Y).max() < 0.2
 
 
-def test_a_shared_timing_cache_can_be_given_as_the_users_and_is_not_written(prepared, tracer, name, tmp_path):
+def test_a_shared_timing_cache_can_be_given_as_the_users_and_is_not_written(prepared, runner, name, tmp_path):
     if not Runtime(name).backend.times_kernels:
         pytest.skip("it times no kernels")
     first, again = (outputs(*prepared(IMAGE, x=x), reuse=True)["y"] for x in (X, -X))
     assert first.tolist() == Y.tolist() and again.tolist() == (np.maximum(-X, 0) - X).tolist()
-    measured = next(tracer.executor.scratch.rglob("timing.cache")).read_bytes()
+    measured = next(runner.executor.scratch.rglob("timing.cache")).read_bytes()
     (tmp_path / "cache").write_bytes(measured)
     assert outputs(*prepared(IMAGE, f"timing-cache={tmp_path}/cache", x=X))["y"].tolist() == Y.tolist()
     assert (tmp_path / "cache").read_bytes() == measured

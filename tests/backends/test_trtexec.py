@@ -14,8 +14,8 @@ from reducer.edits.anonymise import Anonymise
 from reducer.edits.cut import Cut
 from reducer.graph.facts import Candidate
 from reducer.inputs.shapes import parse_shapes
-from reducer.oracle.trace import Trace
 from reducer.subjects.runtime import Runtime
+from reducer.tracing.trace import Trace
 from tests.helpers import case_of, needs_rtx, noise, write
 
 GRAPH = """g (float[4] a, float[4] b, int64[4] k) => (float[4] y, int64[4] j) {
@@ -29,15 +29,15 @@ LINE = (
 
 
 @pytest.fixture
-def bound(tracer, tmp_path, monkeypatch):
+def bound(runner, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scales = {"a": 0.5, "u": 0.25, "(Unnamed Layer* 3) [Constant]_output": 1}
     lines = ["TRT-8601-EntropyCalibration2", *(f"{name}: {struct.pack('>f', s).hex()}" for name, s in scales.items())]
     (tmp_path / "calib").write_bytes("\r\n".join(lines).encode())
     runtime, case = Runtime.parse(str(Runtime("trt", flags.read_line(LINE).accepted().options))), case_of(GRAPH)
-    feeds = {name: tracer.store.put(array) for name, array in {"a": noise(4), "b": noise(4), "k": np.arange(4)}.items()}
+    feeds = {name: runner.store.put(array) for name, array in {"a": noise(4), "b": noise(4), "k": np.arange(4)}.items()}
     case = case.replace(feeds=feeds, options=CLASSIC.bound_options(runtime.options, case))
-    return Candidate(case, Trace(tracer, case))
+    return Candidate(case, Trace(runner, case))
 
 
 def emitted(case, release="8.6.0"):

@@ -9,13 +9,13 @@ from reducer.edits.rewire import FoldAll
 from reducer.graph.case import Profile
 from reducer.graph.facts import Candidate
 from reducer.graph.save import self_contained
-from reducer.oracle.trace import Trace
+from reducer.tracing.trace import Trace
 from tests.helpers import case_of, chain, evaluate, noise, ops, parse
 
 
-def start(case, tracer, **arrays):
-    case = case.replace(feeds={name: tracer.store.put(array) for name, array in arrays.items()})
-    return Candidate(case, Trace(tracer, case))
+def start(case, runner, **arrays):
+    case = case.replace(feeds={name: runner.store.put(array) for name, array in arrays.items()})
+    return Candidate(case, Trace(runner, case))
 
 
 def cut(base, *ids):
@@ -65,18 +65,18 @@ def test_an_unused_weight_and_a_loose_node_stay_only_if_needed():
     assert len(result.graph.initializer) == len(result.graph.input) == 1
 
 
-def test_a_cut_keeps_dimensions_dynamic_and_carries_the_profile(tracer):
+def test_a_cut_keeps_dimensions_dynamic_and_carries_the_profile(runner):
     case = case_of("g (float[N,3] x) => (float[M,3] y) { d = Concat<axis = 0>(x, x)  y = Abs(d) }")
-    after = cut(start(case.replace(profiles={"x": Profile((1, 3), (4, 3), (8, 3))}), tracer, x=noise(2, 3)), 0)
+    after = cut(start(case.replace(profiles={"x": Profile((1, 3), (4, 3), (8, 3))}), runner, x=noise(2, 3)), 0)
     first, second = after.inputs["d"].type.tensor_type.shape.dim
     assert not first.HasField("dim_value") and second.dim_value == 3
     assert after.profiles == {"d": Profile((2, 3), (8, 3), (16, 3))}
 
 
-def test_only_what_follows_an_unknown_operator_gets_generated_values(tracer):
+def test_only_what_follows_an_unknown_operator_gets_generated_values(runner):
     graph = """g (float[4] x) => (float[4] y) {
         a = Neg(x)  b = acme.Magic<knob = 3>(a, "", x)  c = Abs(b)  y = Add(c, a) }"""
-    base = start(case_of(graph, domains=', "acme": 1'), tracer, x=noise(4))
+    base = start(case_of(graph, domains=', "acme": 1'), runner, x=noise(4))
     values = {name: value.array() for name, value in base.facts.values(["a", "b", "c"]).items()}
     assert np.array_equal(values["a"], -noise(4))
     assert np.array_equal(values["c"], abs(values["b"])) and values["b"].shape == (4,)
@@ -85,23 +85,23 @@ def test_only_what_follows_an_unknown_operator_gets_generated_values(tracer):
     onnx.checker.check_model(alone)
 
 
-def test_bf16_is_traced_although_the_cpu_provider_lacks_the_kernel(tracer):
+def test_bf16_is_traced_although_the_cpu_provider_lacks_the_kernel(runner):
     graph = "g (float[4] x) => (bfloat16[4] y) { a = Cast<to = 16>(x)  b = Neg(a)  y = Abs(b) }"
-    after = cut(start(case_of(graph), tracer, x=np.float32([1, 2, 3, 4])), 0, 1)
+    after = cut(start(case_of(graph), runner, x=np.float32([1, 2, 3, 4])), 0, 1)
     assert after.feeds["b"].dtype == onnx.TensorProto.BFLOAT16
     assert after.feeds["b"].array().tolist() == [-1, -2, -3, -4]
 
 
-def test_old_ir_versions_list_new_constants_as_inputs(tracer):
+def test_old_ir_versions_list_new_constants_as_inputs(runner):
     model = onnx.parser.parse_model("""<ir_version: 3, opset_import: ["": 7]> g (float[1] x) => (float[1] y)
         { k = Constant<value = float[1] {2}>()  y = Add(x, k) }""")
-    after = cut(start(case_of(chain(1)).of(model), tracer, x=noise(1)), 0)
+    after = cut(start(case_of(chain(1)).of(model), runner, x=noise(1)), 0)
     onnx.checker.check_model(after.model(), full_check=True)
     assert list(after.constants) == ["k"]
 
 
-def test_graphsurgeon_folds_a_constant_subgraph(tracer):
+def test_graphsurgeon_folds_a_constant_subgraph(runner):
     graph = "g (float[2] x) => (float[2] y) <float[2] w = {1,4}> { r = Sqrt(w)  n = Neg(r)  y = Add(x, n) }"
-    folded = self_contained(FoldAll.apply([FoldAll()], start(case_of(graph), tracer, x=noise(2))).case)
+    folded = self_contained(FoldAll.apply([FoldAll()], start(case_of(graph), runner, x=noise(2))).case)
     assert ops(folded) == ["Add"]
     assert evaluate(folded, {"x": np.float32([0, 0])})["y"].tolist() == [-1, -2]

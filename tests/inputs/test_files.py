@@ -8,8 +8,8 @@ import pytest
 from onnx import numpy_helper
 
 from reducer.base.errors import ReducerError
-from reducer.jobs.common.samples import load_cases
-from reducer.jobs.common.settings import Settings
+from reducer.session.samples import load_cases
+from reducer.session.settings import Settings
 from tests.helpers import noise, parse, write
 
 PAIR = 'g (float[N,2] "x:0", int64[1] k) => (float[N,2] y) { y = Abs("x:0") }'

@@ -14,8 +14,8 @@ import pytest
 from onnx import numpy_helper
 
 from reducer.base.errors import ReducerError
-from reducer.jobs.common.samples import load_cases
-from reducer.jobs.common.settings import Settings
+from reducer.session.samples import load_cases
+from reducer.session.settings import Settings
 from tests.helpers import parse, write
 
 X = np.arange(4, dtype=np.float32)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from reducer.base.errors import ReducerError
-from reducer.jobs.common.samples import load_cases
-from reducer.jobs.common.settings import Settings
+from reducer.session.samples import load_cases
+from reducer.session.settings import Settings
 from tests.helpers import evaluate, parse, write
 
 

@@ -11,8 +11,8 @@ import pytest
 import reducer
 from corpus import judge
 from corpus.known import CASES, Known, count_nodes
-from reducer.jobs.common.logs import with_log
-from reducer.jobs.common.settings import Settings
+from reducer.session.logs import with_log
+from reducer.session.settings import Settings
 from tests.helpers import buried, chain, needs_ort, needs_rtx, write
 
 POLYGRAPHY = [sys.executable, "-c", "import sys; from polygraphy.tools._main import main; sys.exit(main())"]

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from reducer.base.progress import Progress
-from reducer.jobs.common.samples import identity
-from reducer.jobs.common.settings import Settings
 from reducer.jobs.explain.job import explain_bundle
 from reducer.jobs.reduce.job import reduce_into
 from reducer.jobs.workaround.job import work_around
+from reducer.session.samples import identity
+from reducer.session.settings import Settings
 from tests.helpers import buried, case_of, chain, needing, needs_ort, ops, write
 
 

@@ -12,7 +12,7 @@ from reducer.graph.save import WeightsFile, write_model
 from reducer.jobs.workaround.rewrites import LIBRARY
 from reducer.jobs.workaround.rewrites.wider import in_wider_type
 from reducer.jobs.workaround.rewrites.writer import Sheet
-from reducer.oracle.trace import Trace
+from reducer.tracing.trace import Trace
 from tests.helpers import evaluate, parse
 
 RNG = np.random.default_rng(0)
@@ -55,9 +55,9 @@ def one_node(call, values, opset, fed):
     return model, dict(given[:fed])
 
 
-def rewritten(tracer, folder, model, rewrite=None):
+def rewritten(runner, folder, model, rewrite=None):
     case = Case.of(model)
-    sheet = Sheet(Candidate(case, Trace(tracer, case)), {})
+    sheet = Sheet(Candidate(case, Trace(runner, case)), {})
     (place,) = sheet.draft.places.values()
     if not sheet.replace(place, rewrite or LIBRARY[place.node.domain, place.node.op_type]):
         assert sheet.draft.model == model
@@ -116,9 +116,9 @@ CLOSE = [
 @pytest.mark.parametrize(
     ("call", "values", "opset", "exact"), [(*c, True) for c in EXACT] + [(*c, False) for c in CLOSE]
 )
-def test_a_rewrite_computes_what_the_kernel_does(call, values, opset, exact, tracer, tmp_path):
+def test_a_rewrite_computes_what_the_kernel_does(call, values, opset, exact, runner, tmp_path):
     model, feeds = one_node(call, values, opset, fed=1)
-    after = rewritten(tracer, tmp_path, model)
+    after = rewritten(runner, tmp_path, model)
     assert not {(node.domain, node.op_type) for node in after.graph.node} & LIBRARY.keys()
     actual, tolerance = evaluate(after, feeds), 0 if exact else 2e-5
     for name, expected in evaluate(model, feeds).items():
@@ -142,9 +142,9 @@ def test_every_rewrite_is_tested():
         ("Add", [f(9, dtype=np.float16), f(9, dtype=np.float16)]),
     ],
 )
-def test_a_wider_type_gives_the_same_bits(call, values, tracer, tmp_path):
+def test_a_wider_type_gives_the_same_bits(call, values, runner, tmp_path):
     model, feeds = one_node(call, values, 20, fed=3)
-    actual = evaluate(rewritten(tracer, tmp_path, model, in_wider_type), feeds)["y"]
+    actual = evaluate(rewritten(runner, tmp_path, model, in_wider_type), feeds)["y"]
     np.testing.assert_array_equal(actual, ReferenceEvaluator(model).run(None, feeds)[0], strict=True)
 
 
@@ -158,5 +158,5 @@ def test_a_wider_type_gives_the_same_bits(call, values, tracer, tmp_path):
         ("Erf", [f(3, dtype=np.float64)], in_wider_type),
     ],
 )
-def test_a_form_that_is_not_covered_is_left_alone(call, values, rewrite, tracer, tmp_path):
-    assert rewritten(tracer, tmp_path, one_node(call, values, 21, fed=1)[0], rewrite) is None
+def test_a_form_that_is_not_covered_is_left_alone(call, values, rewrite, runner, tmp_path):
+    assert rewritten(runner, tmp_path, one_node(call, values, 21, fed=1)[0], rewrite) is None

@@ -9,7 +9,7 @@ from corpus.known import count_nodes
 from reducer.graph.facts import Candidate
 from reducer.graph.scopes import places
 from reducer.jobs.workaround.trips import fixed_trips
-from reducer.oracle.trace import Trace
+from reducer.tracing.trace import Trace
 from tests.helpers import case_of, evaluate, needs_ort, needs_rtx, noise, parse, write
 
 pytestmark = needs_ort
@@ -37,10 +37,10 @@ def counting(limit="three", step="one"):
     ],
     ids=["fixed", "an input's limit", "a step from the state", "a random step", "a default limit"],
 )
-def test_a_trip_count_is_given_only_if_no_input_changes_it(graph, trips, tracer):
-    case = case_of(graph).replace(feeds={"x": tracer.store.put(X["x"])})
+def test_a_trip_count_is_given_only_if_no_input_changes_it(graph, trips, runner):
+    case = case_of(graph).replace(feeds={"x": runner.store.put(X["x"])})
     [loop] = (place for place in places(case.model().graph) if place.node.op_type == "Loop")
-    assert fixed_trips(Candidate(case, Trace(tracer, case)), loop) == trips
+    assert fixed_trips(Candidate(case, Trace(runner, case)), loop) == trips
 
 
 @needs_rtx

@@ -20,19 +20,19 @@ OPTIONS = RunOptions(60)
 
 
 @pytest.fixture
-def subject(tracer):
-    return RuntimeSubject(tracer.executor, Runtime("ort-cpu"), tracer.references, Tolerance())
+def subject(runner):
+    return RuntimeSubject(runner.executor, Runtime("ort-cpu"), runner.references, Tolerance())
 
 
 @pytest.fixture
-def guard(subject, tracer):
-    return Guard(subject, tracer, Journal())
+def guard(subject, runner):
+    return Guard(subject, runner, Journal())
 
 
 @pytest.fixture
-def fed(tracer):
+def fed(runner):
     def make(graph, **arrays):
-        return case_of(graph).replace(feeds={name: tracer.store.put(array) for name, array in arrays.items()})
+        return case_of(graph).replace(feeds={name: runner.store.put(array) for name, array in arrays.items()})
 
     return make
 

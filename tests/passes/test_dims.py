@@ -11,7 +11,7 @@ from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.load import load_model
 from reducer.graph.save import self_contained
-from reducer.oracle.trace import Trace
+from reducer.tracing.trace import Trace
 from tests.helpers import evaluate, noise, ops, parse
 
 HEADS = """g (float[2,50,768] x, float[768,2304] w) => (float[2,50,768] y)
@@ -64,12 +64,12 @@ def test_a_graph_that_is_needed_whole_becomes_tiny(name):
     assert sum(array.nbytes for array in result.inputs.values()) + result.model.ByteSize() < 1500
 
 
-def test_a_whole_unet_shrinks_in_one_edit(tracer):
+def test_a_whole_unet_shrinks_in_one_edit(runner):
     host = hosts.unet(17, channels=16)
-    case = Case.of(load_model(host.model, tracer.store)).replace(
-        feeds={"input": tracer.store.put(host.inputs["input"])}
+    case = Case.of(load_model(host.model, runner.store)).replace(
+        feeds={"input": runner.store.put(host.inputs["input"])}
     )
-    small = Shrink.apply([Shrink(None, 2)], Candidate(case, Trace(tracer, case))).case
+    small = Shrink.apply([Shrink(None, 2)], Candidate(case, Trace(runner, case))).case
     onnx.checker.check_model(self_contained(small), full_check=True)
     assert evaluate(self_contained(small), {"input": small.feeds["input"].array()})
     assert small.size.bytes < case.size.bytes / 20

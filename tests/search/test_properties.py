@@ -9,21 +9,21 @@ from reducer.graph.facts import Candidate
 from reducer.graph.save import self_contained
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.signature import Signature
-from reducer.oracle.trace import Trace
 from reducer.oracle.verdict import Verdict
 from reducer.search.driver import Search
 from reducer.search.journal import Journal
 from reducer.subjects.function import FunctionSubject
 from reducer.subjects.runs import RunOptions
+from reducer.tracing.trace import Trace
 from tests.helpers import evaluate, noise
 from tests.search.graphs import models
 
 FEEDS = {"x": noise(2, 4), "y": noise(2, 4) + 1}
 
 
-def start(model, tracer):
-    case = Case.of(model).replace(feeds={name: tracer.store.put(array) for name, array in FEEDS.items()})
-    return Candidate(case, Trace(tracer, case))
+def start(model, runner):
+    case = Case.of(model).replace(feeds={name: runner.store.put(array) for name, array in FEEDS.items()})
+    return Candidate(case, Trace(runner, case))
 
 
 class StrictOracle(Oracle):
@@ -39,7 +39,7 @@ class StrictOracle(Oracle):
 
 @settings(max_examples=25)
 @given(models(min_nodes=3, max_nodes=40), st.data())
-def test_every_candidate_is_valid_and_the_result_is_minimal(tracer, model, data):
+def test_every_candidate_is_valid_and_the_result_is_minimal(runner, model, data):
     # A sequence cannot be fed, so a node that reads one brings its producer along.
     names = [node.name for node in model.graph.node if node.op_type != "SequenceAt"]
     needed = data.draw(st.sets(st.sampled_from(names), min_size=1, max_size=4))
@@ -54,11 +54,11 @@ def test_every_candidate_is_valid_and_the_result_is_minimal(tracer, model, data)
             broken.append(f"{error}\n{onnx.printer.to_text(candidate)}")
         return needed <= {node.name for node in candidate.graph.node}
 
-    first, subject = start(model, tracer), FunctionSubject(predicate)
+    first, subject = start(model, runner), FunctionSubject(predicate)
     signature = Signature.of(subject.observe(first.case, RunOptions(60)).failures[0], first.case, subject.messages)
     search = Search(
         first,
-        StrictOracle(subject, signature, RunOptions(60), tracer, Journal()),
+        StrictOracle(subject, signature, RunOptions(60), runner, Journal()),
         Progress(),
         lambda _: None,
         keep_names=True,
@@ -71,9 +71,9 @@ def test_every_candidate_is_valid_and_the_result_is_minimal(tracer, model, data)
 
 @settings(max_examples=60)
 @given(models(min_nodes=2), st.data(), st.sampled_from(Feed), st.booleans())
-def test_a_cut_changes_no_value(tracer, model, data, feed, expose):
+def test_a_cut_changes_no_value(runner, model, data, feed, expose):
     removed = data.draw(st.frozensets(st.integers(0, len(model.graph.node) - 1), min_size=1))
-    cut = Cut.apply([Cut(removed, feed, expose)], start(model, tracer))
+    cut = Cut.apply([Cut(removed, feed, expose)], start(model, runner))
     if cut is None:
         return
     actual = evaluate(self_contained(cut.case), {name: value.array() for name, value in cut.case.feeds.items()})

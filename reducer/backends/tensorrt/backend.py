@@ -132,7 +132,7 @@ class TensorRT(Backend):
         return tf32_off(options)
 
     def variations(self, case: Case) -> Iterable[Options]:
-        from reducer.compare.lineage import is_narrow
+        from reducer.graph.lineage import is_narrow
 
         obeyed = [{"constraints": "obey"}] if case.options.keys() & {"layers", "layer-outputs", "fp16", "best"} else []
         # Weakly typed builders refuse some of a model's own fp16 layers without the flag.

@@ -16,17 +16,17 @@ from reducer.bundle.report import (
 from reducer.edits.base import apply
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.jobs.common.finished import finished_bundle, rewrite
-from reducer.jobs.common.oracle import make_oracle
-from reducer.jobs.common.settings import Settings
 from reducer.jobs.explain.factors import model_variations
 from reducer.oracle.evidence import CauseKind
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.outcomes import Outcome, Result, outcome_of
-from reducer.oracle.trace import Trace
 from reducer.sandbox.executor import Executor
 from reducer.search import optimisers
 from reducer.search.journal import Journal
+from reducer.session.finished import finished_bundle, rewrite
+from reducer.session.oracle import make_oracle
+from reducer.session.settings import Settings
+from reducer.tracing.trace import Trace
 
 _MOST_NODES = 200
 _MOST_NAMED = 8
@@ -40,14 +40,14 @@ class _Row(NamedTuple):
 
 def explain_bundle(folder: Path, settings: Settings, progress: Progress) -> Explanation:
     with finished_bundle(folder, settings) as (replay, scratch), Executor(scratch, settings.memory) as executor:
-        bench, baseline = replay.run(executor, progress, reducing=True)
+        session, baseline = replay.run(executor, progress, reducing=True)
         progress.failing(baseline.signature.shown)
         invalid = "cause" in replay.report and replay.report["cause"]["kind"] is CauseKind.INVALID_MODEL
         if invalid:
             progress.note("only options are varied: the model is invalid, and an edit would repair it on the way")
         elif baseline.case.original:
             progress.note("only options are varied: after an edit, the model would no longer stand for its original")
-        oracle, options_only = make_oracle(bench, baseline, Journal()), invalid or bool(baseline.case.original)
+        oracle, options_only = make_oracle(session, baseline, Journal()), invalid or bool(baseline.case.original)
         found = Scrubber([folder]).fields(explain(oracle, baseline.case, progress, options_only))
         rewrite(replay, {**replay.report, "explanation": found}, baseline.case)
     return found
@@ -76,7 +76,7 @@ def explain(oracle: Oracle, case: Case, progress: Progress, options_only: bool =
 
 
 def _variants(oracle: Oracle, case: Case, options_only: bool) -> Iterator[tuple[str, str, Case]]:
-    base, seen = Candidate(case, Trace(oracle.tracer, case)), {case.key}
+    base, seen = Candidate(case, Trace(oracle.runner, case)), {case.key}
     for factor, change, ways in () if options_only else model_variations(base):
         for variant in (found.case for way in ways if (found := apply([way], base))):
             # Only the checker may turn a variant away: the reference lacks kernels for some types.

@@ -18,20 +18,20 @@ from reducer.base.progress import Progress
 from reducer.base.units import plural
 from reducer.bundle.report import Report
 from reducer.bundle.workspace import Workspace
-from reducer.jobs.common.bench import Bench
-from reducer.jobs.common.resources import make_executor, os_errors
-from reducer.jobs.common.runtimes import start_runtimes
-from reducer.jobs.common.settings import Settings
 from reducer.jobs.fuzz import support
 from reducer.jobs.fuzz.filing import Filing
 from reducer.jobs.fuzz.identity import Bug, is_of, read_bugs
 from reducer.jobs.fuzz.index import INDEX, CampaignIndex, Repeat
-from reducer.jobs.fuzz.judge import Judge
 from reducer.jobs.fuzz.page import Pages
 from reducer.jobs.fuzz.source import Source
+from reducer.jobs.fuzz.tester import Tester
 from reducer.jobs.fuzz.triage import Triage
 from reducer.jobs.fuzz.trial import FAULTS, Tally
 from reducer.sandbox.executor import CannotDo
+from reducer.session.resources import make_executor, os_errors
+from reducer.session.runtimes import start_runtimes
+from reducer.session.session import Session
+from reducer.session.settings import Settings
 
 _BATCH = 32  # Steering changes only between batches, so timing never changes which models are drawn.
 _DRAWN_FOR_A_PLACE = 2  # In a pack. The parser refuses many.
@@ -72,14 +72,14 @@ def fuzz(folder: Path, settings: Settings, plan: Plan, progress: Progress) -> Ca
         Workspace(folder, [plan.source], shared=True) as workspace,
         make_executor(workspace.scratch, settings) as executor,
     ):
-        bench = Bench.open(settings, start_runtimes(settings, executor), executor, progress)
-        assert bench.subject.runtime
-        executor.warm(bench.subject.runtime.launch, bench.settings.workers)
-        bench.announce()
-        pool = ThreadPoolExecutor(bench.settings.workers)
+        session = Session.open(settings, start_runtimes(settings, executor), executor, progress)
+        assert session.subject.runtime
+        executor.warm(session.subject.runtime.launch, session.settings.workers)
+        session.announce()
+        pool = ThreadPoolExecutor(session.settings.workers)
         try:
-            judge = Judge(bench, pool, deadline)
-            return _Campaign(judge, workspace, replace(plan, ops=ops), earlier, started).run()
+            tester = Tester(session, pool, deadline)
+            return _Campaign(tester, workspace, replace(plan, ops=ops), earlier, started).run()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -92,20 +92,20 @@ def _choices(unknown: Sequence[str]) -> str:
 
 class _Campaign:
     def __init__(
-        self, judge: Judge, workspace: Workspace, plan: Plan, earlier: dict[Path, Report], started: float
+        self, tester: Tester, workspace: Workspace, plan: Plan, earlier: dict[Path, Report], started: float
     ) -> None:
-        settings = judge.bench.settings
-        self._judge, self._plan, self._progress, self._folder = judge, plan, judge.bench.progress, workspace.folder
-        defining = {"runtime": str(judge.runtime), "--against": settings.against, "--seed": settings.seed}
+        settings = tester.session.settings
+        self._tester, self._plan, self._progress, self._folder = tester, plan, tester.session.progress, workspace.folder
+        defining = {"runtime": str(tester.runtime), "--against": settings.against, "--seed": settings.seed}
         defining["--metric"] = settings.metric
         self._index = index = CampaignIndex.open(
             self._folder, {**defining, "--ops": list(plan.ops), "--from": plan.source and plan.source.name}
         )
-        self._source = Source(judge, index, plan.ops)
+        self._source = Source(tester, index, plan.ops)
         known = self._inherited(earlier)
         known += [Repeat(Bug.of(report), Tally.KNOWN) for report in read_bugs(self._folder).values()]
-        self._triage = Triage(judge, index, self._source, known)
-        self._filing = Filing(judge, self._triage, workspace)
+        self._triage = Triage(tester, index, self._source, known)
+        self._filing = Filing(tester, self._triage, workspace)
         self._pages = Pages(self._folder, earlier)
         self._started, self._earlier_seconds, self._saved = started, index.seconds, -math.inf
         self._faults = 0
@@ -136,11 +136,11 @@ class _Campaign:
 
     @property
     def _seconds_left(self) -> float:
-        return self._judge.deadline - time.monotonic()
+        return self._tester.deadline - time.monotonic()
 
     def _inherited(self, earlier: dict[Path, Report]) -> list[Repeat]:
         """What campaigns on the same product have found. A new one also starts from their steering."""
-        index, backend = self._index, self._judge.runtime.backend
+        index, backend = self._index, self._tester.runtime.backend
         ours = {path: Bug.of(report) for path, report in earlier.items() if is_of(report, backend)}
         if others := len(earlier) - len(ours):
             self._progress.note(f"--known: ignoring {plural(others, 'finding')} on another runtime or tool")
@@ -157,17 +157,17 @@ class _Campaign:
         if index.opsets is None or index.types is None:
             self._progress.begin("probe the opsets and types")
             with self._doing(Work.PROBING):
-                opsets = support.opsets_of(self._judge)
-                types = support.types_of(self._judge, opsets)
+                opsets = support.opsets_of(self._tester)
+                types = support.types_of(self._tester, opsets)
             if self._seconds_left > 0:  # Else some were not judged.
                 index.opsets, index.types = opsets, types
 
     def _test(self, most: float) -> None:
-        index, packer = self._index, self._judge.packer
+        index, packer = self._index, self._tester.packer
         count = _DRAWN_FOR_A_PLACE * packer.size if packer else _BATCH
         self._show()
         with self._doing(Work.TESTING):
-            trials = self._judge.trials(self._source.draw(int(min(count, most))))
+            trials = self._tester.trials(self._source.draw(int(min(count, most))))
         if self._seconds_left <= 0:
             trials = [trial for trial in trials if trial.outcome is not Tally.NOT_JUDGED]
         with self._doing(Work.SORTING):
@@ -195,7 +195,7 @@ class _Campaign:
     def _may_file(self, last: bool) -> bool:
         """Slow builds get a share of the time, and the end of it if that is all that those waiting can have."""
         left, elapsed = self._seconds_left, time.monotonic() - self._started
-        if not self._judge.packer:
+        if not self._tester.packer:
             return left > 0
         usual = sum(self._filings) / len(self._filings) if self._filings else _FIRST_FILING_SECONDS
         closing = left < min(usual * len(self._triage.waiting), _FILING_SHARE * (elapsed + left) / 2) + usual

@@ -17,16 +17,16 @@ from reducer.bundle.report import PRIVATE, Report, read_private, write_json
 from reducer.bundle.workspace import Workspace
 from reducer.graph.profile import shape_flags
 from reducer.graph.save import self_contained
-from reducer.jobs.common.bench import Bench
 from reducer.jobs.fuzz import needs
 from reducer.jobs.fuzz.identity import Bug, read_bugs
-from reducer.jobs.fuzz.judge import Judge
+from reducer.jobs.fuzz.tester import Tester
 from reducer.jobs.fuzz.triage import Suspect, Triage
 from reducer.jobs.fuzz.trial import OF_CAUSE, Tally, Trial
 from reducer.jobs.reduce.reduction import Reduction
 from reducer.sandbox.executor import ClusterLost
 from reducer.sandbox.process import Unavailable
 from reducer.search.optimisers import culprits
+from reducer.session.session import Session
 
 _log = logging.getLogger(__name__)
 _SECONDS, _LEAST_SECONDS = 30.0, 2.0
@@ -35,17 +35,17 @@ _SHARE_FOR_ONE_NODE, _SHARE = 1 / 200, 1 / 16
 
 
 class Filing:
-    def __init__(self, judge: Judge, triage: Triage, workspace: Workspace) -> None:
+    def __init__(self, tester: Tester, triage: Triage, workspace: Workspace) -> None:
         self.reports = read_bugs(workspace.folder)
-        self._judge, self._triage = judge, triage
+        self._tester, self._triage = tester, triage
         self._folder, self._staging = workspace.folder, workspace.scratch / "finding"
 
     def file(self, suspect: Suspect) -> Path | None:
         """The new bundle's folder, if there is one."""
-        [trial] = needs.simplified(self._judge, [suspect.trial], [suspect.spare])
+        [trial] = needs.simplified(self._tester, [suspect.trial], [suspect.spare])
         shutil.rmtree(self._staging, ignore_errors=True)
         with Workspace(self._staging) as workspace:
-            reduction = Reduction(self._bench(trial, workspace), workspace)
+            reduction = Reduction(self._session(trial, workspace), workspace)
             try:
                 report = reduction.run(self_contained(trial.case), time.monotonic())
             except (ClusterLost, Unavailable):
@@ -55,7 +55,7 @@ class Filing:
                 self._triage.settle(replace(trial, outcome=Tally.NOT_REPRODUCED), suspect.bug)
                 return None
             finally:
-                self._judge.expect_a_verification()
+                self._tester.expect_a_verification()
             if not self._is_new(suspect, trial, reduction, report):
                 return None
             workspace.journal.unlink()
@@ -73,10 +73,10 @@ class Filing:
         """Complete the report with what tells this bug from others, and settle the trial."""
         triage, outcome = self._triage, OF_CAUSE[report["cause"]["kind"]]
         small = replace(trial, case=reduction.result, failure=Bug.of(report).failure)
-        if self._judge.packer and suspect.bug and suspect.bug.needs is not None:  # It saves a build.
+        if self._tester.packer and suspect.bug and suspect.bug.needs is not None:  # It saves a build.
             needed = suspect.bug.needs
         else:
-            [(needed, _)] = needs.needs_of(self._judge, [small])
+            [(needed, _)] = needs.needs_of(self._tester, [small])
         cures = culprits(reduction.oracle, small.case) if outcome is Tally.FAILED else []
         report |= {"optimisers": cures, "needs": sorted(needed), "side_findings": []}
         bug = Bug.of(report)
@@ -94,22 +94,22 @@ class Filing:
             triage.remember(suspect.bug, Tally.KNOWN)
         return not known
 
-    def _bench(self, trial: Trial, workspace: Workspace) -> Bench:
-        judge, case = self._judge, trial.case
-        bench, left = judge.panel.bench_for(trial), judge.deadline - time.monotonic()
+    def _session(self, trial: Trial, workspace: Workspace) -> Session:
+        tester, case = self._tester, trial.case
+        session, left = tester.panel.session_for(trial), tester.deadline - time.monotonic()
         seconds = max(_LEAST_SECONDS, left)
-        if judge.packer:
+        if tester.packer:
             seconds *= _SHARE_FOR_ONE_NODE if needs.is_one_node(case) else _SHARE
         bounds = [flag.partition("=")[2] for flag in shape_flags(case)] if case.profiles else [None, None, None]
         settings = replace(
-            bench.settings,
+            session.settings,
             inputs={name: feed.array() for name, feed in case.feeds.items()},
             min_shapes=bounds[0],
             opt_shapes=bounds[1],
             max_shapes=bounds[2],
             time_budget=min(seconds, _SECONDS),
-            timeout=judge.timeout if judge.packer else bench.settings.timeout,
-            keep_names=bool(judge.packer),  # It saves a build, and the names are only the generator's.
+            timeout=tester.timeout if tester.packer else session.settings.timeout,
+            keep_names=bool(tester.packer),  # It saves a build, and the names are only the generator's.
         )
-        runtimes = replace(bench.runtimes, tested=judge.runtime.with_options(case.options))
-        return Bench.open(settings, runtimes, bench.executor, Progress(), workspace.scratch)
+        runtimes = replace(session.runtimes, tested=tester.runtime.with_options(case.options))
+        return Session.open(settings, runtimes, session.executor, Progress(), workspace.scratch)

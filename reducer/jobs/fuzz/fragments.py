@@ -18,15 +18,15 @@ from reducer.graph.save import self_contained
 from reducer.graph.tensor import FLOATS
 from reducer.graph.types import value_info
 from reducer.oracle.guard import Guard
-from reducer.oracle.trace import Trace, Tracer
+from reducer.tracing.trace import ReferenceRunner, Trace
 
 _TRIES = 80
 _MOST_BYTES = 1 << 16
 
 
-def fragments_of(case: Case, tracer: Tracer, guard: Guard, seed: int) -> list[ModelProto]:
+def fragments_of(case: Case, runner: ReferenceRunner, guard: Guard, seed: int) -> list[ModelProto]:
     """Neighbourhoods of random nodes, one for each list of operators, with their sizes shrunk."""
-    rng, whole, found = random.Random(seed), Candidate(case, Trace(tracer, case)), dict[tuple[str, ...], ModelProto]()
+    rng, whole, found = random.Random(seed), Candidate(case, Trace(runner, case)), dict[tuple[str, ...], ModelProto]()
     centres = [node for node in case.nodes if node.op != "Constant"]
     for centre in (rng.choice(centres) for _ in range(_TRIES if centres else 0)):
         nodes = case.index.around([centre], rng.randint(2, 9))
@@ -62,9 +62,9 @@ def _impersonal(piece: Candidate, seed: int) -> Candidate:
     return Anonymise.apply([Anonymise()], piece) or piece
 
 
-def leaves_its_domain(case: Case, tracer: Tracer) -> bool:
+def leaves_its_domain(case: Case, runner: ReferenceRunner) -> bool:
     """Whether some node makes NaN or Inf of finite operands on the reference. A mask of -inf is a constant."""
-    values = Trace(tracer, case).values({name for node in case.nodes for name in (*node.reads, *node.outputs) if name})
+    values = Trace(runner, case).values({name for node in case.nodes for name in (*node.reads, *node.outputs) if name})
     wild = {name for name, tensor in values.items() if not tensor.finite}
     makers = (node for node in case.nodes if node.op not in ("Constant", "ConstantOfShape"))
     return any(wild.isdisjoint(node.reads) and not wild.isdisjoint(node.outputs) for node in makers)

@@ -25,10 +25,10 @@ from reducer.graph.facts import Candidate
 from reducer.graph.roles import descriptions
 from reducer.graph.scopes import places
 from reducer.graph.tensor import FLOATS, Array, Tensor, numpy_type
-from reducer.jobs.fuzz.judge import Judge
+from reducer.jobs.fuzz.tester import Tester
 from reducer.jobs.fuzz.trial import Trial
-from reducer.oracle import tools
-from reducer.oracle.trace import Trace
+from reducer.tracing import tools
+from reducer.tracing.trace import Trace
 
 EMPTY, EXTREME, FOLDING, STRINGS = "an empty tensor", "extreme values", "constant inputs", "strings"
 Label = TypeVar("Label")
@@ -74,7 +74,7 @@ def is_one_node(case: Case) -> bool:
     return sum(node.op != "Constant" for node in case.nodes) <= 1
 
 
-def isolated(judge: Judge, trials: Sequence[Trial]) -> list[Trial]:
+def isolated(tester: Tester, trials: Sequence[Trial]) -> list[Trial]:
     """For each trial, that of its first node which fails alone, or else itself."""
 
     def singles(case: Case) -> Iterator[tuple[int, list[Edit]]]:
@@ -82,46 +82,48 @@ def isolated(judge: Judge, trials: Sequence[Trial]) -> list[Trial]:
         for node in nodes if len(nodes) > 1 else ():
             yield node.id, [Cut(frozenset(other.id for other in nodes if other is not node))]
 
-    rounds = _round(judge, trials, [dict(singles(trial.case)) for trial in trials])
+    rounds = _round(tester, trials, [dict(singles(trial.case)) for trial in trials])
     return [
         next((single for single in results.values() if single.fails_like(trial)), trial)
         for trial, results in zip(trials, rounds, strict=True)
     ]
 
 
-def needs_of(judge: Judge, trials: Sequence[Trial]) -> list[tuple[frozenset[str], list[Edit]]]:
+def needs_of(tester: Tester, trials: Sequence[Trial]) -> list[tuple[frozenset[str], list[Edit]]]:
     """For each trial, the traits without which it passes, and the edits that it is shown to survive."""
     options = [traits(trial.case) for trial in trials]
     found = []
-    for trial, edits, results in zip(trials, options, _round(judge, trials, options), strict=True):
+    for trial, edits, results in zip(trials, options, _round(tester, trials, options), strict=True):
         needs = {trait for trait, result in results.items() if result.passes} - _GEOMETRY
         spare = [edit for trait, result in results.items() if result.fails_like(trial) for edit in edits[trait]]
-        outputs = Trace(judge.tracer, trial.case).values(trial.case.outputs.keys() & trial.case.index.producer.keys())
+        outputs = Trace(tester.runner, trial.case).values(trial.case.outputs.keys() & trial.case.index.producer.keys())
         empty = {EMPTY for value in outputs.values() if 0 in value.shape}
         found.append((frozenset(circumstances(trial.case) or empty or needs), spare))
     return found
 
 
-def simplified(judge: Judge, trials: Sequence[Trial], spare: Sequence[Sequence[Edit]]) -> list[Trial]:
+def simplified(tester: Tester, trials: Sequence[Trial], spare: Sequence[Sequence[Edit]]) -> list[Trial]:
     """With all that each can spare taken away at once, if it then still fails."""
-    rounds = _round(judge, trials, [{0: list(edits)} if edits else {} for edits in spare])
+    rounds = _round(tester, trials, [{0: list(edits)} if edits else {} for edits in spare])
     return [
         results[0] if results and results[0].fails_like(trial) else trial
         for trial, results in zip(trials, rounds, strict=True)
     ]
 
 
-def _round(judge: Judge, trials: Sequence[Trial], edits: Sequence[dict[Label, list[Edit]]]) -> list[dict[Label, Trial]]:
-    """Judge together every variant that is a valid model."""
+def _round(
+    tester: Tester, trials: Sequence[Trial], edits: Sequence[dict[Label, list[Edit]]]
+) -> list[dict[Label, Trial]]:
+    """Test together every variant that is a valid model."""
     variants: list[dict[Label, Case]] = []
     for trial, each in zip(trials, edits, strict=True):
-        base = Candidate(trial.case, Trace(judge.tracer, trial.case))
-        variants.append({label: case for label, steps in each.items() if (case := _edited(judge, base, steps))})
-    results = iter(judge.trials([case for each in variants for case in each.values()]))
+        base = Candidate(trial.case, Trace(tester.runner, trial.case))
+        variants.append({label: case for label, steps in each.items() if (case := _edited(tester, base, steps))})
+    results = iter(tester.trials([case for each in variants for case in each.values()]))
     return [{label: next(results) for label in each} for each in variants]
 
 
-def _edited(judge: Judge, base: Candidate, steps: Sequence[Edit]) -> Case | None:
+def _edited(tester: Tester, base: Candidate, steps: Sequence[Edit]) -> Case | None:
     try:
         for step in steps:
             if not (changed := apply([step], base)):
@@ -129,7 +131,7 @@ def _edited(judge: Judge, base: Candidate, steps: Sequence[Edit]) -> Case | None
             base = changed
     except EXPERIMENT_ERRORS:
         return None
-    return base.case if tools.checks_passed(judge.bench.executor, base.case) == _ALL_CHECKS else None
+    return base.case if tools.checks_passed(tester.session.executor, base.case) == _ALL_CHECKS else None
 
 
 def _of_values(case: Case) -> Iterator[tuple[str, Edit]]:

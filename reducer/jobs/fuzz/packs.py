@@ -12,11 +12,11 @@ from reducer.base.failure import Kind
 from reducer.graph.case import Case
 from reducer.graph.names import names_in_model, rename
 from reducer.graph.types import static_shape
-from reducer.oracle import tools
 from reducer.sandbox.executor import CannotDo, Executor
 from reducer.sandbox.reply import Status
 from reducer.subjects.runs import Run, RunOptions
 from reducer.subjects.subject import Subject
+from reducer.tracing import tools
 
 _MEMBER = re.compile(r"(?<![A-Za-z\d])pack(\d+)_")
 _FIRST_SIZE, _LEAST_SIZE, _MOST_SIZE = 24, 2, 128

@@ -10,12 +10,12 @@ from dataclasses import replace
 from reducer.base.failure import Failure, Kind
 from reducer.compare import outputs as compare
 from reducer.graph.case import Case
-from reducer.jobs.common.bench import Bench, make_subject
-from reducer.jobs.common.runtimes import Runtimes
-from reducer.jobs.common.settings import NO_REFERENCE
 from reducer.jobs.fuzz.trial import Tally, Trial
 from reducer.sandbox.executor import CannotDo
 from reducer.sandbox.reply import Status
+from reducer.session.runtimes import Runtimes
+from reducer.session.session import Session, make_subject
+from reducer.session.settings import NO_REFERENCE
 from reducer.subjects.references import witnesses, working
 from reducer.subjects.runs import Run, RunOptions, run_case
 from reducer.subjects.runtime import Runtime
@@ -26,13 +26,13 @@ _VOTER_SECONDS = 10.0
 class Panel:
     """A twin is the subject's own runtime with other options. It judges optimisers, and has no vote on kernels."""
 
-    def __init__(self, bench: Bench) -> None:
-        tested, settings = bench.runtimes.tested, bench.settings
+    def __init__(self, session: Session) -> None:
+        tested, settings = session.runtimes.tested, session.settings
         assert tested
-        self._bench, self._tested = bench, tested
+        self._session, self._tested = session, tested
         self._compares = settings.against != NO_REFERENCE
-        self._named = bench.runtimes.references[0] if settings.against and self._compares else None
-        others = [*bench.runtimes.references, *bench.runtimes.tracers, *witnesses(tested)]
+        self._named = session.runtimes.references[0] if settings.against and self._compares else None
+        others = [*session.runtimes.references, *session.runtimes.trusted, *witnesses(tested)]
         twins = [each for each in others if each.process == tested.process and each != tested]
         self._twin = next((each for each in twins if self._named in (None, each)), None)
         self._voters: list[Runtime] = []
@@ -40,8 +40,8 @@ class Panel:
             if each.process != tested.process and not any(map(each.is_related, self._voters)):
                 self._voters.append(each)
         self._tolerances = {str(each): self._backed_by([each]).subject.tolerance for each in others}
-        for each in () if bench.subject.rewrites else self._voters:
-            bench.executor.warm(each.launch)
+        for each in () if session.subject.rewrites else self._voters:
+            session.executor.warm(each.launch)
 
     def vote(self, case: Case, run: Run) -> Trial:
         """On the subject's run of the case."""
@@ -66,17 +66,17 @@ class Panel:
         wanted = min(2, len(self._voters)) if self._compares else 0
         return len(list(itertools.islice(self._opinions(case), wanted))) == wanted
 
-    def bench_for(self, trial: Trial) -> Bench:
+    def session_for(self, trial: Trial) -> Session:
         """One on which only the trial's backers are asked, and all of them must go on agreeing."""
-        return self._backed_by(trial.backers) if trial.backers else self._bench
+        return self._backed_by(trial.backers) if trial.backers else self._session
 
-    def _backed_by(self, backers: Sequence[Runtime]) -> Bench:
-        bench, (first, *rest) = self._bench, backers
+    def _backed_by(self, backers: Sequence[Runtime]) -> Session:
+        session, (first, *rest) = self._session, backers
         control = str(rest[0]) if rest and first != self._twin else None
-        settings = replace(bench.settings, against=str(first), control=control)
+        settings = replace(session.settings, against=str(first), control=control)
         runtimes = Runtimes(self._tested, [first], list(backers))
-        subject = make_subject(settings, runtimes, bench.executor, bench.executor.scratch)
-        return replace(bench, settings=settings, runtimes=runtimes, subject=subject)
+        subject = make_subject(settings, runtimes, session.executor, session.executor.scratch)
+        return replace(session, settings=settings, runtimes=runtimes, subject=subject)
 
     def _on_optimiser(self, case: Case, run: Run, twin: Run, failure: Failure) -> Trial:
         if not twin.finite:
@@ -113,13 +113,13 @@ class Panel:
         return failure.kind is Kind.CRASH or (failure.kind is Kind.ERROR and bool(internal))
 
     def _opinions(self, case: Case) -> Iterator[Run]:
-        return filter(None, (self._ask(voter, case) for voter in working(self._bench.executor, self._voters)))
+        return filter(None, (self._ask(voter, case) for voter in working(self._session.executor, self._voters)))
 
     def _ask(self, voter: Runtime, case: Case) -> Run | None:
         if voter.backend.why_incomparable(case.replace(options=voter.options)):
             return None
         try:
-            run = run_case(self._bench.executor, voter, case, RunOptions(_VOTER_SECONDS))
+            run = run_case(self._session.executor, voter, case, RunOptions(_VOTER_SECONDS))
         except CannotDo:
             return None
         return run if run.executed else None

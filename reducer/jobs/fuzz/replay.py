@@ -10,9 +10,9 @@ from reducer.base.errors import DoesNotFail, FailsOtherwise, ReducerError
 from reducer.base.progress import Progress
 from reducer.bundle import wording
 from reducer.bundle.report import REPORT
-from reducer.jobs.common.resources import os_errors, scratch_executor
-from reducer.jobs.common.settings import Settings
 from reducer.sandbox.executor import Executor
+from reducer.session.resources import os_errors, scratch_executor
+from reducer.session.settings import Settings
 
 
 class State(StrEnum):
@@ -46,7 +46,7 @@ def replay_findings(folder: Path, settings: Settings, progress: Progress) -> lis
 
 def _replay(path: Path, settings: Settings, executor: Executor) -> Replayed:
     """One that cannot be judged does not keep the others from it."""
-    from reducer.jobs.common.replay import Replay  # It imports onnx, which is slow.
+    from reducer.session.replay import Replay  # It imports onnx, which is slow.
 
     title = ""
     try:

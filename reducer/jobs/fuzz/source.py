@@ -17,15 +17,15 @@ import strategies
 from reducer.base.errors import ReducerError, debugging
 from reducer.base.units import plural
 from reducer.graph.case import Case
-from reducer.jobs.common.samples import load_cases
-from reducer.jobs.common.settings import Settings
 from reducer.jobs.fuzz.fragments import fragments_of
 from reducer.jobs.fuzz.identity import Bug
 from reducer.jobs.fuzz.index import CampaignIndex
-from reducer.jobs.fuzz.judge import Judge
+from reducer.jobs.fuzz.tester import Tester
 from reducer.jobs.fuzz.trial import FAULTS
 from reducer.oracle.guard import Guard
 from reducer.search.journal import Journal
+from reducer.session.samples import load_cases
+from reducer.session.settings import Settings
 
 # The kinds of model, in turn: so many nodes around one operator from its schema, or a graph of motifs and fragments.
 _MOTIFS = 0
@@ -40,13 +40,13 @@ _NEWEST_OPSETS = 7  # Packs use these, since few who build engines have older mo
 
 
 class Source:
-    def __init__(self, judge: Judge, index: CampaignIndex, ops: Collection[str]) -> None:
-        self._judge, self._index, self._chosen = judge, index, frozenset(ops)
-        self._seed = judge.bench.settings.seed
+    def __init__(self, tester: Tester, index: CampaignIndex, ops: Collection[str]) -> None:
+        self._tester, self._index, self._chosen = tester, index, frozenset(ops)
+        self._seed = tester.session.settings.seed
         self._ops = set(ops or strategies.OPERATORS)
         self._opset: int | None = None
         self._fragments: list[ModelProto] = []
-        backend = judge.runtime.backend
+        backend = tester.runtime.backend
         self._costly = backend.times_kernels  # Each node adds to a build's time.
         self._turns: Sequence[int] = (
             _FOR_COSTLY_BUILDS if self._costly else _FOR_TOOLS if backend.rewrites else _FOR_RUNTIMES
@@ -58,9 +58,9 @@ class Source:
 
     def study(self, path: Path) -> str:
         """From now on, draw on this model's operators, opset and fragments."""
-        bench, tracer = self._judge.bench, self._judge.tracer
-        [case] = load_cases(path, Settings(seed=self._seed), self._judge.runtime, bench.store)
-        pieces = fragments_of(case, tracer, Guard(bench.subject.renewed(), tracer, Journal()), self._seed)
+        session, runner = self._tester.session, self._tester.runner
+        [case] = load_cases(path, Settings(seed=self._seed), self._tester.runtime, session.store)
+        pieces = fragments_of(case, runner, Guard(session.subject.renewed(), runner, Journal()), self._seed)
         self._fragments = [
             p for p in pieces if self._ops.issuperset(n.op_type for n in p.graph.node) or not self._chosen
         ]
@@ -78,7 +78,7 @@ class Source:
         index = self._index
         index.drawn = max(index.drawn, index.models)  # The first release passed over none.
         opsets = [self._opset] if self._opset else index.opsets or list(strategies.OPSETS)
-        if self._judge.packer:  # A pack has one opset: the newest, or now and then an older one.
+        if self._tester.packer:  # A pack has one opset: the newest, or now and then an older one.
             rng = random.Random(f"opset {self._seed} {index.drawn}")
             opsets = [rng.choice([opsets[-1], rng.choice(opsets[-_NEWEST_OPSETS:])])]
         # A target without int64 still computes shapes with it.
@@ -86,7 +86,7 @@ class Source:
         avoid = {*itertools.product(self._ops, lacking), *(index.unsupported or ())}
         weights = {op: _richness(op) * index.weights.get(op, 1) for op in self._ops}
         barren = 0
-        while count and time.monotonic() < self._judge.deadline:
+        while count and time.monotonic() < self._tester.deadline:
             case, index.drawn = None, index.drawn + 1
             with contextlib.suppress(*(() if debugging() else FAULTS)):
                 case = self._model(index.drawn - 1, opsets, avoid, weights)
@@ -133,7 +133,7 @@ class Source:
                 weights=weights,
                 avoid=avoid,
             )
-        return self._judge.case(*drawn) if drawn else None
+        return self._tester.case(*drawn) if drawn else None
 
 
 @functools.cache

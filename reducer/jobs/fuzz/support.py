@@ -15,8 +15,8 @@ from reducer.base.failure import Wrong
 from reducer.graph.case import Case
 from reducer.graph.tensor import numpy_type
 from reducer.jobs.fuzz.index import CampaignIndex
-from reducer.jobs.fuzz.judge import Judge
 from reducer.jobs.fuzz.needs import is_one_node
+from reducer.jobs.fuzz.tester import Tester
 from reducer.jobs.fuzz.trial import Tally, Trial
 
 _STRIKES = 3
@@ -36,25 +36,25 @@ _WIDE_VALUES: dict[int, float] = {
 }
 
 
-def opsets_of(judge: Judge) -> list[int]:
+def opsets_of(tester: Tester) -> list[int]:
     """Those that the target and a reference both load, below the first that the target misreads."""
 
     def case(opset: int, body: str) -> Case:
         model = _parse(opset, f"g (float[1,2,4] x) => (float[a,b,c] y) {body}")
-        return judge.case(model, {"x": np.arange(8, dtype=np.float32).reshape(1, 2, 4)})
+        return tester.case(model, {"x": np.arange(8, dtype=np.float32).reshape(1, 2, 4)})
 
-    newest = judge.runtime.backend.newest_opset(judge.bench.subject.versions()) or math.inf
+    newest = tester.runtime.backend.newest_opset(tester.session.subject.versions()) or math.inf
     claimed = [opset for opset in strategies.OPSETS if opset <= newest]
-    loads = judge.pool.map(judge.loads, [case(opset, "{ y = Relu(x) }") for opset in claimed])
+    loads = tester.pool.map(tester.loads, [case(opset, "{ y = Relu(x) }") for opset in claimed])
     loaded = list(itertools.compress(claimed, loads)) or claimed
     tried = [opset for opset in _CANARIES if opset in loaded]
-    for opset, trial in zip(tried, judge.trials([case(opset, _CANARIES[opset]) for opset in tried]), strict=True):
+    for opset, trial in zip(tried, tester.trials([case(opset, _CANARIES[opset]) for opset in tried]), strict=True):
         if trial.failure and trial.failure.code == Wrong.SHAPE:
             return [each for each in loaded if each < opset] or loaded
     return loaded
 
 
-def types_of(judge: Judge, opsets: Sequence[int]) -> list[int]:
+def types_of(tester: Tester, opsets: Sequence[int]) -> list[int]:
     """Those in which the target can move data unchanged. All, if it cannot do even that with floats."""
 
     def case(dtype: int) -> Case:
@@ -62,11 +62,11 @@ def types_of(judge: Judge, opsets: Sequence[int]) -> list[int]:
         for value in (*model.graph.input, *model.graph.output):
             value.type.tensor_type.elem_type = dtype
         values = ["a", ""] if dtype == TensorProto.STRING else [_WIDE_VALUES.get(dtype, 1), 0]
-        return judge.case(model, {"x": np.array(values, numpy_type(dtype))})
+        return tester.case(model, {"x": np.array(values, numpy_type(dtype))})
 
     moved = onnx.defs.get_schema("Concat", opsets[-1]).type_constraints[0].allowed_type_strs
     tried = [dtype for dtype in strategies.TYPES if f"tensor({TensorProto.DataType.Name(dtype).lower()})" in moved]
-    trials = dict(zip(tried, judge.trials([case(dtype) for dtype in tried]), strict=True))
+    trials = dict(zip(tried, tester.trials([case(dtype) for dtype in tried]), strict=True))
     lacking = {dtype for dtype, trial in trials.items() if trial.outcome not in (Tally.PASSED, Tally.NOT_JUDGED)}
     if TensorProto.FLOAT in lacking:
         return list(strategies.TYPES)

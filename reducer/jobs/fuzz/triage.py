@@ -9,16 +9,16 @@ from reducer.cause.inquiry import Inquiry
 from reducer.edits.base import Edit
 from reducer.graph.case import Case
 from reducer.graph.node import walk
-from reducer.jobs.common.inquiry import cause_of
 from reducer.jobs.fuzz import needs
 from reducer.jobs.fuzz.fragments import leaves_its_domain
 from reducer.jobs.fuzz.identity import Bug, Likeness, symptom
 from reducer.jobs.fuzz.index import CampaignIndex, Repeat
-from reducer.jobs.fuzz.judge import Judge
 from reducer.jobs.fuzz.notes import Notes
 from reducer.jobs.fuzz.source import Source
+from reducer.jobs.fuzz.tester import Tester
 from reducer.jobs.fuzz.trial import OF_CAUSE, Tally, Trial
 from reducer.search.optimisers import disabling
+from reducer.session.inquiry import cause_of
 from reducer.subjects.runs import RunOptions
 
 _ENOUGH_REPEATS = 3  # Then whatever that optimiser cures, and that fails in that way, is taken for the same bug.
@@ -39,26 +39,26 @@ class Suspect:
 
 
 class Triage:
-    def __init__(self, judge: Judge, index: CampaignIndex, source: Source, known: Sequence[Repeat]) -> None:
+    def __init__(self, tester: Tester, index: CampaignIndex, source: Source, known: Sequence[Repeat]) -> None:
         self.waiting: list[Suspect] = []
-        self._judge, self._index, self._source = judge, index, source
+        self._tester, self._index, self._source = tester, index, source
         self._known = list(known)
-        self._likeness = Likeness(judge.runtime.backend)
-        self._notes = Notes(index, judge.bench.subject.messages)
+        self._likeness = Likeness(tester.runtime.backend)
+        self._notes = Notes(index, tester.session.subject.messages)
 
     def sort(self, trials: Sequence[Trial]) -> None:
         """Settle each, or leave it waiting."""
-        judge = self._judge
+        tester = self._tester
         if self._source.splices:
-            trials = list(judge.pool.map(self._if_defined, trials))
+            trials = list(tester.pool.map(self._if_defined, trials))
         failing = [trial for trial in trials if not self._settles(trial)]
-        failing = [trial for trial in needs.isolated(judge, failing) if not self._settles(trial)]
-        examined = list(judge.pool.map(self._examined, failing))
+        failing = [trial for trial in needs.isolated(tester, failing) if not self._settles(trial)]
+        examined = list(tester.pool.map(self._examined, failing))
         for trial in (trial for trial in examined if trial.outcome is not Tally.FAILED):
             self.settle(trial)
         bugs = [trial for trial in examined if trial.outcome is Tally.FAILED]
         alone = [trial for trial in bugs if needs.is_one_node(trial.case)]
-        for trial, (needed, spare) in zip(alone, needs.needs_of(judge, alone), strict=True):
+        for trial, (needed, spare) in zip(alone, needs.needs_of(tester, alone), strict=True):
             assert trial.failure
             bug = Bug(trial.failure, _operators(trial.case), needs=needed)
             if not self.settles_as(trial, bug):
@@ -110,7 +110,7 @@ class Triage:
             if repeat := next((each for each in self._remembered if self._explains(each.bug, trial)), None):
                 self.settle(replace(trial, outcome=repeat.outcome), repeat.bug)
             return repeat is not None
-        takes_no_build = not self._judge.packer or needs.is_one_node(trial.case)
+        takes_no_build = not self._tester.packer or needs.is_one_node(trial.case)
         if trial.outcome is Tally.DISPUTED and takes_no_build and not self._notes.holds(trial):
             return False
         self.settle(trial)
@@ -122,8 +122,8 @@ class Triage:
         likely = likeness.explains(bug, failure, trial.case)
         if not bug.optimisers or not (likely or self._is_worn(bug, trial)):
             return likely
-        cured = disabling(self._judge.runtime, trial.case, sorted(bug.optimisers))
-        return not self._judge.trials([cured])[0].fails_like(trial)
+        cured = disabling(self._tester.runtime, trial.case, sorted(bug.optimisers))
+        return not self._tester.trials([cured])[0].fails_like(trial)
 
     def _is_worn(self, bug: Bug, trial: Trial) -> bool:
         if not trial.failure or not trial.failure.in_outputs or symptom(bug.failure) != symptom(trial.failure):
@@ -137,18 +137,18 @@ class Triage:
 
     def _if_defined(self, trial: Trial) -> Trial:
         """A fragment gets operands that it was not made for, and may divide by zero on the way to a finite output."""
-        if trial.failure and trial.failure.in_outputs and leaves_its_domain(trial.case, self._judge.tracer):
+        if trial.failure and trial.failure.in_outputs and leaves_its_domain(trial.case, self._tester.runner):
             return Trial(Tally.OVERFLOW, trial.case)
         return trial
 
     def _examined(self, trial: Trial) -> Trial:
         """With its cause, which takes only runs of the references."""
-        bench, case = self._judge.panel.bench_for(trial), trial.case
+        session, case = self._tester.panel.session_for(trial), trial.case
         assert trial.failure
-        subject, timeout = bench.subject.renewed(), self._judge.timeout
+        subject, timeout = session.subject.renewed(), self._tester.timeout
         subject.expected(case, RunOptions(timeout))  # It settles on a reference.
-        tracer = bench.tracer(timeout, trial.failure.stage)
-        answer = cause_of(Inquiry(subject, self._judge.runtime, tracer, case, case, trial.failure, timeout, True))
+        runner = session.runner(timeout, trial.failure.stage)
+        answer = cause_of(Inquiry(subject, self._tester.runtime, runner, case, case, trial.failure, timeout, True))
         outcome = OF_CAUSE[answer.kind]
         if outcome is Tally.FAILED or outcome is trial.outcome:
             return trial

@@ -10,8 +10,8 @@ from reducer import __version__
 from reducer.base.errors import ReducerError
 from reducer.bundle.report import PRIVATE, REPORT, Report, parse_report
 from reducer.graph.case import Case
-from reducer.jobs.common.settings import Settings
 from reducer.search.journal import Journal
+from reducer.session.settings import Settings
 
 _KEY = "finished"
 _FILES = ("model.onnx", "inputs.npz")

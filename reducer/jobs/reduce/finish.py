@@ -37,9 +37,6 @@ from reducer.graph.facts import Candidate
 from reducer.graph.load import load_model
 from reducer.graph.tensor import Tensor
 from reducer.inputs.fit import fit_inputs, read_inputs
-from reducer.jobs.common.baseline import Baseline
-from reducer.jobs.common.inquiry import cause_of, inquiry_into
-from reducer.jobs.common.settings import Settings
 from reducer.jobs.reduce.rest import inherited_flags
 from reducer.jobs.reduce.unwrapped import Inner, try_unwrapped
 from reducer.oracle import findings
@@ -48,6 +45,9 @@ from reducer.oracle.oracle import Oracle, SideFinding
 from reducer.oracle.rounding import Evidence
 from reducer.oracle.signature import Signature
 from reducer.search.nearest import nearest_passing
+from reducer.session.baseline import Baseline
+from reducer.session.inquiry import cause_of, inquiry_into
+from reducer.session.settings import Settings
 from reducer.subjects.backend import Options
 from reducer.subjects.subject import Subject
 
@@ -81,7 +81,7 @@ class Finisher:
         self._settings = settings
         self._subject = oracle.subject
         self._oracle = oracle
-        self._tracer = oracle.tracer
+        self._runner = oracle.runner
         self._baseline = baseline
         self._bundle = bundle
         self._scrubber = scrubber
@@ -91,7 +91,7 @@ class Finisher:
 
     def write_and_verify(self, case: Case) -> Failure | None:
         """Judge the files as written, in processes that have seen nothing else."""
-        folder, store = self._bundle.folder, self._tracer.store
+        folder, store = self._bundle.folder, self._runner.store
         self._bundle.write_finished(case)
         written = Case.of(load_model(folder / "model.onnx", store))
         feeds = {name: store.put(array) for name, array in read_inputs(folder / "inputs.npz", written).items()}
@@ -116,7 +116,7 @@ class Finisher:
         """Complete the report in place, and write what is made from it."""
         settings, oracle, folder, case = self._settings, self._oracle, self._bundle.folder, history[-1].case
         if self._subject.gives_outputs:
-            found = findings.gather(self._subject, self._tracer, self._written or case, failure, self._baseline.timeout)
+            found = findings.gather(self._subject, self._runner, self._written or case, failure, self._baseline.timeout)
             report.update(msgspec.convert(self._scrubber.fields(found), Findings))  # type: ignore[typeddict-item]
         answer = self._cause(report, case, failure, complete, self._show_unwrapped(report, failure))
         tool = self._subject.runtime if self._subject.rewrites else None
@@ -198,7 +198,7 @@ class Finisher:
         return inner
 
     def _cause(self, report: Report, case: Case, failure: Failure, complete: bool, inner: Inner | None) -> Answer:
-        if not (inquiry := inquiry_into(self._subject, self._tracer, self._baseline)):
+        if not (inquiry := inquiry_into(self._subject, self._runner, self._baseline)):
             return BY_OWN_CHECK
         written, noted = (self._written or case).replace(aliases=case.aliases), report.get("rounding")
         exact = bool(noted and noted["response"] is None and noted["verdict"] is RoundingVerdict.WRONG)

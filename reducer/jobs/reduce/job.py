@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from reducer.base.progress import Progress
 from reducer.bundle.report import Report
 from reducer.bundle.workspace import Workspace
-from reducer.jobs.common.resources import make_executor, os_errors
-from reducer.jobs.common.runtimes import start_runtimes
-from reducer.jobs.common.settings import Settings
+from reducer.session.resources import make_executor, os_errors
+from reducer.session.runtimes import start_runtimes
+from reducer.session.settings import Settings
 
 if TYPE_CHECKING:
     from reducer.jobs.reduce.reduction import Reduction
@@ -34,7 +34,7 @@ def reduction_in(folder: Path, model: Any, settings: Settings, progress: Progres
         make_executor(workspace.scratch, settings) as executor,
     ):
         runtimes = start_runtimes(settings, executor)  # Before the slow imports, so that the two overlap.
-        from reducer.jobs.common.bench import Bench
         from reducer.jobs.reduce.reduction import Reduction
+        from reducer.session.session import Session
 
-        yield Reduction(Bench.open(settings, runtimes, executor, progress), workspace)
+        yield Reduction(Session.open(settings, runtimes, executor, progress), workspace)

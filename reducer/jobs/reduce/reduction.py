@@ -25,26 +25,26 @@ from reducer.bundle.writer import BackgroundWriter, BundleWriter
 from reducer.edits.draft import is_sorted
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.jobs.common import logged
-from reducer.jobs.common.baseline import Baseline
-from reducer.jobs.common.bench import Bench
-from reducer.jobs.common.oracle import make_oracle
-from reducer.jobs.common.samples import load_cases
 from reducer.jobs.reduce import earlier
 from reducer.jobs.reduce.finish import Finisher, check_min_good
 from reducer.jobs.reduce.rest import SecondLook, load_without
 from reducer.oracle.evidence import CauseKind
 from reducer.oracle.signature import Signature
-from reducer.oracle.trace import Trace
 from reducer.search.driver import Search
 from reducer.search.journal import Journal, identity_of
+from reducer.session import logged
+from reducer.session.baseline import Baseline
+from reducer.session.oracle import make_oracle
+from reducer.session.samples import load_cases
+from reducer.session.session import Session
+from reducer.tracing.trace import Trace
 
 
 class Reduction:
-    def __init__(self, bench: Bench, workspace: Workspace) -> None:
-        self._bench = bench
-        self._settings = bench.settings
-        self._progress = bench.progress
+    def __init__(self, session: Session, workspace: Workspace) -> None:
+        self._session = session
+        self._settings = session.settings
+        self._progress = session.progress
         self._workspace = workspace
         self._bundle = BundleWriter(workspace)
         self._writer = BackgroundWriter()
@@ -94,8 +94,8 @@ class Reduction:
         return report
 
     @property
-    def bench(self) -> Bench:
-        return self._bench
+    def session(self) -> Session:
+        return self._session
 
     @property
     def workspace(self) -> Workspace:
@@ -110,33 +110,33 @@ class Reduction:
         return self._driver.best.case
 
     def _prepare(self, source: Any, resume: bool) -> None:
-        bench, settings, workspace = self._bench, self._settings, self._workspace
-        tested = bench.subject.runtime
+        session, settings, workspace = self._session, self._settings, self._workspace
+        tested = session.subject.runtime
         files = [source, settings.original, *settings.input_sources, workspace.folder]
         files += tested.launch.withheld.values() if tested else ()
         own = bool(tested and tested.backend.runs_own_code)  # It may print anything, and a warning quotes its source.
         self._scrubber = Scrubber(files, hides_log=own, hides_frames=own and settings.scrub)
         check_min_good(settings, workspace.folder)
         samples = load_cases(
-            source, settings, bench.subject.runtime, bench.store, self._progress.note, bench.subject.versions
+            source, settings, session.subject.runtime, session.store, self._progress.note, session.subject.versions
         )
         case = self._loaded = samples[0]
-        bench.executor.share_memory(case.weight + case.feed_bytes)
+        session.executor.share_memory(case.weight + case.feed_bytes)
         if settings.from_log is None and settings.without is None:
-            bench.subject.prefetch(case)
-        bench.announce()
+            session.subject.prefetch(case)
+        session.announce()
         if settings.without is not None:
-            samples = load_without(bench, samples)
+            samples = load_without(session, samples)
             case = samples[0]
-        self._versions = bench.subject.versions()
-        self._identity = bench.identity(samples)
-        self._journal = Journal(workspace.journal if bench.subject.sandboxed else None, self._identity, resume)
+        self._versions = session.subject.versions()
+        self._identity = session.identity(samples)
+        self._journal = Journal(workspace.journal if session.subject.sandboxed else None, self._identity, resume)
         if self._journal.resumed:
             self._progress.note(f"resuming, with the answers of {self._journal.resumed} finished checks")
         self._progress.best(case.size.nodes, case.size.bytes)
         if not is_sorted(case):
             self._progress.note("the nodes are not sorted, which breaks the standard")
-        self._baseline, window = logged.find_start(bench, samples, self._journal)
+        self._baseline, window = logged.find_start(session, samples, self._journal)
         baseline = self._baseline
         self._progress.failing(baseline.signature.shown)
         self._earlier = earlier.Earlier.find(workspace.folder, self._journal, settings)
@@ -155,10 +155,10 @@ class Reduction:
         self._second_look = self._plan_second_look(source) if self._looks_again else None
 
     def _set_up_search(self, baseline: Baseline, window: Candidate | None) -> None:
-        bench, settings = self._bench, self._settings
-        self.oracle = make_oracle(bench, baseline, self._journal, window.case if window else None)
-        bench.subject.prepare(settings.workers, baseline.signature.failure, baseline.seconds)
-        self._whole = Candidate(baseline.case, Trace(self.oracle.tracer, baseline.case))
+        session, settings = self._session, self._settings
+        self.oracle = make_oracle(session, baseline, self._journal, window.case if window else None)
+        session.subject.prepare(settings.workers, baseline.signature.failure, baseline.seconds)
+        self._whole = Candidate(baseline.case, Trace(self.oracle.runner, baseline.case))
         self._driver = Search(
             window or self._whole,
             self.oracle,
@@ -178,19 +178,19 @@ class Reduction:
     def _plan_second_look(self, source: Any) -> SecondLook | None:
         if self._settings.original is not None or self._settings.kind in ONLY_WHEN_ASKED or self.original.earlier:
             return None
-        bench, baseline, whole = self._bench, self._baseline, self._whole
-        if not self.oracle.tracer.values_matter:
-            whole = Candidate(baseline.case, Trace(bench.tracer(baseline.timeout, Stage.RUN), baseline.case))
+        session, baseline, whole = self._session, self._baseline, self._whole
+        if not self.oracle.runner.values_matter:
+            whole = Candidate(baseline.case, Trace(session.runner(baseline.timeout, Stage.RUN), baseline.case))
         loaded = self._loaded if self._settings.without else baseline.case
-        return SecondLook(bench, self._workspace.folder, source, loaded, baseline, whole)
+        return SecondLook(session, self._workspace.folder, source, loaded, baseline, whole)
 
     def _on_settled(self, best: Candidate) -> None:
         """Begin what follows the search."""
         if self._second_look and not self._earlier:
             self._second_look.anticipate(best.case, self.oracle.repeats)
         if self._baseline.signature.failure.in_outputs:  # The cause will want a second opinion.
-            for reference in self._bench.runtimes.tracers:
-                self._bench.executor.warm(reference.launch)
+            for reference in self._session.runtimes.trusted:
+                self._session.executor.warm(reference.launch)
 
     def _verify(self, complete: bool) -> tuple[bool, Failure]:
         """Each time that the result does not hold, the search goes on with more care."""
@@ -264,7 +264,7 @@ class Reduction:
         return self._finisher.write_and_verify(case)
 
     def _report(self, case: Case, status: Status, failure: Failure | None = None) -> Report:
-        settings, oracle, subject, rate = self._settings, self.oracle, self._bench.subject, self._driver.rate
+        settings, oracle, subject, rate = self._settings, self.oracle, self._session.subject, self._driver.rate
         needs_reference = oracle.options.compare or oracle.signature.failure.cost
         runtime, compared = subject.runtime, subject.reference if needs_reference or subject.rewrites else None
         signature = (

@@ -26,12 +26,12 @@ from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.lookalikes import holders, lookalikes
 from reducer.graph.save import write_arrays
-from reducer.jobs.common.baseline import Baseline, find_baseline
-from reducer.jobs.common.bench import Bench, default_timeout, make_subject
-from reducer.jobs.common.settings import Settings
 from reducer.oracle.oracle import SideFinding
-from reducer.oracle.trace import Trace
 from reducer.search.journal import Journal
+from reducer.session.baseline import Baseline, find_baseline
+from reducer.session.session import Session, default_timeout, make_subject
+from reducer.session.settings import Settings
+from reducer.tracing.trace import Trace
 
 # An early failure says little of how long all the rest takes, so the model's size counts too.
 _QUICK_SECONDS = 5.0
@@ -43,17 +43,17 @@ _TIMEOUT = 20.0
 Repros = list[list[str]]  # For each, a tensor of each of its nodes.
 
 
-def load_without(bench: Bench, samples: Sequence[Case]) -> list[Case]:
+def load_without(session: Session, samples: Sequence[Case]) -> list[Case]:
     """The samples as `--without` leaves them."""
-    path, repros, first = bench.settings.without, _earlier_repros(bench.settings), samples[0]
+    path, repros, first = session.settings.without, _earlier_repros(session.settings), samples[0]
     if unknown := [name for names in repros for name in names if name not in first.index.producer]:
         raise ReducerError(f"--without {path} names '{unknown[0]}', which no node of this model makes")
-    bench.progress.begin("cut out the earlier repro")
-    tracer = bench.tracer(bench.settings.timeout or default_timeout(first, None), Stage.RUN)
-    cases = [case for sample in samples if (case := _cut(Candidate(sample, Trace(tracer, sample)), repros))]
+    session.progress.begin("cut out the earlier repro")
+    runner = session.runner(session.settings.timeout or default_timeout(first, None), Stage.RUN)
+    cases = [case for sample in samples if (case := _cut(Candidate(sample, Trace(runner, sample)), repros))]
     if not cases:
         raise DoesNotFail(f"nothing of the model is left without the nodes in {path} and their like")
-    bench.progress.note(f"cut out {plural(first.size.nodes - cases[0].size.nodes, 'node')}, as --without asks")
+    session.progress.note(f"cut out {plural(first.size.nodes - cases[0].size.nodes, 'node')}, as --without asks")
     return cases
 
 
@@ -90,7 +90,7 @@ class _Look:
 class SecondLook:
     """It writes only to `private.json` and `side-findings/`, once the zip is finished."""
 
-    bench: Bench
+    session: Session
     folder: Path
     source: object  # The model, as the user gave it.
     loaded: Case  # With the inputs that failed, and before `--without` cut anything.
@@ -100,7 +100,7 @@ class SecondLook:
 
     def anticipate(self, best: Case, repeats: int) -> None:
         """The nodes seldom change once sizes and values have their turn, so the rest can be run meanwhile."""
-        has_room = self.bench.subject.checks_at_once(self.bench.settings.workers, Stage.RUN) > 1
+        has_room = self.session.subject.checks_at_once(self.session.settings.workers, Stage.RUN) > 1
         if not self._early and has_room and self._is_quick() and (names := self._names(best)):
             self._early = self._begin(names, repeats)
 
@@ -121,8 +121,8 @@ class SecondLook:
         return [node.outputs[0] for node in nodes if node.outputs] if len(nodes) < len(self.whole.case.nodes) else []
 
     def _is_quick(self) -> bool:
-        runtime, size = self.bench.subject.runtime, self.whole.case.size
-        if runtime is None or self.bench.settings.from_log is not None or self.baseline.seconds > _QUICK_SECONDS:
+        runtime, size = self.session.subject.runtime, self.whole.case.size
+        if runtime is None or self.session.settings.from_log is not None or self.baseline.seconds > _QUICK_SECONDS:
             return False
         if runtime.backend.times_kernels and self.baseline.signature.failure.stage is not Stage.RUN:
             return size.nodes <= _QUICK_TIMED_NODES  # No engine was finished, and timing one layer can take seconds.
@@ -145,7 +145,7 @@ class SecondLook:
         return _Look(names, repeats, case, found)
 
     def _look(self, names: list[str], repeats: int) -> Rest | None:
-        self.bench.progress.begin("look at the rest of the model")
+        self.session.progress.begin("look at the rest of the model")
         look = self._early
         if not (look and (look.names, look.repeats) == (names, repeats)) and not (look := self._begin(names, repeats)):
             return None
@@ -162,13 +162,13 @@ class SecondLook:
             return {**rest, "outcome": RestOutcome.UNJUDGED, "reason": str(error)}
         if signature.failure.kind is Kind.HANG:  # By our short timeout.
             return self._leave(names)
-        findings, runtime = {"rest": SideFinding(signature, case)}, self.bench.subject.runtime
-        [found] = private.write_side_findings(self.folder, findings, runtime, inherited_flags(self.bench.settings))
+        findings, runtime = {"rest": SideFinding(signature, case)}, self.session.subject.runtime
+        [found] = private.write_side_findings(self.folder, findings, runtime, inherited_flags(self.session.settings))
         return {**rest, "outcome": RestOutcome.FAILS, "signature": found["signature"], "command": found["command"]}
 
-    def _open_minded(self, repeats: int) -> Bench:
+    def _open_minded(self, repeats: int) -> Session:
         """For a run with the case's own inputs, in which any failure counts."""
-        bench, given = self.bench, self.bench.settings
+        session, given = self.session, self.session.settings
         settings = Settings(
             runtime=given.runtime,
             against=given.against,
@@ -180,12 +180,16 @@ class SecondLook:
             timeout=_TIMEOUT,
             repeat=repeats,
         )
-        subject = make_subject(settings, bench.runtimes, bench.executor, bench.executor.scratch)
-        return replace(bench, settings=settings, subject=subject, progress=Progress())
+        subject = make_subject(settings, session.runtimes, session.executor, session.executor.scratch)
+        return replace(session, settings=settings, subject=subject, progress=Progress())
 
     def _leave(self, names: list[str]) -> Rest | None:
         """Make a command that reads the user's own model, so that no weight is copied or traced now."""
-        settings, runtime, home = self.bench.settings, self.bench.subject.runtime, self.folder / private.SIDE_FINDINGS
+        settings, runtime, home = (
+            self.session.settings,
+            self.session.subject.runtime,
+            self.folder / private.SIDE_FINDINGS,
+        )
         if not isinstance(self.source, (str, os.PathLike)) or settings.predicate:
             return None
         home.mkdir(exist_ok=True)
@@ -201,7 +205,7 @@ class SecondLook:
         return {"outcome": RestOutcome.NOT_RUN, "command": shlex.join(words)}
 
     def _size_flags(self) -> list[str]:
-        settings = self.bench.settings
+        settings = self.session.settings
         given = {
             "shapes": None if settings.fix_shapes else settings.shapes,
             "minShapes": settings.min_shapes,

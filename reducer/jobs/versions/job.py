@@ -18,16 +18,16 @@ from reducer.bundle.report import (
 )
 from reducer.graph.case import Case
 from reducer.graph.store import Store
-from reducer.jobs.common.bench import default_timeout, make_subject
-from reducer.jobs.common.finished import finished_bundle, rewrite
-from reducer.jobs.common.replay import Replay
-from reducer.jobs.common.runtimes import start_runtimes
-from reducer.jobs.common.settings import NO_REFERENCE, Settings
 from reducer.jobs.versions import environments
 from reducer.oracle.outcomes import Outcome, Result, outcome_in
 from reducer.oracle.verdict import log_check
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.process import Unavailable
+from reducer.session.finished import finished_bundle, rewrite
+from reducer.session.replay import Replay
+from reducer.session.runtimes import start_runtimes
+from reducer.session.session import default_timeout, make_subject
+from reducer.session.settings import NO_REFERENCE, Settings
 from reducer.subjects import registry
 from reducer.subjects.runs import RunOptions
 from reducer.subjects.runtime import Runtime

@@ -19,10 +19,10 @@ from reducer.jobs.workaround.report import SettingChange
 from reducer.jobs.workaround.sites import Sites
 from reducer.jobs.workaround.verifier import Verifier
 from reducer.oracle.outcomes import Result, outcome_of
-from reducer.oracle.trace import Trace
 from reducer.search import optimisers
 from reducer.search.halving import minimise
 from reducer.subjects.runtime import Runtime
+from reducer.tracing.trace import Trace
 
 _CURES_OF_A_KIND = 3  # Each costs several runs of the whole model.
 
@@ -33,7 +33,7 @@ class Finder:
         self._oracle = verifier.oracle
         self._so_far = so_far
         self._original = so_far.result
-        self._repro = Candidate(repro, Trace(self._oracle.tracer, repro))
+        self._repro = Candidate(repro, Trace(self._oracle.runner, repro))
         self._sites = Sites(so_far.case, repro)
         self._progress = progress
         self._curing: set[str] = set()  # The labels of the moves that cure the repro.

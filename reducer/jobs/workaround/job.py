@@ -14,11 +14,11 @@ from reducer.base.failure import Kind
 from reducer.base.files import replacing, write_text
 from reducer.base.progress import Progress
 from reducer.bundle.report import write_json
-from reducer.jobs.common.runtimes import start_runtimes
-from reducer.jobs.common.settings import Settings
 from reducer.jobs.reduce.job import reduction_in
 from reducer.jobs.workaround.report import MODEL, PARTIAL_MODEL, WorkaroundReport, works
 from reducer.oracle.evidence import CauseKind
+from reducer.session.runtimes import start_runtimes
+from reducer.session.settings import Settings
 
 if TYPE_CHECKING:
     from reducer.graph.case import Case
@@ -35,56 +35,58 @@ def work_around(folder: Path, model: Path, settings: Settings, progress: Progres
         must_reduce = settings.control or settings.min_good
         if study and study.suited and not must_reduce and (report := _without_reducing(reduction, study)):
             return report
-        from reducer.jobs.common.bench import Bench
-        from reducer.jobs.workaround.course import Course
         from reducer.jobs.workaround.precision.job import keep_precise
+        from reducer.jobs.workaround.repair_loop import RepairLoop
+        from reducer.session.session import Session
 
         reduced = reduction.run(model, started)
         if reduction.reused and (found := _found_before(folder)):
             return found
-        oracle, executor, cause = reduction.oracle, reduction.oracle.tracer.executor, reduced["cause"]["kind"]
+        oracle, executor, cause = reduction.oracle, reduction.oracle.runner.executor, reduced["cause"]["kind"]
         if settings.from_log:  # The whole model has not been timed.
             oracle.options = replace(oracle.options, timeout=max(oracle.options.timeout, reduced["timeout"]))
-        bench = Bench.open(settings, start_runtimes(settings, executor), executor, progress)
-        bench = replace(bench, subject=oracle.subject)
+        session = Session.open(settings, start_runtimes(settings, executor), executor, progress)
+        session = replace(session, subject=oracle.subject)
         if study and oracle.signature.failure.in_outputs:
             imprecise = study.suited and cause in (CauseKind.OVERFLOW, CauseKind.ROUNDING)
-            if (imprecise or study.case.original) and (mended := keep_precise(bench, study, strictly=True)):
+            if (imprecise or study.case.original) and (mended := keep_precise(session, study, strictly=True)):
                 return _write(folder, *mended)
         return _write(
-            folder, *Course(bench, oracle, reduction.original, reduction.result, reduced["timeout"]).run(cause)
+            folder, *RepairLoop(session, oracle, reduction.original, reduction.result, reduced["timeout"]).run(cause)
         )
 
 
 def _study(reduction: Reduction, model: Path) -> Study | None:
     """None if the user asks about a failure that precision cannot cause."""
-    from reducer.jobs.common.samples import load_cases
     from reducer.jobs.workaround.precision.study import Study
+    from reducer.session.samples import load_cases
 
-    bench, notes = reduction.bench, list[str]()
-    settings, runtime = bench.settings, bench.subject.runtime
+    session, notes = reduction.session, list[str]()
+    settings, runtime = session.settings, session.subject.runtime
     narrowed = settings.fail_regex or settings.fail_code or settings.from_log or settings.expected is not None
-    if runtime is None or bench.subject.rewrites or narrowed or settings.kind not in (None, Kind.NAN, Kind.MISMATCH):
+    if runtime is None or session.subject.rewrites or narrowed or settings.kind not in (None, Kind.NAN, Kind.MISMATCH):
         return None
-    return Study(bench, load_cases(model, settings, runtime, bench.store, notes.append, bench.subject.versions), notes)
+    return Study(
+        session, load_cases(model, settings, runtime, session.store, notes.append, session.subject.versions), notes
+    )
 
 
 def _without_reducing(reduction: Reduction, study: Study) -> WorkaroundReport | None:
     from reducer.jobs.workaround.precision.job import keep_precise
 
-    bench, workspace = reduction.bench, reduction.workspace
-    bench.announce()
-    run, folder = bench.identity(study.samples), workspace.folder
+    session, workspace = reduction.session, reduction.workspace
+    session.announce()
+    run, folder = session.identity(study.samples), workspace.folder
     # The mark also shows the folder to be ours, as no report.json does that.
     mark = workspace.journal.with_name("precision")
     known = mark.exists() and mark.read_text(encoding="utf-8") == run
     if known and (found := _found_before(folder)) and "precision" in found:
-        bench.progress.note(f"{folder} already holds this result, which stays as it is")
+        session.progress.note(f"{folder} already holds this result, which stays as it is")
         return found
-    if not (mended := keep_precise(bench, study)):
+    if not (mended := keep_precise(session, study)):
         return None
     if workspace.previous_identity() != run and (archive := workspace.set_aside()):
-        bench.progress.note(f"an earlier run's files are now in {archive}")
+        session.progress.note(f"an earlier run's files are now in {archive}")
     mark.write_text("", encoding="utf-8")
     report = _write(folder, *mended)
     if report["precision"]["minimal"]:

@@ -16,7 +16,7 @@ from reducer.jobs.workaround.report import Step, node_names
 from reducer.jobs.workaround.rewrites import LIBRARY
 from reducer.jobs.workaround.rewrites.wider import in_wider_type
 from reducer.jobs.workaround.rewrites.writer import Sheet
-from reducer.oracle.trace import Trace
+from reducer.tracing.trace import Trace
 
 EQUIVALENT, WIDER, DEFINITION = WAYS = (
     "write it in other operators",
@@ -77,7 +77,7 @@ class Rewriting:
     def __init__(self, inquiry: Inquiry, case: Case, banned: Collection[Choice]) -> None:
         self.banned = banned
         self.chosen: dict[Choice, Place] = {}
-        self._base = Candidate(case, Trace(inquiry.tracer, case))
+        self._base = Candidate(case, Trace(inquiry.runner, case))
         self._origins: dict[str, set[Choice]] = {}
         self._floats: dict[str, str] = {}
 

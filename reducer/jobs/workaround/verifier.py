@@ -85,9 +85,9 @@ class Verifier:
         return Outcome(Result.PASSES)
 
     def _on_reference(self, case: Case) -> Run | None:
-        tracer = self.oracle.tracer
-        trusted = [*self._subject.references, *tracer.references]
-        return references.first_outputs(tracer.executor, trusted, case, RunOptions(tracer.timeout))
+        runner = self.oracle.runner
+        trusted = [*self._subject.references, *runner.references]
+        return references.first_outputs(runner.executor, trusted, case, RunOptions(runner.timeout))
 
     def _run(self, case: Case, runs: int = 1) -> Run | None:
         if CANNOT_RUN in self._subject.versions():

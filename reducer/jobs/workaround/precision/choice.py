@@ -7,12 +7,12 @@ import random
 from dataclasses import dataclass
 
 from reducer.base.progress import Progress
-from reducer.jobs.common.settings import Settings
 from reducer.jobs.workaround.precision.mix import Part
 from reducer.jobs.workaround.precision.search import Search
 from reducer.jobs.workaround.precision.study import Study
 from reducer.jobs.workaround.precision.survey import Reading, ranked
 from reducer.jobs.workaround.precision.trial import Goal, Trial
+from reducer.session.settings import Settings
 
 # Where many small errors add up, the chosen samples may use only this share of the allowed loss, so that unseen ones
 # pass. An overflow is there or not, and needs no margin.

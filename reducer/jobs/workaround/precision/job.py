@@ -12,7 +12,6 @@ from reducer.edits.precision import LARGEST
 from reducer.graph.case import Case
 from reducer.graph.node import Node
 from reducer.graph.tensor import type_name
-from reducer.jobs.common.bench import Bench
 from reducer.jobs.workaround.precision.choice import Choice, choose
 from reducer.jobs.workaround.precision.mix import Part
 from reducer.jobs.workaround.precision.splice import Splice
@@ -30,17 +29,18 @@ from reducer.jobs.workaround.report import (
     WorkaroundReport,
 )
 from reducer.oracle.evidence import Cause, CauseKind
+from reducer.session.session import Session
 
 _CURVE_POINTS = 8
 _GROSS = 0.5  # No rounding gives a node such a relative error of its own.
 
 
-def keep_precise(bench: Bench, study: Study, strictly: bool = False) -> tuple[Case | None, WorkaroundReport] | None:
+def keep_precise(session: Session, study: Study, strictly: bool = False) -> tuple[Case | None, WorkaroundReport] | None:
     """None unless precision is at fault, and some choice mends it. Also returns the model, if that was changed.
 
     `strictly` is for a failure that has been reduced: the tolerance that found it must be met, and no default metric.
     """
-    progress, tolerance = bench.progress, bench.subject.tolerance
+    progress, tolerance = session.progress, session.subject.tolerance
     by_default = tolerance.automatic and not strictly
     progress.begin("compare with the wide model")
     if not (goal := study.goal(replace(tolerance, metric=study.suited) if by_default else tolerance)):
@@ -64,7 +64,7 @@ def keep_precise(bench: Bench, study: Study, strictly: bool = False) -> tuple[Ca
         real = study.on_runtime(goal)
         if real.meets((), everyone, 1.0) and study.holds_afresh(goal, (), missed):
             return study.built(()), _report(given, missed, model=_change(steps, study.seconds((), missed)))
-    if not (choice := choose(study, goal, real, bench.settings, progress)):
+    if not (choice := choose(study, goal, real, session.settings, progress)):
         progress.note("no choice of nodes to keep precise mends that")
         return None
     progress.begin("measure the result")

@@ -9,11 +9,10 @@ from functools import cached_property
 import numpy as np
 from onnx import TensorProto
 
+from reducer.align.alignment import Alignment
+from reducer.align.divergence import uncontradicted
+from reducer.align.drift import region_errors, relative_error
 from reducer.base.failure import Stage
-from reducer.compare.alignment import Alignment
-from reducer.compare.divergence import uncontradicted
-from reducer.compare.drift import region_errors, relative_error
-from reducer.compare.lineage import is_narrow, lineage
 from reducer.compare.metric import FOR_HALVES, FOR_INTEGERS, Metric
 from reducer.compare.tolerance import Tolerance, default_metric
 from reducer.edits.pair.view import Side
@@ -21,32 +20,33 @@ from reducer.edits.precision import LARGEST, bounded, infinite_constants, widene
 from reducer.edits.samples import sampled
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
+from reducer.graph.lineage import is_narrow, lineage
 from reducer.graph.types import element_type
-from reducer.jobs.common.bench import Bench, default_timeout
 from reducer.jobs.workaround.precision.mix import Layers, Mix, Part, varying
 from reducer.jobs.workaround.precision.splice import Splice
 from reducer.jobs.workaround.precision.survey import Errors, Reading, simulated, survey
 from reducer.jobs.workaround.precision.trial import Goal, Kept, Score, Trial
 from reducer.jobs.workaround.report import Step
-from reducer.oracle.trace import Trace
+from reducer.session.session import Session, default_timeout
 from reducer.subjects import references
 from reducer.subjects.runs import Run, RunOptions, run_case
+from reducer.tracing.trace import Trace
 
 _TIMED_RUNS = 7
 _QUICK_SECONDS = 0.5  # A run that takes longer is timed only twice more: the first may have warmed a GPU up.
 
 
 class Study:
-    def __init__(self, bench: Bench, samples: Sequence[Case], notes: Sequence[str] = ()) -> None:
+    def __init__(self, session: Session, samples: Sequence[Case], notes: Sequence[str] = ()) -> None:
         """`notes` are about the loading of the samples."""
         self.notes = notes
-        assert bench.subject.runtime
-        self.samples, self.case, self.runtime = samples, samples[0], bench.subject.runtime
+        assert session.subject.runtime
+        self.samples, self.case, self.runtime = samples, samples[0], session.subject.runtime
         self.started = time.monotonic()
-        self._bench, self._runs = bench, 0
-        self._timeout = bench.settings.timeout or default_timeout(self.case.original or self.case, self.runtime)
-        self._tracer = bench.tracer(self._timeout, Stage.RUN)
-        self._allowed = bench.subject.tolerance.narrowest_allowed(self.case)
+        self._session, self._runs = session, 0
+        self._timeout = session.settings.timeout or default_timeout(self.case.original or self.case, self.runtime)
+        self._runner = session.runner(self._timeout, Stage.RUN)
+        self._allowed = session.subject.tolerance.narrowest_allowed(self.case)
         self._seconds: dict[str, float] = {}
 
     @cached_property
@@ -77,7 +77,7 @@ class Study:
     def mix(self) -> Mix:
         case, backend = self.case.replace(original=None), self.runtime.backend
         if not (self.case.original or is_narrow(case)):
-            return Layers(case, Trace(self._tracer, case).types, backend)
+            return Layers(case, Trace(self._runner, case).types, backend)
         wide = self._wide[0]
         matches = {origin: name for name, origin in self._links.items()}
         # The alignment leaves out what depends only on shapes, as a position's embedding does. Names may tell those.
@@ -85,7 +85,7 @@ class Study:
             unlinked = varying(case) & varying(wide)
             unlinked = unlinked.difference(Side.of(wide).data) if self.case.original else unlinked
             matches |= {name: name for name in unlinked}
-        types = Trace(self._tracer, case).types, Trace(self._tracer, wide).types
+        types = Trace(self._runner, case).types, Trace(self._runner, wide).types
         return Splice(case, wide, matches, types, backend if self._pins else None, everything=not self.suited)
 
     def goal(self, tolerance: Tolerance) -> Goal | None:
@@ -97,7 +97,7 @@ class Study:
         """After the changes that no choice of nodes can stand in for."""
         case, steps, half = self.case, list[Step](), TensorProto.FLOAT16
         if self._spoiling:
-            case = bounded(case, self._bench.store, self._spoiling, LARGEST[half], half)
+            case = bounded(case, self._session.store, self._spoiling, LARGEST[half], half)
             steps.append(Step(change=f"make infinite constants finite: {', '.join(self._spoiling)}", nodes=[]))
         halves = [name for name, value in case.outputs.items() if element_type(value.type) == half]
         if large := [name for name in halves if name in case.index.producer and self._peak(name) > LARGEST[half]]:
@@ -106,7 +106,7 @@ class Study:
         if not steps:
             return steps, self
         samples = [case.replace(feeds=s.feeds, profiles=s.profiles, original=s.original) for s in self.samples]
-        study = Study(self._bench, samples)
+        study = Study(self._session, samples)
         study.started, study._runs = self.started, self._runs
         return steps, study
 
@@ -115,7 +115,7 @@ class Study:
             return goal.score(self._run(case, sample), sample)
 
         backend = self.runtime.backend
-        width = 1 if backend.on_gpu or backend.builds_slowly else self._bench.settings.workers
+        width = 1 if backend.on_gpu or backend.builds_slowly else self._session.settings.workers
         return Trial(self.built, judge, width)
 
     def in_simulation(self, goal: Goal) -> Trial:
@@ -123,7 +123,7 @@ class Study:
             return goal.score(self._on_reference(case.replace(feeds=self._wide[sample].feeds)), sample)
 
         mix = self.mix
-        return Trial(lambda kept: simulated(mix, kept, self.narrow_type), judge, self._bench.settings.workers)
+        return Trial(lambda kept: simulated(mix, kept, self.narrow_type), judge, self._session.settings.workers)
 
     def built(self, kept: Kept) -> Case:
         return self.mix.build(kept) if kept else self.case.replace(original=None)
@@ -157,11 +157,11 @@ class Study:
     def _links(self) -> Mapping[str, str]:
         """At a false link, a node could only be put back with its neighbours, and never be dropped alone."""
         case = self.case
-        return uncontradicted(Candidate(case, Trace(self._tracer, case))).roots if case.original else {}
+        return uncontradicted(Candidate(case, Trace(self._runner, case))).roots if case.original else {}
 
     @cached_property
     def _wide(self) -> list[Case]:
-        store, widen = self._bench.store, widened_finite if self._spoiling else widened
+        store, widen = self._session.store, widened_finite if self._spoiling else widened
         return [s.original or (widen(s, store, TensorProto.FLOAT) if is_narrow(s) else s) for s in self.samples]
 
     @cached_property
@@ -170,7 +170,7 @@ class Study:
         lost = [name for name, dtype in infinite_constants(self.case).items() if dtype == TensorProto.FLOAT16]
         if self.case.original or not lost:
             return []
-        runs = (self._on_reference(widened(sample, self._bench.store, TensorProto.FLOAT)) for sample in self.samples)
+        runs = (self._on_reference(widened(sample, self._session.store, TensorProto.FLOAT)) for sample in self.samples)
         outputs = (output for run in runs if run for output in run.outputs.values())
         return lost if any(not output.finite and np.isnan(output.mapped()).any() for output in outputs) else []
 
@@ -185,13 +185,13 @@ class Study:
             if not (run := self._on_reference(wide)):
                 break
             found.append(run)
-            self._tracer.references = [run.runtime]
+            self._runner.references = [run.runtime]
         return found
 
     def _errors(self, pair: Case) -> Errors:
         """Of a part that the alignment leaves out, the whole error is taken to be its own."""
         assert pair.original and isinstance(self.mix, Splice)
-        ours, theirs = (Candidate(side, Trace(self._tracer, side)) for side in (pair, pair.original))
+        ours, theirs = (Candidate(side, Trace(self._runner, side)) for side in (pair, pair.original))
         measured = region_errors(ours, Alignment(pair, self._links))
         errors = {each.region.origin: (each.local, each.inherited) for each in measured}
         outputs = (name for part in self.mix.parts for name in part.outputs)
@@ -208,7 +208,7 @@ class Study:
         case, backend = self._fed(case, sample), self.runtime.backend
         runs = _TIMED_RUNS if backend.builds_slowly else runs
         options = RunOptions(self._timeout, fresh=fresh, runs=runs, reuse=backend.times_kernels)
-        run = run_case(self._bench.executor, self.runtime.for_case(case), case, options)
+        run = run_case(self._session.executor, self.runtime.for_case(case), case, options)
         if (seconds := run.reply.result.get("run_seconds")) is not None:
             self._seconds[case.key] = min(seconds, self._seconds.get(case.key, seconds))
         self._count()
@@ -217,8 +217,8 @@ class Study:
     def _on_reference(self, case: Case) -> Run | None:
         self._count()
         options = RunOptions(max(self._timeout, default_timeout(case, None)))
-        return references.first_outputs(self._bench.executor, self._tracer.references, case, options)
+        return references.first_outputs(self._session.executor, self._runner.references, case, options)
 
     def _count(self) -> None:
         self._runs += 1
-        self._bench.progress.checked(self._runs)
+        self._session.progress.checked(self._runs)

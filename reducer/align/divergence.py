@@ -13,9 +13,9 @@ from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
-from reducer.compare.alignment import Alignment, Region, align
-from reducer.compare.drift import local_errors, relative_error, samples_of_both, total_errors
-from reducer.compare.likeness import is_alike
+from reducer.align.alignment import Alignment, Region, align
+from reducer.align.drift import local_errors, relative_error, samples_of_both, total_errors
+from reducer.align.likeness import is_alike
 from reducer.compare.metric import FOR_HALVES
 from reducer.compare.tolerance import default_metric
 from reducer.edits.pair.sides import converted_to, facts_of_original

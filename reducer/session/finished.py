@@ -12,9 +12,9 @@ from reducer.bundle.report import REPORT, Report, Status
 from reducer.bundle.wording import blames_converter
 from reducer.bundle.workspace import Workspace
 from reducer.graph.case import Case
-from reducer.jobs.common.replay import Replay
-from reducer.jobs.common.resources import os_errors
-from reducer.jobs.common.settings import Settings
+from reducer.session.replay import Replay
+from reducer.session.resources import os_errors
+from reducer.session.settings import Settings
 
 
 @contextlib.contextmanager

@@ -12,4 +12,4 @@ from reducer.subjects import registry
 def tools_launch() -> Launch:
     """graphsurgeon folds constants with a runtime, so the backends' environment holds here too."""
     environment = {name: value for each in registry.backends().values() for name, value in each.environment.items()}
-    return Launch("onnx's tools", "tools", "reducer.oracle.tools_program", environment=environment)
+    return Launch("onnx's tools", "tools", "reducer.tracing.tools_program", environment=environment)

@@ -15,39 +15,39 @@ from reducer.graph.case import Case
 from reducer.graph.profile import guessed_profiles
 from reducer.graph.tensor import Array
 from reducer.graph.trivial import trivial_case
-from reducer.jobs.common.bench import Bench
 from reducer.jobs.fuzz.packs import Packer
 from reducer.jobs.fuzz.panel import Panel
 from reducer.jobs.fuzz.trial import Tally, Trial
-from reducer.oracle.trace import at_extent
 from reducer.oracle.verdict import log_check
 from reducer.sandbox.executor import CannotDo
+from reducer.session.session import Session
 from reducer.subjects.backend import Options
 from reducer.subjects.references import working
 from reducer.subjects.runs import Run, RunOptions, run_case
+from reducer.tracing.trace import at_extent
 
 _SLOW_FACTOR = 4
 _SECONDS, _GPU_SECONDS = 10.0, 30.0
 _LEAST_PACK_SECONDS, _MOST_PACK_SECONDS, _PACKS_IN_A_BUDGET = 10.0, 60.0, 12
 
 
-class Judge:
-    def __init__(self, bench: Bench, pool: Pool, deadline: float) -> None:
-        runtime = bench.subject.runtime
+class Tester:
+    def __init__(self, session: Session, pool: Pool, deadline: float) -> None:
+        runtime = session.subject.runtime
         assert runtime
-        self.bench, self.runtime, self.pool, self.deadline = bench, runtime, pool, deadline
-        self.panel = Panel(bench)
-        self.timeout = bench.settings.timeout or (_GPU_SECONDS if runtime.backend.on_gpu else _SECONDS)
+        self.session, self.runtime, self.pool, self.deadline = session, runtime, pool, deadline
+        self.panel = Panel(session)
+        self.timeout = session.settings.timeout or (_GPU_SECONDS if runtime.backend.on_gpu else _SECONDS)
         self.packer: Packer | None = None
         if runtime.backend.builds_slowly:
             share = (deadline - time.monotonic()) / _PACKS_IN_A_BUDGET
-            self.timeout = bench.settings.timeout or min(max(share, _LEAST_PACK_SECONDS), _MOST_PACK_SECONDS)
-            self.packer = Packer(bench.subject, bench.executor, self.timeout, deadline)
-        self.tracer = bench.tracer(self.timeout, Stage.RUN)
+            self.timeout = session.settings.timeout or min(max(share, _LEAST_PACK_SECONDS), _MOST_PACK_SECONDS)
+            self.packer = Packer(session.subject, session.executor, self.timeout, deadline)
+        self.runner = session.runner(self.timeout, Stage.RUN)
         self.options = self._quickest_options()
 
     def case(self, model: ModelProto, inputs: Mapping[str, Array]) -> Case:
-        feeds = {name: self.bench.store.put(array) for name, array in inputs.items()}
+        feeds = {name: self.session.store.put(array) for name, array in inputs.items()}
         return self._with_profile(Case.of(model).replace(feeds=feeds, options=self.options))
 
     def trials(self, cases: Iterable[Case]) -> list[Trial]:
@@ -59,10 +59,10 @@ class Judge:
 
     def loads(self, case: Case) -> bool:
         """Whether neither the subject nor the first reference refuses the model as a whole."""
-        for runtime in working(self.bench.executor, [self.runtime, *self.tracer.references[:1]]):
+        for runtime in working(self.session.executor, [self.runtime, *self.runner.references[:1]]):
             if not runtime.backend.rewrites:
                 run = run_case(
-                    self.bench.executor, runtime, case, RunOptions(self.timeout, runtime.backend.first_stage)
+                    self.session.executor, runtime, case, RunOptions(self.timeout, runtime.backend.first_stage)
                 )
                 if run.failure and runtime.backend.messages.is_refusal(run.failure):
                     return False
@@ -71,7 +71,7 @@ class Judge:
     def expect_a_verification(self) -> None:
         """It needs a new process, which is better started before it is needed."""
         if self.runtime.backend.times_kernels:
-            self.bench.executor.keep_spare(self.runtime.launch)
+            self.session.executor.keep_spare(self.runtime.launch)
 
     def _alone(self, case: Case) -> Trial:
         if time.monotonic() > self.deadline:
@@ -84,15 +84,15 @@ class Judge:
 
     def _within(self, case: Case, timeout: float) -> Trial:
         try:
-            if self.bench.subject.rewrites:
+            if self.session.subject.rewrites:
                 return self._observe(case, RunOptions(timeout))
-            return self._vote(case, self.bench.subject.run(case, RunOptions(timeout)))
+            return self._vote(case, self.session.subject.run(case, RunOptions(timeout)))
         except CannotDo:
             return Trial(Tally.INVALID, case)
 
     def _observe(self, case: Case, options: RunOptions) -> Trial:
         """A tool's output is held against its input, on one runtime. That needs no vote."""
-        subject = self.bench.subject.renewed()
+        subject = self.session.subject.renewed()
         seen = subject.observe(case, options)
         if seen.obstacle or seen.reference_not_finite:
             return Trial(Tally.INVALID, case)
@@ -117,7 +117,7 @@ class Judge:
             return Trial(Tally.NOT_JUDGED, case)
         if backend.first_stage is Stage.PARSE:
             try:
-                run = self.bench.subject.run(case, RunOptions(self.timeout, Stage.PARSE))
+                run = self.session.subject.run(case, RunOptions(self.timeout, Stage.PARSE))
             except CannotDo:
                 return Trial(Tally.INVALID, case)
             if run and run.failure:
@@ -128,22 +128,22 @@ class Judge:
         """The first of the builder's shortcuts that this release has. The user's own options stay."""
         own = self.runtime.options
         case = trivial_case(Case.of(ModelProto())).replace(options=own)
-        for cheaper in self.bench.subject.cheaper_options(case, Stage.BUILD):
+        for cheaper in self.session.subject.cheaper_options(case, Stage.BUILD):
             options = RunOptions(self.timeout, self.runtime.backend.first_stage)
             with contextlib.suppress(CannotDo):
                 if own.keys().isdisjoint(cheaper):
-                    self.bench.subject.run(case, replace(options, cheaper=cheaper))
+                    self.session.subject.run(case, replace(options, cheaper=cheaper))
                     return {**own, **cheaper}
                 break
         return own
 
     def _with_profile(self, case: Case) -> Case:
         """A range of shapes for a runtime that builds for one, if the model takes both its ends."""
-        tracer = self.tracer
-        if not self.runtime.backend.takes_profiles or not case.dynamic or not tracer.references:
+        runner = self.runner
+        if not self.runtime.backend.takes_profiles or not case.dynamic or not runner.references:
             return case
         profiles = guessed_profiles(case, from_one=False)
-        larger = {name: tracer.store.put(at_extent(case, name, profile.max)) for name, profile in profiles.items()}
+        larger = {name: runner.store.put(at_extent(case, name, profile.max)) for name, profile in profiles.items()}
         largest = case.replace(feeds={**case.feeds, **larger})
-        run = run_case(tracer.executor, tracer.references[0], largest, RunOptions(self.timeout))
+        run = run_case(runner.executor, runner.references[0], largest, RunOptions(self.timeout))
         return case.replace(profiles=profiles) if run.executed else case

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from reducer.base.failure import Stage
 from reducer.graph.case import Case
-from reducer.jobs.common.original import OriginalRuns
+from reducer.session.original import OriginalRuns
 from reducer.subjects.observation import Observation
 
 # Where outputs vary in their last bits, every run is suspect, and judging one costs a build.
@@ -16,8 +16,10 @@ _MOST_SUSPECTS = 3
 
 def failing_sequence(runs: OriginalRuns, samples: Sequence[Case], alone: Sequence[Observation]) -> Case | None:
     """The first sample that fails after those before it. If there is none, that costs one more build."""
-    bench = runs.bench
-    if not (bench.subject.runs_in_order and bench.settings.last_stage is Stage.RUN and _share_a_build(runs, samples)):
+    session = runs.session
+    if not (
+        session.subject.runs_in_order and session.settings.last_stage is Stage.RUN and _share_a_build(runs, samples)
+    ):
         return None
     samples = [sample for sample, seen in zip(samples, alone, strict=True) if seen.passed and seen.digests]
     digests = [seen.digests[-1] for seen in alone if seen.passed and seen.digests]
@@ -30,7 +32,7 @@ def failing_sequence(runs: OriginalRuns, samples: Sequence[Case], alone: Sequenc
     def observe(last: int) -> Observation:
         return runs.observe(up_to(last), what=f"{last + 1} samples in order")
 
-    bench.progress.begin("run the samples in order")
+    session.progress.begin("run the samples in order")
     last = len(samples) - 1
     seen = observe(last)
     if seen.failures and not seen.digests:  # It stopped in one of the runs.
@@ -42,10 +44,12 @@ def failing_sequence(runs: OriginalRuns, samples: Sequence[Case], alone: Sequenc
 
 def _share_a_build(runs: OriginalRuns, samples: Sequence[Case]) -> bool:
     """A runtime that builds for the inputs' own shapes takes no others."""
-    runtime, first = runs.bench.subject.runtime, samples[0]
+    runtime, first = runs.session.subject.runtime, samples[0]
     varying = {name for each in samples for name, feed in each.feeds.items() if feed.shape != _shape(first, name)}
     if runtime and runtime.backend.needs_profiles and not varying <= first.profiles.keys():
-        runs.bench.progress.note("the samples were not run in order: give --minShapes and --maxShapes that cover them")
+        runs.session.progress.note(
+            "the samples were not run in order: give --minShapes and --maxShapes that cover them"
+        )
         return False
     return True
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from reducer.compare.alignment import Alignment, Region
+from reducer.align.alignment import Alignment, Region
 from reducer.edits.pair.twins import same_values
 from reducer.edits.pair.view import Side, attributes
 from reducer.graph.node import Node

@@ -13,10 +13,10 @@ from reducer.graph.scopes import all_nodes
 from reducer.graph.store import Store
 from reducer.graph.types import dims_of
 from reducer.graph.weights import subgraphs
-from reducer.oracle.tools_launch import tools_launch
 from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.reply import Status
 from reducer.sandbox.worker.protocol import Request
+from reducer.tracing.tools_launch import tools_launch
 
 _SECONDS = 300.0
 _turn = threading.Lock()  # Starting a second worker takes longer than hundreds of these jobs.

@@ -14,10 +14,6 @@ from reducer.cause.validity import SORT, objection, repaired
 from reducer.edits.draft import is_sorted
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.jobs.common.baseline import Baseline
-from reducer.jobs.common.bench import Bench
-from reducer.jobs.common.inquiry import inquiry_into
-from reducer.jobs.common.oracle import make_oracle
 from reducer.jobs.workaround.changes import Changes
 from reducer.jobs.workaround.finder import Finder
 from reducer.jobs.workaround.lowering import lowered
@@ -28,22 +24,26 @@ from reducer.oracle.evidence import CauseKind
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.outcomes import Result
 from reducer.oracle.signature import Signature
-from reducer.oracle.trace import Trace
 from reducer.search.driver import Search
 from reducer.search.journal import Journal
+from reducer.session.baseline import Baseline
+from reducer.session.inquiry import inquiry_into
+from reducer.session.oracle import make_oracle
+from reducer.session.session import Session
 from reducer.subjects.runs import RunOptions
+from reducer.tracing.trace import Trace
 
 _MOST_ROUNDS = 5
 _STAGES = (Stage.PARSE, Stage.BUILD, Stage.RUN)
 
 
-class Course:
-    def __init__(self, bench: Bench, oracle: Oracle, original: Case, repro: Case, timeout: float) -> None:
-        self._bench = bench
-        self._progress = bench.progress
+class RepairLoop:
+    def __init__(self, session: Session, oracle: Oracle, original: Case, repro: Case, timeout: float) -> None:
+        self._session = session
+        self._progress = session.progress
         self._original = original
-        self._verifier = Verifier(oracle, original, bench.progress)
-        self._changes = Changes(Candidate(original, Trace(oracle.tracer, original)))
+        self._verifier = Verifier(oracle, original, session.progress)
+        self._changes = Changes(Candidate(original, Trace(oracle.runner, original)))
         self._baseline = Baseline(original, oracle.signature, 0.0, timeout, 1)  # How the changed model fails.
         self._repro: Case | None = repro
         self._partial: tuple[Case, Partial] | None = None
@@ -96,7 +96,7 @@ class Course:
                     return working.case
             if not self._advance(leads):
                 break
-            inquiry = inquiry_into(self._bench.subject, verifier.oracle.tracer, self._baseline)
+            inquiry = inquiry_into(self._session.subject, verifier.oracle.runner, self._baseline)
             cause = decide(inquiry).kind if inquiry else CauseKind.UNKNOWN
         return None
 
@@ -112,9 +112,9 @@ class Course:
     def _mend(self, cause: CauseKind) -> list[Changes]:
         """The change that the cause itself calls for, which needs no repro."""
         failure, steps, case = self._baseline.signature.failure, list[Step](), self._changes.case
-        verifier, executor = self._verifier, self._bench.executor
-        inquiry = inquiry_into(self._bench.subject, verifier.oracle.tracer, self._baseline)
-        if failure.kind is Kind.ERROR and self._bench.subject.messages.refuses_whole_model(failure.message):
+        verifier, executor = self._verifier, self._session.executor
+        inquiry = inquiry_into(self._session.subject, verifier.oracle.runner, self._baseline)
+        if failure.kind is Kind.ERROR and self._session.subject.messages.refuses_whole_model(failure.message):
             self._progress.begin("declare an older version")
             for words, older in lowered(case, only_unchanged=verifier.expected is None):
                 loads = not objection(executor, older) and self._loads(words, older)
@@ -138,7 +138,7 @@ class Course:
         return [changes]
 
     def _loads(self, words: str, case: Case) -> bool:
-        subject = self._bench.subject
+        subject = self._session.subject
         seen = subject.observe(case, RunOptions(self._baseline.timeout, Stage.BUILD, compare=False))
         if refused := any(subject.messages.refuses_whole_model(failure.message) for failure in seen.failures):
             self._verifier.note(words, Result.SAME)
@@ -146,7 +146,7 @@ class Course:
 
     def _advance(self, leads: Sequence[Changes]) -> bool:
         """Go on from the first that fails no sooner than before. One that fails sooner has done harm."""
-        subject, before = self._bench.subject, self._baseline
+        subject, before = self._session.subject, self._baseline
         reached = _STAGES[: _STAGES.index(stage)] if (stage := before.signature.failure.stage) in _STAGES else ()
         for lead in leads:
             seen = subject.observe(lead.case, RunOptions(before.timeout))
@@ -161,16 +161,16 @@ class Course:
             self._progress.note(f"the changed model still fails, so the search goes on: {signature.brief}")
             self._changes, self._repro = lead, None
             self._baseline = replace(before, case=lead.case, signature=signature, seconds=seen.seconds)
-            self._verifier.oracle = make_oracle(self._bench, self._baseline, Journal())
+            self._verifier.oracle = make_oracle(self._session, self._baseline, Journal())
             return True
         return False
 
     def _finder(self) -> Finder:
         """Reduces the changed model, if that has not been done."""
-        settings, oracle, case = self._bench.settings, self._verifier.oracle, self._changes.case
+        settings, oracle, case = self._session.settings, self._verifier.oracle, self._changes.case
         if self._repro is None:
             search = Search(
-                Candidate(case, Trace(oracle.tracer, case)),
+                Candidate(case, Trace(oracle.runner, case)),
                 oracle,
                 self._progress,
                 lambda best: self._progress.best(best.case.size.nodes, best.case.size.bytes),

@@ -13,12 +13,12 @@ from reducer.cause.transform import decide_transform
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.trivial import trivial_case
-from reducer.jobs.common.original import OriginalRuns
 from reducer.oracle.evidence import CauseKind
 from reducer.oracle.signature import Signature
 from reducer.oracle.simulation import Simulation
-from reducer.oracle.trace import Trace
+from reducer.session.original import OriginalRuns
 from reducer.subjects.observation import Observation
+from reducer.tracing.trace import Trace
 
 _TF32_SEVERITY = 30.0
 _ORDINARY_LOSS = 0.5  # Of an output's root mean square.
@@ -27,7 +27,7 @@ _TRIVIAL_RUNS = 3  # A check that fails at random may fail on anything once, but
 
 def rule_out_tf32(runs: OriginalRuns, case: Case, signature: Signature) -> None:
     """TF32 rounding adds up over a deep model. It is no bug, and it goes away when TF32 is off."""
-    difference, runtime = signature.failure.difference, runs.bench.subject.runtime
+    difference, runtime = signature.failure.difference, runs.session.subject.runtime
     faint = difference and signature.failure.wrong_values and difference.severity < _TF32_SEVERITY
     if runtime and difference and faint and signature.plain and (exact := runtime.backend.without_tf32(case.options)):
         seen = runs.observe(case.replace(options=exact))
@@ -40,15 +40,15 @@ def rule_out_tf32(runs: OriginalRuns, case: Case, signature: Signature) -> None:
 
 def rule_out_noise(runs: OriginalRuns, case: Case, seen: Observation, failure: Failure) -> Simulation | None:
     """Raise if each difference is small, and no more than the model makes of rounding. Else simulate another."""
-    bench, subject = runs.bench, runs.bench.subject
+    session, subject = runs.session, runs.session.subject
     if not (failure.difference and subject.gives_outputs):
         return None
-    tracer = bench.tracer(runs.timeout, Stage.RUN)
-    first = Simulation.of(subject, tracer, Candidate(case, Trace(tracer, case)), failure)
+    runner = session.runner(runs.timeout, Stage.RUN)
+    first = Simulation.of(subject, runner, Candidate(case, Trace(runner, case)), failure)
     others = (Simulation(first.runs, other) for other in seen.failures if other is not failure)
-    may_pass = subject.tolerance.automatic and not (bench.settings.fail or bench.settings.expected)
+    may_pass = subject.tolerance.automatic and not (session.settings.fail or session.settings.expected)
     may_pass = may_pass and all(other.difference for other in seen.failures)  # A tool's output may be invalid too.
-    bench.progress.begin("measure the model's own noise")
+    session.progress.begin("measure the model's own noise")
     real = next((each for each in (first, *others) if not each.is_harmless), None) if may_pass else first
     if real is None:
         tested = subject.runtime and subject.runtime.shown
@@ -58,7 +58,7 @@ def rule_out_noise(runs: OriginalRuns, case: Case, seen: Observation, failure: F
             f"{'quantisation' if first.runs.quantises else 'rounding'}. To reduce that, add --fail mismatch"
         )
     if real.is_affordable and (cause := real.verdict.cause):
-        bench.progress.note(f"measured on the whole model, the cause is {cause}, and no fault of the runtime")
+        session.progress.note(f"measured on the whole model, the cause is {cause}, and no fault of the runtime")
     return real
 
 
@@ -70,7 +70,7 @@ def rule_out_broken_tool(runs: OriginalRuns, case: Case, signature: Signature) -
         and failure.kind is Kind.ERROR
         and signature.find(runs.observe(trivial), trivial)
     ):
-        tool = runs.bench.subject.runtime
+        tool = runs.session.subject.runtime
         raise ReducerError(
             f"{tool and tool.shown} fails in the same way on a trivial one-node model, so look at the "
             f"transform and its keywords, and not at the model: {failure.message[:400]}"
@@ -79,13 +79,13 @@ def rule_out_broken_tool(runs: OriginalRuns, case: Case, signature: Signature) -
 
 def rule_out_ordinary_loss(runs: OriginalRuns, case: Case, failure: Failure) -> None:
     """Raise if a transform that narrows the model misses our own choice of metric by no more than that costs."""
-    bench, subject, found = runs.bench, runs.bench.subject, failure.difference
-    if not (subject.runtime and subject.tolerance.automatic and found and found.metric and not bench.settings.fail):
+    session, subject, found = runs.session, runs.session.subject, failure.difference
+    if not (subject.runtime and subject.tolerance.automatic and found and found.metric and not session.settings.fail):
         return
     inquiry = Inquiry(
-        subject, subject.runtime, bench.tracer(runs.timeout, Stage.RUN), case, case, failure, runs.timeout
+        subject, subject.runtime, session.runner(runs.timeout, Stage.RUN), case, case, failure, runs.timeout
     )
-    bench.progress.begin("measure what the conversion loses")
+    session.progress.begin("measure what the conversion loses")
     if found.spread <= _ORDINARY_LOSS and decide_transform(inquiry).kind is CauseKind.ROUNDING:
         raise DoesNotFail(
             f"the model does not fail on {subject.runtime.shown}: its outputs move by {percent(found.spread)} of "
@@ -95,7 +95,7 @@ def rule_out_ordinary_loss(runs: OriginalRuns, case: Case, failure: Failure) -> 
 
 def rule_out_broken_check(runs: OriginalRuns, case: Case, signature: Signature) -> Signature:
     """Return a signature that a trivial model does not match. If need be, it holds the check to its last line too."""
-    if not runs.bench.subject.may_ignore_the_model:
+    if not runs.session.subject.may_ignore_the_model:
         return signature
     trivial = trivial_case(case)
     for held in (signature, replace(signature, demands=replace(signature.demands, same_last_line=True))):

@@ -9,19 +9,19 @@ import os
 from dataclasses import dataclass
 
 from reducer.base.files import require_utf8
-from reducer.jobs.common.settings import NO_REFERENCE, Settings
-from reducer.oracle.tools_launch import tools_launch
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.launch import COMMAND
+from reducer.session.settings import NO_REFERENCE, Settings
 from reducer.subjects import registry
 from reducer.subjects.runtime import Runtime
+from reducer.tracing.tools_launch import tools_launch
 
 
 @dataclass(frozen=True)
 class Runtimes:
     tested: Runtime | None  # None where the user's own check decides.
     references: list[Runtime]  # To compare outputs with: the first that can run the model.
-    tracers: list[Runtime]  # To compute intermediates with.
+    trusted: list[Runtime]  # To compute intermediates with.
 
 
 def start_runtimes(settings: Settings, executor: Executor, reducing: bool = True) -> Runtimes:

@@ -14,11 +14,10 @@ from reducer.compare.metric import Metric
 from reducer.compare.tolerance import Tolerance, option_keys
 from reducer.graph.case import Case
 from reducer.graph.store import Store
-from reducer.jobs.common.runtimes import Runtimes
-from reducer.jobs.common.samples import identity
-from reducer.jobs.common.settings import Settings
-from reducer.oracle.trace import Tracer
 from reducer.sandbox.executor import Executor
+from reducer.session.runtimes import Runtimes
+from reducer.session.samples import identity
+from reducer.session.settings import Settings
 from reducer.subjects.command import CommandSubject
 from reducer.subjects.cost import DEFAULT_RATIO, CostSubject, FallbackSubject
 from reducer.subjects.function import FunctionSubject
@@ -27,10 +26,11 @@ from reducer.subjects.pair import PairSubject
 from reducer.subjects.runtime import Runtime
 from reducer.subjects.subject import Subject
 from reducer.subjects.transform import TransformSubject
+from reducer.tracing.trace import ReferenceRunner
 
 
 @dataclass(frozen=True)
-class Bench:
+class Session:
     settings: Settings
     runtimes: Runtimes
     subject: Subject
@@ -41,7 +41,7 @@ class Bench:
     @classmethod
     def open(
         cls, settings: Settings, runtimes: Runtimes, executor: Executor, progress: Progress, scratch: Path | None = None
-    ) -> Bench:
+    ) -> Session:
         scratch = scratch or executor.scratch
         settings = replace(settings, jobs=settings.jobs or executor.capacity)
         first = runtimes.tested and runtimes.tested.backend.first_stage
@@ -50,11 +50,11 @@ class Bench:
         subject = make_subject(settings, runtimes, executor, scratch)
         return cls(settings, runtimes, subject, executor, Store(scratch / "store"), progress)
 
-    def tracer(self, timeout: float, stage: Stage) -> Tracer:
+    def runner(self, timeout: float, stage: Stage) -> ReferenceRunner:
         """For a failure at this stage."""
-        references = list(self.runtimes.tracers)
+        references = list(self.runtimes.trusted)
         values_matter = stage is Stage.RUN or self.subject.rewrites
-        return Tracer(self.executor, self.store, references, timeout, self.settings.seed, values_matter)
+        return ReferenceRunner(self.executor, self.store, references, timeout, self.settings.seed, values_matter)
 
     def identity(self, samples: Sequence[Case]) -> str:
         """Of the run. It changes with the user's own code too, where that is the reference or the control."""

@@ -8,13 +8,13 @@ from functools import partial
 from reducer.base.failure import Kind, Stage
 from reducer.cause.validity import ends_with_repair
 from reducer.graph.case import Case
-from reducer.jobs.common.baseline import Baseline
-from reducer.jobs.common.bench import Bench
-from reducer.jobs.common.inquiry import cause_of, inquiry_into
 from reducer.oracle.evidence import CauseKind
 from reducer.oracle.guard import Cache
 from reducer.oracle.oracle import Oracle
 from reducer.search.rate import STEADY_RUNS
+from reducer.session.baseline import Baseline
+from reducer.session.inquiry import cause_of, inquiry_into
+from reducer.session.session import Session
 from reducer.subjects.runs import RunOptions
 
 # A build's time is not monotone in the model's size, so a candidate gets well more than the original took.
@@ -25,9 +25,9 @@ _LEAST_HANG = 5.0
 _EXPLAINED = (CauseKind.BUG, CauseKind.OVERFLOW, CauseKind.ROUNDING)
 
 
-def make_oracle(bench: Bench, baseline: Baseline, cache: Cache, start: Case | None = None) -> Oracle:
+def make_oracle(session: Session, baseline: Baseline, cache: Cache, start: Case | None = None) -> Oracle:
     """`start` is where the search begins, if not at the whole model."""
-    settings, failure, runtime = bench.settings, baseline.signature.failure, bench.subject.runtime
+    settings, failure, runtime = session.settings, baseline.signature.failure, session.subject.runtime
     quick = runtime is not None and not runtime.backend.builds_slowly and not settings.timeout
     timeout = settings.timeout or max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * baseline.seconds)
     if runtime and runtime.backend.builds_slowly and not settings.timeout:
@@ -39,16 +39,18 @@ def make_oracle(bench: Bench, baseline: Baseline, cache: Cache, start: Case | No
         trace_timeout = max(timeout, 2.0)
     reuse = runtime is not None and runtime.backend.times_kernels and failure.stage is not Stage.PARSE
     options = RunOptions(timeout, failure.stage, compare=failure.in_outputs, reuse=reuse)
-    tracer = bench.tracer(trace_timeout, failure.stage)
-    oracle = Oracle(bench.subject, baseline.signature, options, tracer, cache)
+    runner = session.runner(trace_timeout, failure.stage)
+    oracle = Oracle(session.subject, baseline.signature, options, runner, cache)
     oracle.guard.original = baseline.simulation
-    if (inquiry := inquiry_into(bench.subject, tracer, baseline)) and ends_with_repair(inquiry, start or baseline.case):
+    if (inquiry := inquiry_into(session.subject, runner, baseline)) and ends_with_repair(
+        inquiry, start or baseline.case
+    ):
         oracle.guard.is_invalid = partial(ends_with_repair, inquiry)
-    elif inquiry and bench.subject.rewrites and failure.in_outputs and (kind := cause_of(inquiry).kind) in _EXPLAINED:
+    elif inquiry and session.subject.rewrites and failure.in_outputs and (kind := cause_of(inquiry).kind) in _EXPLAINED:
         oracle.guard.has_its_cause = lambda case, found: (
             cause_of(replace(inquiry, original=case, case=case, failure=found)).kind is kind
         )
     if runtime and quick and failure.kind is not Kind.HANG:
         oracle.least_timeout = _LEAST_HANG * (3 if runtime.backend.on_gpu else 1)
-    oracle.repeats = settings.repeat or (min(STEADY_RUNS, bench.subject.most_repeats) if baseline.attempts > 1 else 1)
+    oracle.repeats = settings.repeat or (min(STEADY_RUNS, session.subject.most_repeats) if baseline.attempts > 1 else 1)
     return oracle

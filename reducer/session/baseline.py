@@ -11,20 +11,20 @@ from reducer.base.units import plural
 from reducer.compare.tolerance import default_metric, is_quantised
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.jobs.common import false_alarms, guesses
-from reducer.jobs.common.bench import Bench
-from reducer.jobs.common.in_order import failing_sequence
-from reducer.jobs.common.log_failure import LogFailure
-from reducer.jobs.common.original import OriginalRuns
-from reducer.jobs.common.second_opinion import SecondOpinion
 from reducer.oracle.guard import Cache
 from reducer.oracle.recorded import Record, confirm, read_recorded
 from reducer.oracle.signature import Signature
 from reducer.oracle.simulation import Simulation
-from reducer.oracle.trace import Trace
+from reducer.session import false_alarms, guesses
+from reducer.session.in_order import failing_sequence
+from reducer.session.log_failure import LogFailure
+from reducer.session.original import OriginalRuns
+from reducer.session.second_opinion import SecondOpinion
+from reducer.session.session import Session
 from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
 from reducer.subjects.runtime import Runtime
+from reducer.tracing.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,13 @@ class Baseline:
     simulation: Simulation | None = None  # If the failure is in the outputs. It runs only when it is asked.
 
 
-def find_baseline(bench: Bench, samples: Sequence[Case], cache: Cache, told: LogFailure | None = None) -> Baseline:
+def find_baseline(session: Session, samples: Sequence[Case], cache: Cache, told: LogFailure | None = None) -> Baseline:
     """Raise `DoesNotFail` if the model passes, and `ReducerError` if that cannot be told."""
-    settings, runs = bench.settings, OriginalRuns(bench, cache, samples[0])
-    guesses.announce_shapes(bench, samples[0])
-    if choice := bench.subject.settle(samples[0]):
-        bench.progress.note(choice)
-    bench.progress.begin("run the original")
+    settings, runs = session.settings, OriginalRuns(session, cache, samples[0])
+    guesses.announce_shapes(session, samples[0])
+    if choice := session.subject.settle(samples[0]):
+        session.progress.note(choice)
+    session.progress.begin("run the original")
     records = read_recorded(settings.expected, samples[0], len(samples)) if settings.expected is not None else []
     alone: list[Observation] = []
     for sample in samples if len(samples) > 1 else ():
@@ -51,14 +51,16 @@ def find_baseline(bench: Bench, samples: Sequence[Case], cache: Cache, told: Log
             break
         alone.append(seen)
     if len(alone) == len(samples) and not records and (sequence := failing_sequence(runs, samples, alone)):
-        bench.progress.note(f"no sample fails alone, but one does after {plural(len(sequence.earlier), 'earlier run')}")
-        return find_baseline(bench, [sequence], cache, told)
+        session.progress.note(
+            f"no sample fails alone, but one does after {plural(len(sequence.earlier), 'earlier run')}"
+        )
+        return find_baseline(session, [sequence], cache, told)
     chosen = len(alone) % len(samples)
     if records:
         chosen = _departing_sample(runs, records, samples, chosen)
     baseline = _examine(runs, samples[chosen], told)
     if len(samples) > 1:
-        bench.progress.note(f"sample {chosen + 1} of {len(samples)} fails, and is the one used")
+        session.progress.note(f"sample {chosen + 1} of {len(samples)} fails, and is the one used")
     set_control(runs, baseline)
     return baseline
 
@@ -68,7 +70,7 @@ def _departing_sample(runs: OriginalRuns, records: Sequence[Record], samples: Se
     passes = []
     for at in dict.fromkeys([first, *range(len(samples))]):
         try:
-            confirm(records[at], samples[at], runs.bench.subject, runs.bench.tracer(runs.timeout, Stage.RUN))
+            confirm(records[at], samples[at], runs.session.subject, runs.session.runner(runs.timeout, Stage.RUN))
         except DoesNotFail as passed:
             passes.append(str(passed))
         else:
@@ -77,7 +79,7 @@ def _departing_sample(runs: OriginalRuns, records: Sequence[Record], samples: Se
 
 
 def _examine(runs: OriginalRuns, case: Case, told: LogFailure | None = None) -> Baseline:
-    settings, subject = runs.bench.settings, runs.bench.subject
+    settings, subject = runs.session.settings, runs.session.subject
     seen = runs.observe(case)
     if subject.gives_outputs:
         as_told = told and guesses.follow_log(runs, case, seen, told)
@@ -91,9 +93,9 @@ def _examine(runs: OriginalRuns, case: Case, told: LogFailure | None = None) -> 
         if not failure and (seen := opinion.on(seen)).failures:
             failure, attempts = runs.demands.select(seen), 1
     for note in seen.notes:
-        runs.bench.progress.note(note)
+        runs.session.progress.note(note)
     if told and not told.is_like(failure, case):
-        runs.bench.progress.note(
+        runs.session.progress.note(
             f"the model {'fails here, but not' if failure else 'does not fail here'} as the log says. That may need "
             "the same inputs, shapes, settings or release; or the log is cut short, or is another model's"
         )
@@ -113,15 +115,15 @@ def _examine(runs: OriginalRuns, case: Case, told: LogFailure | None = None) -> 
 
 
 def _examine_pair(runs: OriginalRuns, case: Case, seen: Observation) -> Baseline:
-    bench, subject, alone = runs.bench, runs.bench.subject, case.replace(original=None)
+    session, subject, alone = runs.session, runs.session.subject, case.replace(original=None)
     if seen.invalid:
         raise ReducerError(f"no reference can run the original model: {seen.invalid}")
     seen, failure, attempts = runs.until_it_fails(case, seen)
     if failure and not failure.in_outputs:
-        bench.progress.note("the model gives no outputs to compare, so its original is not needed")
+        session.progress.note("the model gives no outputs to compare, so its original is not needed")
         return _examine(runs, alone)
     for note in seen.notes:
-        bench.progress.note(note)
+        session.progress.note(note)
     if failure is None:
         raise _no_failure(runs, case, seen, attempts)
     simulation = None
@@ -129,41 +131,41 @@ def _examine_pair(runs: OriginalRuns, case: Case, seen: Observation) -> Baseline
         false_alarms.rule_out_tf32(runs, case, Signature.of(failure, case, subject.messages))
         simulation = false_alarms.rule_out_noise(runs, alone, seen, failure)
     elif not any(map(is_quantised, case.ops)):  # What quantising loses is not simulated.
-        tracer = bench.tracer(runs.timeout, Stage.RUN)
-        simulation = Simulation.of(subject, tracer, Candidate(alone, Trace(tracer, alone)), failure)
+        runner = session.runner(runs.timeout, Stage.RUN)
+        simulation = Simulation.of(subject, runner, Candidate(alone, Trace(runner, alone)), failure)
     failure = simulation.failure if simulation else failure
     signature = Signature.of(failure, case, subject.messages, runs.demands, plain=subject.tolerance.automatic)
     return Baseline(case, signature, seen.seconds, runs.timeout, attempts, simulation)
 
 
 def _without_reference(runs: OriginalRuns, case: Case, seen: Observation) -> Observation:
-    runs.bench.subject.references = []
+    runs.session.subject.references = []
     alone = runs.observe(case)
     return replace(alone, notes=(f"no reference can run the model ({seen.invalid})",)) if alone.failures else seen
 
 
 def set_control(runs: OriginalRuns, baseline: Baseline) -> None:
     """A reference that the user named serves as the control for a failure that it does not share."""
-    bench, failure = runs.bench, baseline.signature.failure
-    named = bench.subject.reference if bench.settings.against and not (failure.difference or failure.cost) else None
-    control = Runtime.parse(bench.settings.control) if bench.settings.control else named
+    session, failure = runs.session, baseline.signature.failure
+    named = session.subject.reference if session.settings.against and not (failure.difference or failure.cost) else None
+    control = Runtime.parse(session.settings.control) if session.settings.control else named
     if control is None:
         return
-    bench.executor.versions(control.launch)
+    session.executor.versions(control.launch)
     key = f"control {baseline.case.key}"
     if runs.cache.get(key) is None:
         options = RunOptions(runs.timeout, compare=failure.in_outputs)
-        runs.cache.put(key, [bench.subject.objection(control, baseline.case, options)])
+        runs.cache.put(key, [session.subject.objection(control, baseline.case, options)])
     if not (objection := runs.cache.get(key)[0]):
-        bench.subject.require_pass_on(control)
-    elif bench.settings.control:
+        session.subject.require_pass_on(control)
+    elif session.settings.control:
         raise ReducerError(f"the model must pass on the control, but {objection}")
     else:
-        bench.progress.note(f"{objection}, so smaller models need not pass there")
+        session.progress.note(f"{objection}, so smaller models need not pass there")
 
 
 def _no_failure(runs: OriginalRuns, case: Case, seen: Observation, attempts: int) -> ReducerError:
-    settings, subject = runs.bench.settings, runs.bench.subject
+    settings, subject = runs.session.settings, runs.session.subject
     tested = subject.runtime and subject.runtime.shown
     if seen.inconclusive:
         return ReducerError(seen.inconclusive)
@@ -200,7 +202,7 @@ def _no_failure(runs: OriginalRuns, case: Case, seen: Observation, attempts: int
 
 
 def _about_output(runs: OriginalRuns, seen: Observation) -> str:
-    settings, reference = runs.bench.settings, runs.bench.subject.reference
+    settings, reference = runs.session.settings, runs.session.subject.reference
     if reference is None or settings.last_stage is Stage.PARSE:
         return "onnx's checker has nothing new against its output, which was not run"
     if settings.until or settings.kind not in (None, Kind.NAN, Kind.MISMATCH):

@@ -22,7 +22,6 @@ from reducer.graph.store import Store
 from reducer.graph.tensor import FLOATS, Array, Shape, Tensor, byte_length
 from reducer.graph.types import Dim, dims_of, element_type, is_container, static_shape
 from reducer.inputs.generate import Recipe, concrete_shape, generate
-from reducer.oracle import tools
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.reply import Status
 from reducer.subjects import references
@@ -30,6 +29,7 @@ from reducer.subjects.backend import Purpose
 from reducer.subjects.messages import names_in
 from reducer.subjects.runs import Run, RunOptions, run_case
 from reducer.subjects.runtime import Runtime
+from reducer.tracing import tools
 
 # One reference run covers at most this much, which bounds its memory and leaves checkpoints behind.
 _STRETCH_NODES = 500
@@ -41,7 +41,7 @@ _LOOP_FACTOR, _LEAST_LOOP_SECONDS = 20, 2.0
 
 
 @dataclass
-class Tracer:
+class ReferenceRunner:
     """What all the traces of one reduction share."""
 
     executor: Executor
@@ -67,35 +67,35 @@ class Tracer:
 class Trace:
     """Implements `Facts`."""
 
-    def __init__(self, tracer: Tracer, case: Case, altered: bool = False) -> None:
+    def __init__(self, runner: ReferenceRunner, case: Case, altered: bool = False) -> None:
         self.altered = altered
-        self._tracer = tracer
+        self._runner = runner
         self._case = case
         self._known: dict[str, Tensor] = {**case.constants, **case.tensor_feeds}
         self._not_tensors: set[str] = set()
 
     @property
     def store(self) -> Store:
-        return self._tracer.store
+        return self._runner.store
 
     @cached_property
     def types(self) -> Mapping[str, TypeProto]:
-        return tools.infer_types(self._tracer.executor, self._case)
+        return tools.infer_types(self._runner.executor, self._case)
 
     def renewed(self, case: Case, altered: bool = True) -> Trace:
-        return Trace(self._tracer, case, altered)
+        return Trace(self._runner, case, altered)
 
     def inlined(self, case: Case, functions: Iterable[tuple[str, str]]) -> Case | None:
-        return tools.inline_functions(self._tracer.executor, case, list(functions))
+        return tools.inline_functions(self._runner.executor, case, list(functions))
 
     def folded(self, case: Case) -> Case | None:
-        return tools.fold_constants(self._tracer.executor, case, self.store)
+        return tools.fold_constants(self._runner.executor, case, self.store)
 
     def values(self, names: Iterable[str]) -> dict[str, Tensor]:
         names = list(names)
         wanted = [name for name in names if name not in self._not_tensors and not self._look_up(name)]
         nodes = self._case.index.upstream(wanted, self._known)
-        if not self._tracer.values_matter and sum(map(self._weight, nodes)) > _NEEDLESS_BYTES:
+        if not self._runner.values_matter and sum(map(self._weight, nodes)) > _NEEDLESS_BYTES:
             for name in wanted:
                 if element_type(self.types.get(name)) in FLOATS and self._shape(name) is not None:
                     self._invent(name)
@@ -133,7 +133,7 @@ class Trace:
             }
             if resized:
                 traces.append(
-                    Trace(replace(self._tracer, values_matter=False), case.replace(feeds={**case.feeds, **resized}))
+                    Trace(replace(self._runner, values_matter=False), case.replace(feeds={**case.feeds, **resized}))
                 )
                 traces[-1].types = self.types
             else:
@@ -169,7 +169,7 @@ class Trace:
         if not names:
             return
         run = None
-        for runtime in references.working(self._tracer.executor, self._tracer.references):
+        for runtime in references.working(self._runner.executor, self._runner.references):
             run = self._run(runtime, names)
             if run.executed:
                 tensors = [name for name in names if name in run.outputs and not is_container(self.types.get(name))]
@@ -177,7 +177,7 @@ class Trace:
                 self._not_tensors.update(set(names).difference(tensors))
                 return
             if runtime.backend.messages.refuses_whole_model(run.reply.message):
-                self._tracer.references.remove(runtime)
+                self._runner.references.remove(runtime)
             elif len(nodes) > 1 or run.reply.status is Status.TIMEOUT:
                 break  # The next reference is far slower, so it gets only the nodes that this one cannot run.
         if run and len(nodes) > 1:
@@ -218,8 +218,8 @@ class Trace:
             feeds={name: feed for name, feed in case.feeds.items() if owner(name, case.inputs) in containers},
             profiles={},
         )
-        options = RunOptions(self._tracer.timeout, purpose=Purpose.TRACE)
-        return self._tracer.run(runtime, part, options, self.altered, self.store)
+        options = RunOptions(self._runner.timeout, purpose=Purpose.TRACE)
+        return self._runner.run(runtime, part, options, self.altered, self.store)
 
     @cached_property
     def _symbols(self) -> dict[Dim, int]:
@@ -255,7 +255,7 @@ class Trace:
             self._not_tensors.add(name)  # Too large to hold, so no cut is made here.
             return
         recipe = Recipe(values="normal" if dtype in FLOATS else "ones")
-        self._known[name] = self.store.put(generate(self._case, name, dtype, shape, self._tracer.seed, recipe))
+        self._known[name] = self.store.put(generate(self._case, name, dtype, shape, self._runner.seed, recipe))
 
 
 def at_extent(case: Case, name: str, sizes: Shape) -> Array:

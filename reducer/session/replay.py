@@ -20,14 +20,14 @@ from reducer.bundle.report import (
 )
 from reducer.graph.case import Case, Profile
 from reducer.graph.store import Store
-from reducer.jobs.common.baseline import Baseline, find_baseline
-from reducer.jobs.common.bench import Bench
-from reducer.jobs.common.runtimes import start_runtimes
-from reducer.jobs.common.samples import load_cases
-from reducer.jobs.common.settings import NO_REFERENCE, Settings
 from reducer.oracle.signature import Signature
 from reducer.sandbox.executor import Executor
 from reducer.search.journal import Journal
+from reducer.session.baseline import Baseline, find_baseline
+from reducer.session.runtimes import start_runtimes
+from reducer.session.samples import load_cases
+from reducer.session.session import Session
+from reducer.session.settings import NO_REFERENCE, Settings
 from reducer.subjects.messages import MessageReader
 from reducer.subjects.runs import RunOptions
 from reducer.subjects.runtime import Runtime
@@ -64,28 +64,28 @@ class Replay:
         """Without frames: offsets into a library differ from one build of it to the next."""
         return Signature.of(replace(failure_in(self.report), frames=()), case, messages, plain=False)
 
-    def run(self, executor: Executor, progress: Progress, reducing: bool = False) -> tuple[Bench, Baseline]:
+    def run(self, executor: Executor, progress: Progress, reducing: bool = False) -> tuple[Session, Baseline]:
         """Raise unless it fails as recorded."""
-        bench = Bench.open(self.settings, start_runtimes(self.settings, executor, reducing), executor, progress)
-        runtime = bench.subject.runtime
-        case = self.case(runtime, bench.store)
-        bench.announce()
-        if case.earlier and not bench.subject.runs_in_order:
+        session = Session.open(self.settings, start_runtimes(self.settings, executor, reducing), executor, progress)
+        runtime = session.subject.runtime
+        case = self.case(runtime, session.store)
+        session.announce()
+        if case.earlier and not session.subject.runs_in_order:
             raise ReducerError(
                 f"this failure needs earlier runs of one loaded model, which {runtime or 'a check'} lacks"
             )
-        baseline, recorded = find_baseline(bench, [case], Journal()), self.signature(case, bench.subject.messages)
+        baseline, recorded = find_baseline(session, [case], Journal()), self.signature(case, session.subject.messages)
         # On another runtime, or with another check, a failure cannot be expected to read the same.
         comparable = runtime and runtime.name == (self.report["runtime"] or "").partition(":")[0]
         if recorded.failure.kind in ONLY_WHEN_ASKED and not recorded.matches(baseline.signature.failure, case):
             # One model may show several at once: two operators that fall back, or two peaks.
-            found = recorded.find(bench.subject.observe(case, RunOptions(baseline.timeout, compare=False)), case)
+            found = recorded.find(session.subject.observe(case, RunOptions(baseline.timeout, compare=False)), case)
             baseline = replace(baseline, signature=replace(baseline.signature, failure=found)) if found else baseline
         if comparable and not recorded.matches(baseline.signature.failure, case):
             raise FailsOtherwise(
                 f"it fails, but not as recorded.\n  recorded: {recorded.shown}\n  now:      {baseline.signature.shown}"
             )
-        return bench, baseline
+        return session, baseline
 
 
 def _require_whole_tool(tool: Runtime, local: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from reducer.compare.alignment import Alignment, Region
+from reducer.align.alignment import Alignment, Region
 from reducer.edits.pair.sides import converted_to, facts_of_original
 from reducer.edits.pair.view import Side
 from reducer.edits.samples import Sample, sample_of, sampled

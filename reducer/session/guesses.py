@@ -10,11 +10,11 @@ from reducer.graph.case import Case
 from reducer.graph.profile import STATIC, guessed_profiles, shape_flags
 from reducer.graph.tensor import FLOATS
 from reducer.inputs.generate import Recipe, describe_shapes, recipes
-from reducer.jobs.common.bench import Bench
-from reducer.jobs.common.log_failure import LogFailure
-from reducer.jobs.common.original import OriginalRuns
-from reducer.jobs.common.samples import with_generated_inputs
 from reducer.sandbox.reply import Status
+from reducer.session.log_failure import LogFailure
+from reducer.session.original import OriginalRuns
+from reducer.session.samples import with_generated_inputs
+from reducer.session.session import Session
 from reducer.subjects import references
 from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
@@ -23,14 +23,14 @@ _MOST_SIZES = 6  # Each costs a run of the whole model.
 _MOST_FEED_BYTES = 32 << 20
 
 
-def announce_shapes(bench: Bench, case: Case) -> None:
-    if bench.settings.generates_inputs and (shapes := describe_shapes(case)):
-        bench.progress.note(f"generated inputs of the shapes {shapes}; --shapes sets others")
+def announce_shapes(session: Session, case: Case) -> None:
+    if session.settings.generates_inputs and (shapes := describe_shapes(case)):
+        session.progress.note(f"generated inputs of the shapes {shapes}; --shapes sets others")
 
 
 def follow_log(runs: OriginalRuns, case: Case, seen: Observation, told: LogFailure) -> tuple[Case, Observation] | None:
     """Inputs that show the log's failure are never revised. A log may hint at sizes that it does not give."""
-    bench, settings, runtime = runs.bench, runs.bench.settings, runs.bench.subject.runtime
+    session, settings, runtime = runs.session, runs.session.settings, runs.session.subject.runtime
     if told.is_like(runs.demands.select(seen), case):
         return case, seen
     at_run = told.signature.failure.stage is settings.last_stage is Stage.RUN
@@ -39,35 +39,35 @@ def follow_log(runs: OriginalRuns, case: Case, seen: Observation, told: LogFailu
         return None
     for size in told.sizes[:_MOST_SIZES]:
         try:
-            other = with_generated_inputs(case, settings, bench.store, Recipe(size))
+            other = with_generated_inputs(case, settings, session.store, Recipe(size))
         except ReducerError:  # Over the limit.
             continue
         if other.key == case.key or other.feed_bytes > _MOST_FEED_BYTES:
             continue
         if told.is_like(runs.demands.select(shown := runs.observe(other)), other):
-            bench.progress.note("generated the inputs anew, with a size from the log's error")
-            announce_shapes(bench, other)
+            session.progress.note("generated the inputs anew, with a size from the log's error")
+            announce_shapes(session, other)
             return other, shown
     return None
 
 
 def revise_inputs(runs: OriginalRuns, case: Case, seen: Observation) -> tuple[Case, Observation]:
-    bench, settings = runs.bench, runs.bench.settings
+    session, settings = runs.session, runs.session.settings
     if not settings.generates_inputs or settings.val_range or not _inputs_suspect(runs, case, seen):
         return case, seen
     if _reference_accepts(runs, case) is not False:
         return case, seen
     for recipe in recipes(case):
         try:
-            other = with_generated_inputs(case, settings, bench.store, recipe)
+            other = with_generated_inputs(case, settings, session.store, recipe)
         except ReducerError:  # These sizes are over the limit, or outside the user's profile.
             continue
         if other.key != case.key and _reference_accepts(runs, other):
             reason = "gives NaN or Inf from" if seen.reference_not_finite else "rejects"
-            bench.progress.note(f"generated the inputs anew, because the reference {reason} the first ones")
+            session.progress.note(f"generated the inputs anew, because the reference {reason} the first ones")
             if describe_shapes(other) != describe_shapes(case):
-                announce_shapes(bench, other)
-                bench.progress.note(
+                announce_shapes(session, other)
+                session.progress.note(
                     "if the model should take the first shapes, give them with --shapes and --fail error"
                 )
             return other, runs.observe(other)
@@ -83,22 +83,22 @@ def revise_inputs(runs: OriginalRuns, case: Case, seen: Observation) -> tuple[Ca
 
 def revise_profile(runs: OriginalRuns, case: Case, seen: Observation) -> tuple[Case, Observation]:
     """A profile of one shape is as good as static, which hides the failures of dynamic shapes."""
-    bench = runs.bench
-    if not seen.built_only or case.profiles or not case.dynamic or bench.settings.shapes or STATIC in case.options:
+    session = runs.session
+    if not seen.built_only or case.profiles or not case.dynamic or session.settings.shapes or STATIC in case.options:
         return case, seen
     for from_one in (True, False):  # Many models cannot take a size of 1.
         ranged = case.replace(profiles=guessed_profiles(case, from_one))
         other = runs.observe(ranged)
         if not other.failures:
             break
-        if not bench.subject.messages.blames_profile(other.failures[0].message):
-            bench.progress.note(f"the model builds for fixed shapes, and fails with {' '.join(shape_flags(ranged))}")
+        if not session.subject.messages.blames_profile(other.failures[0].message):
+            session.progress.note(f"the model builds for fixed shapes, and fails with {' '.join(shape_flags(ranged))}")
             return ranged, other
     return case, seen
 
 
 def _needs_profiles(runs: OriginalRuns) -> bool:
-    runtime = runs.bench.subject.runtime
+    runtime = runs.session.subject.runtime
     return runtime is not None and runtime.backend.needs_profiles
 
 
@@ -110,9 +110,9 @@ def _inputs_suspect(runs: OriginalRuns, case: Case, seen: Observation) -> bool:
 
 def _reference_accepts(runs: OriginalRuns, case: Case) -> bool | None:
     """Whether a reference computes finite outputs from these inputs. None if none can tell."""
-    key, bench = f"accepts {case.key}", runs.bench
+    key, session = f"accepts {case.key}", runs.session
     if runs.cache.get(key) is None:
-        run = references.first_to_load(bench.executor, bench.runtimes.tracers, case, RunOptions(runs.timeout))
+        run = references.first_to_load(session.executor, session.runtimes.trusted, case, RunOptions(runs.timeout))
         runs.cache.put(key, [run.finite if run and run.reply.status is not Status.TIMEOUT else None])
     [answer] = runs.cache.get(key)
     return None if answer is None else bool(answer)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from reducer.base.errors import ReducerError
-from reducer.jobs.common.settings import Settings
+from reducer.session.settings import Settings
 from reducer.subjects import registry
 from reducer.subjects.backend import LogReading
 from reducer.subjects.messages import without_colours

@@ -28,7 +28,7 @@ from reducer.inputs.generate import Recipe, generate_inputs, parse_ranges
 from reducer.inputs.loader import run_loader
 from reducer.inputs.parts import unfeedable
 from reducer.inputs.shapes import check_sizes, given_profiles, holds_shape, parse_shapes, split_sizes, with_sizes
-from reducer.jobs.common.settings import NO_REFERENCE, Settings
+from reducer.session.settings import NO_REFERENCE, Settings
 from reducer.subjects import registry
 from reducer.subjects.runtime import Runtime
 

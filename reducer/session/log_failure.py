@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from reducer.base.failure import Failure
 from reducer.graph.case import Case
-from reducer.jobs.common.bench import Bench
-from reducer.jobs.common.logs import read_log
 from reducer.oracle.signature import Signature
+from reducer.session.logs import read_log
+from reducer.session.session import Session
 
 _MOST_LINES = 20
 _NUMBER = re.compile(r"(?<![\w./])\d{2,4}(?![\w/]|\.\w)")
@@ -20,10 +20,10 @@ class LogFailure:
     signature: Signature
 
     @classmethod
-    def read(cls, bench: Bench, case: Case) -> LogFailure | None:
+    def read(cls, session: Session, case: Case) -> LogFailure | None:
         """None without a log, or if it shows no failure."""
-        path, messages = bench.settings.from_log, bench.subject.messages
-        if path is None or not (failure := read_log(path, bench.subject.runtime)[1].failure):
+        path, messages = session.settings.from_log, session.subject.messages
+        if path is None or not (failure := read_log(path, session.subject.runtime)[1].failure):
             return None
         return cls(Signature.of(failure, case, messages))
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from reducer.base.errors import ReducerError
 from reducer.base.files import NO_ROOM
-from reducer.jobs.common.settings import Settings
 from reducer.sandbox.executor import Executor
+from reducer.session.settings import Settings
 from reducer.subjects.runtime import Runtime
 
 

@@ -6,17 +6,17 @@ from reducer.cause.conversion import decide_pair
 from reducer.cause.decide import decide
 from reducer.cause.inquiry import Answer, Inquiry
 from reducer.cause.transform import decide_transform
-from reducer.jobs.common.baseline import Baseline
-from reducer.oracle.trace import Tracer
+from reducer.session.baseline import Baseline
 from reducer.subjects.subject import Subject
+from reducer.tracing.trace import ReferenceRunner
 
 
-def inquiry_into(subject: Subject, tracer: Tracer, baseline: Baseline) -> Inquiry | None:
+def inquiry_into(subject: Subject, runner: ReferenceRunner, baseline: Baseline) -> Inquiry | None:
     """Into the whole model. None where the user's own check decides, and nothing can be measured."""
     runtime, case, failure = subject.runtime, baseline.case, baseline.signature.failure
     if runtime is None:
         return None
-    return Inquiry(subject, runtime, tracer, case, case, failure, baseline.timeout, whole=baseline.simulation)
+    return Inquiry(subject, runtime, runner, case, case, failure, baseline.timeout, whole=baseline.simulation)
 
 
 def cause_of(inquiry: Inquiry) -> Answer:

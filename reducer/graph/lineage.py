@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from onnx import FunctionProto, NodeProto, TensorProto
 
-from reducer.edits.precision import NARROW
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
 from reducer.graph.node import walk
 from reducer.graph.weights import node_tensors
 
+NARROW = (TensorProto.BFLOAT16, TensorProto.FLOAT16)
 PRODUCTS = {
     "MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "Attention", "MultiHeadAttention", "LSTM", "GRU", "RNN",
 }  # fmt: skip
