@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import os
-import shlex
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from reducer.base.progress import Progress
-from reducer.base.units import parse_bytes
 from reducer.bundle.report import EARLIER, ORIGINAL
 from reducer.jobs.reduce.job import reduce_into
 from reducer.session.logs import with_log
-from reducer.session.settings import Settings, Source
+from reducer.session.options import OPTIONS, parse_options
+from reducer.session.settings import Settings
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
     from onnx import ModelProto
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
+_KEYWORDS = [name for name, option in OPTIONS.items() if option.keyword]
 
 
 @dataclass(frozen=True)
@@ -33,40 +36,28 @@ class Result:
     earlier: Sequence[dict[str, NDArray[Any]]] = ()  # The inputs of any runs that the loaded model must make first.
 
 
+def _lists_keywords(function: _Function) -> _Function:
+    """Show the keywords in place of `**options`, in `help()` and `inspect.signature`."""
+    signature, kind = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
+    *own, _ = signature.parameters.values()
+    keywords = [inspect.Parameter(name, kind, default=getattr(Settings, name)) for name in _KEYWORDS]
+    vars(function)["__signature__"] = signature.replace(parameters=[*own, *keywords])
+    return function
+
+
+def _settings(function: str, options: dict[str, Any], predicate: Callable[..., object] | None = None) -> Settings:
+    if unknown := [name for name in options if name not in _KEYWORDS]:
+        raise TypeError(f"{function}() got an unexpected keyword argument '{unknown[0]}'")
+    return with_log(Settings.of_user(**parse_options(options), predicate=predicate))[0]
+
+
+@_lists_keywords
 def reduce(
     model: Any,
     predicate: Callable[..., object] | None = None,
     *,
     output: str | os.PathLike[str] | None = None,
-    runtime: str | None = None,
-    transform: str | os.PathLike[str] | None = None,
-    against: Any = None,
-    control: str | None = None,
-    inputs: Source | Sequence[Source] | None = None,
-    expected: Source | None = None,
-    fail: str | None = None,
-    fail_regex: str | Sequence[str] = (),
-    fail_code: int | Sequence[int] = (),
-    check: str | Sequence[str | os.PathLike[str]] | None = None,
-    atol: float | None = None,
-    rtol: float | None = None,
-    metric: str | None = None,
-    ratio: float | None = None,
-    shapes: str | None = None,
-    min_shapes: str | None = None,
-    opt_shapes: str | None = None,
-    max_shapes: str | None = None,
-    seed: int = 0,
-    jobs: int | None = None,
-    timeout: float | None = None,
-    memory: str | None = None,
-    time_budget: float | None = None,
-    repeat: int | None = None,
-    ray: str | None = None,
-    keep_names: bool = False,
-    scrub: bool = False,
-    min_good: bool | str | os.PathLike[str] = False,
-    from_log: str | os.PathLike[str] | None = None,
+    **options: Any,
 ) -> Result:
     """Shrink a failing model until no single edit keeps the same failure.
 
@@ -77,40 +68,7 @@ def reduce(
 
     Raises `DoesNotFail` if the model passes, and `ReducerError` for bad input or a broken environment.
     """
-    words = shlex.split(check) if isinstance(check, str) else check
-    settings = Settings.of_user(
-        runtime=runtime,
-        transform=transform,
-        against=against,
-        control=control,
-        inputs=inputs,
-        expected=expected,
-        fail=fail,
-        fail_regex=[fail_regex] if isinstance(fail_regex, str) else list(fail_regex),
-        fail_code=[fail_code] if isinstance(fail_code, int) else list(fail_code),
-        check=None if words is None else [os.fspath(word) for word in words],
-        predicate=predicate,
-        atol=atol,
-        rtol=rtol,
-        metric=metric,
-        ratio=ratio,
-        shapes=shapes,
-        min_shapes=min_shapes,
-        opt_shapes=opt_shapes,
-        max_shapes=max_shapes,
-        seed=seed,
-        jobs=jobs,
-        timeout=timeout,
-        memory=None if memory is None else parse_bytes(str(memory)),
-        time_budget=time_budget,
-        repeat=repeat,
-        ray=ray,
-        keep_names=keep_names,
-        scrub=scrub,
-        min_good=min_good,
-        from_log=from_log,
-    )
-    settings = with_log(settings)[0]
+    settings = _settings("reduce", options, predicate)
     with tempfile.TemporaryDirectory(prefix="onnx-reduce-") as temporary:
         folder = Path(temporary if output is None else output)
         report = reduce_into(folder, model, settings, Progress(), look_again=output is not None)

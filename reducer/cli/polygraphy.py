@@ -21,8 +21,8 @@ _IGNORED_VALUES = (
 )  # fmt: skip
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("Polygraphy's flags").add_argument
+def add_options(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
     add(
         "--load-inputs",
         "--load-input-data",
@@ -32,9 +32,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="as --inputs",
     )
-    add("--data-loader-script", metavar="FILE", help="a script whose load_data() yields dicts of arrays")
     add("--model-input-shapes", "--model-inputs", "--input-shapes", nargs="+", metavar="NAME:[1,3]", help="as --shapes")
-    add("--val-range", nargs="+", metavar="NAME:[LOW,HIGH]", help="of generated inputs; with no name, of all")
     for bound in ("min", "opt", "max"):
         add(f"--trt-{bound}-shapes", nargs="+", metavar="NAME:[1,3]", help=f"as --{bound}Shapes")
     add("--iter-artifact", "--intermediate-artifact", help=argparse.SUPPRESS)

@@ -37,23 +37,15 @@ class _Collect(argparse.Action):
         )
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("trtexec's flags, which make TensorRT the default runtime").add_argument
+def add_options(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
     add("--from-trtexec", metavar="LINE", help="a whole trtexec command line; MODEL may then be left out")
-    for bound in ("min", "opt", "max"):
-        add(
-            f"--{bound}Shapes",
-            f"--{bound}-shapes",
-            dest=f"{bound}_shapes",
-            metavar="SHAPES",
-            help=f"the profile's {bound}",
-        )
     add("--loadInputs", metavar="NAME:FILE,...", help="raw, .npy, .npz, .pb or text files")
     for names, (metavar, purpose) in _VALUED.items():
         add(*(f"--{name}" for name in names), action=_Collect, dest="builder_flags", metavar=metavar, help=purpose)
     for flag, key in {**flags.SWITCHES, "noTF32": "tf32=0"}.items():
         add(f"--{flag}", action=_Collect, nargs=0, dest="builder_flags", help=f"the runtime's setting {key}")
-    parser.set_defaults(builder_flags=())
+    group.set_defaults(builder_flags=())
 
 
 def translate(arguments: argparse.Namespace) -> list[str]:

@@ -7,7 +7,6 @@ import json
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
 from typing import Any
 
 from reducer.base.errors import ReducerError
@@ -28,12 +27,11 @@ from reducer.inputs.generate import Recipe, generate_inputs, parse_ranges
 from reducer.inputs.loader import run_loader
 from reducer.inputs.parts import unfeedable
 from reducer.inputs.shapes import check_sizes, given_profiles, holds_shape, parse_shapes, split_sizes, with_sizes
+from reducer.session.options import OPTIONS
 from reducer.session.settings import NO_REFERENCE, Settings
 from reducer.subjects import registry
 from reducer.subjects.runtime import Runtime
 
-# These change how fast the answer comes or what is written, not what a check finds, so a run may resume with others.
-_PACE_SETTINGS = {"jobs", "memory", "time_budget", "repeat", "keep_names", "scrub", "min_good", "ray"}
 _HASHED_BYTES = 32 << 20
 _LOG = logging.getLogger("reducer")
 
@@ -142,7 +140,7 @@ def identity(cases: Sequence[Case], settings: Settings, versions: dict[str, str]
     specs = [spec for spec in (settings.runtime, settings.against, settings.control) if spec and spec != NO_REFERENCE]
     for launch in (Runtime.parse(spec).launch for spec in specs):
         files.update(path for variable in launch.libraries for path in launch.library_paths(variable))
-    chosen = {f.name: getattr(settings, f.name) for f in fields(settings) if f.name not in _PACE_SETTINGS}
+    chosen = {name: getattr(settings, name) for name, option in OPTIONS.items() if option.identity}
     chosen["inputs"], chosen["original"] = settings.inputs is None, settings.original is not None
     # Only what was set counts, so that a release with a new option still resumes an older one's run.
     chosen = {name: value for name, value in chosen.items() if value is not False and value not in (None, (), [])}

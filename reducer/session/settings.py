@@ -5,21 +5,20 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from reducer.base.cores import usable_cores
 from reducer.base.errors import ReducerError
 from reducer.base.failure import COSTS, ONLY_WHEN_ASKED, Kind, Stage
+from reducer.session.options import KINDS, OPTIONS, Options, Source
 from reducer.subjects import registry
 from reducer.subjects.runtime import Runtime
 from reducer.subjects.transform_spec import parse_transform
 
-KINDS = tuple(kind.value for kind in Kind if kind is not Kind.CHECK)
 NO_REFERENCE = "none"
 _NO_RUNTIME = "rewrites models, and does not run them; test it with --transform"
-Source = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def _is_model(against: object) -> bool:
@@ -31,45 +30,7 @@ def _is_model(against: object) -> bool:
 
 
 @dataclass(frozen=True)
-class Settings:
-    runtime: str | None = None
-    transform: str | os.PathLike[str] | None = None  # It moves to `runtime`, and a runtime to `against`.
-    against: str | None = None  # A runtime. A model that is given here moves to `original`.
-    original: Any = None  # The model from which this one was converted: a path, a ModelProto or a Graph.
-    control: str | None = None
-    inputs: Source | Sequence[Source] | None = None
-    expected: Source | None = None
-    data_loader_script: str | os.PathLike[str] | None = None
-    val_range: Sequence[str] = ()
-    fix_shapes: bool = False  # Write `shapes` into the model.
-    ignore_fail_code: Sequence[int] = ()
-    fail: str | None = None
-    fail_regex: Sequence[str] = ()
-    fail_code: Sequence[int] = ()
-    check: Sequence[str] | None = None
-    predicate: Callable[..., object] | None = None
-    atol: float | None = None
-    rtol: float | None = None
-    metric: str | None = None
-    ratio: float | None = None  # For the kinds of failure that are costs.
-    shapes: str | None = None
-    min_shapes: str | None = None
-    opt_shapes: str | None = None
-    max_shapes: str | None = None
-    seed: int = 0
-    jobs: int | None = None
-    timeout: float | None = None
-    memory: int | None = None
-    time_budget: float | None = None
-    repeat: int | None = None
-    ray: str | None = None
-    until: str | None = None
-    from_log: str | os.PathLike[str] | None = None
-    without: str | os.PathLike[str] | None = None  # A file that lists the nodes of earlier repros.
-    keep_names: bool = False
-    scrub: bool = False
-    min_good: bool | str | os.PathLike[str] = False  # True puts it into the output folder.
-
+class Settings(Options):
     @classmethod
     def of_user(cls, **given: Any) -> Settings:
         """As they are typed, which is before a transform has moved to `runtime`."""
@@ -87,10 +48,10 @@ class Settings:
             self._check_pair()
         if self.fail not in (None, *KINDS):
             raise ReducerError(f"unknown kind of failure '{self.fail}'; choose from {', '.join(KINDS)}")
-        for name in ("atol", "rtol", "seed", "jobs", "timeout", "memory", "time_budget", "repeat"):
-            value, zero_allowed = getattr(self, name), name in ("atol", "rtol", "seed")
-            if value is not None and not (math.isfinite(value) and (value > 0 or (zero_allowed and value == 0))):
-                least = "zero or a positive number" if zero_allowed else "a positive number"
+        for name, option in OPTIONS.items():
+            value, bounded = getattr(self, name), option.positive or option.not_negative
+            if bounded and value is not None and not (0 < value < math.inf or (option.not_negative and value == 0)):
+                least = "zero or a positive number" if option.not_negative else "a positive number"
                 raise ReducerError(f"--{name.replace('_', '-')} must be {least}")
         self._check_price()
         if self.metric is not None:
