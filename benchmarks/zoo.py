@@ -25,8 +25,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from numpy.typing import NDArray
+
+from benchmarks.plain import onnxruntime
 
 Feed = dict[str, NDArray[Any]]
 
@@ -259,11 +260,15 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
     graph.node.extend(nodes[index] for index in graphlib.TopologicalSorter(needs).static_order())
 
 
-def halve(folder: Path) -> None:
+def halve_file(source: Path, target: Path) -> None:
     converter = import_module("onnxruntime.transformers.float16")
-    model = converter.convert_float_to_float16(onnx.load(folder / "fp32.onnx"), keep_io_types=True)
+    model = converter.convert_float_to_float16(onnx.load(source), keep_io_types=True)
     sort_nodes(model.graph)  # The converter appends its casts at the end, and some releases repeat one.
-    onnx.save(model, folder / "fp16.onnx")
+    onnx.save(model, target)
+
+
+def halve(folder: Path) -> None:
+    halve_file(folder / "fp32.onnx", folder / "fp16.onnx")
 
 
 def quantise_dynamically(folder: Path) -> None:
