@@ -1,14 +1,22 @@
 # Every target creates the environment that it needs. Python 3.11 or later installs the pinned versions.
 PYTHON ?= python3
 PYTEST_FLAGS ?= -n auto
+# The tests that drive one part at a time, and install nothing.
+FAST = tests/judge tests/oracle tests/graph tests/edits tests/inputs tests/passes tests/search tests/subjects \
+	tests/formats tests/cli/test_options.py tests/cli/test_statuses.py tests/jobs/test_identity.py \
+	tests/jobs/test_rewrites.py tests/backends/test_log_forms.py tests/test_api.py tests/test_layout.py \
+	--ignore tests/judge/test_verdicts.py
 
-.PHONY: demo test test-all lint test-gpu bench clean
+.PHONY: demo test test-fast test-all lint test-gpu bench clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/onnx-reduce demo
 
 test: .venv/installed
 	.venv/bin/python -m pytest $(PYTEST_FLAGS)
+
+test-fast: .venv/installed
+	.venv/bin/python -m pytest $(PYTEST_FLAGS) $(FAST)
 
 test-all: .venv/installed
 	OPERATOR_TESTS=all .venv/bin/python -m pytest $(PYTEST_FLAGS)

@@ -17,6 +17,8 @@ from corpus import hosts
 from corpus.bury import bury, opset_of, save
 from corpus.known import PINNED, Known
 from reducer.graph.case import Case
+from reducer.subjects.pipeline import Pipeline
+from reducer.subjects.references import ReferenceRuns
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 ROOT = Path(__file__).parent.parent
@@ -45,6 +47,11 @@ def parse(graph, opset=17, domains=""):
 
 def case_of(graph, **options):
     return Case.of(parse(graph, **options))
+
+
+def pipeline(executor, runtime, references=(), **more):
+    runs = ReferenceRuns(executor)
+    return Pipeline(executor=executor, runtime=runtime, references=references, reference_runs=runs, **more)
 
 
 def write(folder, graph, name="model.onnx", **options):

@@ -23,7 +23,7 @@ def test_the_demo_and_a_transform_run_from_a_wheel_with_no_extra(tmp_path):
     run(*uv, "pip", "install", "--python", python, "-c", ROOT / "constraints.txt", *tmp_path.glob("dist/*.whl"))
 
     assert run(tmp_path / "env/bin/onnx-reduce", "demo").startswith("Runtime: reference")
-    assert ops(tmp_path / "demo-repro/model.onnx") == ["ReduceMean", "Sub", "Sqrt"]
+    assert ops(tmp_path / "demo-repro/model.onnx") == ["ReduceMean", "Mul", "Sub", "Sqrt"]
     assert run_script(tmp_path / "demo-repro", python).returncode == 1
     run(python, "-c", "import strategies")
 

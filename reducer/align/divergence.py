@@ -12,17 +12,17 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
+from onnx import TensorProto
 
 from reducer.align.alignment import Alignment, Region, align
 from reducer.align.drift import local_errors, relative_error, samples_of_both, total_errors
 from reducer.align.likeness import is_alike
-from reducer.compare.metric import FOR_HALVES
-from reducer.compare.tolerance import default_metric
 from reducer.edits.pair.sides import converted_to, facts_of_original
 from reducer.edits.pair.view import Side
 from reducer.edits.samples import Sample, sampled
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
+from reducer.graph.lineage import narrowing
 from reducer.graph.tensor import Shape
 from reducer.graph.types import element_type
 
@@ -101,8 +101,7 @@ def _defined_alike(case: Case, original: Case) -> bool:
 
 
 def noise_floor(case: Case) -> float:
-    metric = default_metric(case, case.original)
-    return _EXACT if metric is None else _HALVED if metric == FOR_HALVES else _QUANTISED
+    return {0: _EXACT, TensorProto.FLOAT16: _HALVED}.get(narrowing(case, case.original), _QUANTISED)
 
 
 def _ranked(pair: Candidate, alignment: Alignment) -> list[Region]:

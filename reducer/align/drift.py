@@ -13,10 +13,11 @@ from reducer.align.alignment import Alignment, Region
 from reducer.edits.pair.sides import converted_to, facts_of_original
 from reducer.edits.pair.view import Side
 from reducer.edits.samples import Sample, sample_of, sampled
+from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.node import Node
 from reducer.graph.tensor import Array, Tensor
-from reducer.graph.types import element_type
+from reducer.graph.types import element_type, value_info
 
 # Masks hold values like -1e9, which converters clamp. Two that are both beyond this, on the same side, are alike.
 _MASKED = 9e3
@@ -59,9 +60,9 @@ def samples_of_both(pair: Candidate) -> tuple[Mapping[str, Sample], Mapping[str,
     return ours, origins
 
 
-def local_errors(pair: Candidate, alignment: Alignment, regions: Iterable[Region]) -> dict[Region, float]:
-    """In one run, in which every linked tensor is read as the original has it."""
-    case, links, side, regions = pair.case, alignment.links, Side.of(pair.case), list(regions)
+def fed_apart(pair: Candidate, alignment: Alignment, regions: Iterable[Region]) -> Case:
+    """The converted model, in which these regions read every linked tensor as the original has it, from a new input."""
+    case, links, side = pair.case, alignment.links, Side.of(pair.case)
     nodes = {node.id: node for region in regions for node in region.converted}
 
     def foreign(node: Node) -> list[str]:
@@ -78,13 +79,22 @@ def local_errors(pair: Candidate, alignment: Alignment, regions: Iterable[Region
     fed: dict[str, Tensor] = {}
     for name in (name for name in read if read[name] in true):
         value = converted_to(true[read[name]], element_type(pair.facts.types.get(name)), pair.facts.store)
-        fed[f"{name} as in the original"] = value.named(f"{name} as in the original")
+        fed[f"{name} as in the original"] = value
     for node in list(nodes.values()):
         given = {name: new for name in foreign(node) if (new := f"{name} as in the original") in fed}
         nodes[node.id] = node.reading(given)
-    apart = case.replace(
-        nodes=tuple(nodes.get(node.id, node) for node in case.nodes), constants={**case.constants, **fed}, original=None
+    return case.replace(
+        nodes=tuple(nodes.get(node.id, node) for node in case.nodes),
+        inputs={**case.inputs, **{name: value_info(name, value.dtype, value.shape) for name, value in fed.items()}},
+        feeds={**case.feeds, **fed},
+        original=None,
     )
+
+
+def local_errors(pair: Candidate, alignment: Alignment, regions: Iterable[Region]) -> dict[Region, float]:
+    """Of each region's own, in one run."""
+    case, regions = pair.case, list(regions)
+    apart = fed_apart(pair, alignment, regions)
     got = sampled(Candidate(apart, pair.facts.renewed(apart)), (region.output for region in regions))
     if len(regions) > _FEW or "samples" in case.memo:
         want = samples_of_both(pair)[1]

@@ -1,7 +1,8 @@
 """The exceptions that callers of the public API handle."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import Any
 
 from reducer.base.failure import Failure
 
@@ -9,14 +10,23 @@ from reducer.base.failure import Failure
 class ReducerError(Exception):
     """Bad input or a broken environment. The message names the cause."""
 
+    def __init__(self, message: str = "", details: Mapping[str, Any] | None = None) -> None:
+        """`details` are more fields for `--json`."""
+        super().__init__(message)
+        self.details = dict(details or {})
+
 
 class ReferenceMissesRecord(ReducerError):
     """The runtime departs from --expected, and so does the reference. That is a verdict, but no start for a search."""
 
-    def __init__(self, summary: str, failure: Failure, evidence: Sequence[str] = ()) -> None:
-        self.summary, self.failure, self.evidence = summary, failure, list(filter(None, evidence))
+    def __init__(self, cause: Mapping[str, Any], failure: Failure) -> None:
         advice = "Smaller models need a reference that is right; name one with --against"
-        super().__init__("\n  ".join([f"{summary}.", *self.evidence, advice]))
+        super().__init__("\n  ".join([cause["summary"], *cause["evidence"], advice]), {"cause": cause})
+        self.failure = failure
+
+
+class NothingCompared(ReducerError):
+    """The model runs, but none of its outputs could be compared, so it neither passes nor fails."""
 
 
 class DoesNotFail(ReducerError):

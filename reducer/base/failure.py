@@ -33,12 +33,22 @@ class Stage(StrEnum):
     RUN = "run"
 
 
+class StepName(StrEnum):
+    """Where a fault lies: in the model itself, or in one of the steps from its source to its outputs."""
+
+    MODEL = "model"
+    EXPORT = "export"
+    CONVERT = "convert"
+    RUN = "run"
+
+
 class Wrong(StrEnum):
     """The codes of a mismatch, and of NaN."""
 
     VALUES = "values"
     SHAPE = "shape"
     DTYPE = "dtype"
+    DECLARATION = "declaration"  # The output is right, and the model declares another shape for it.
     FINITE_ON_REFERENCE = "reference"
 
 
@@ -50,7 +60,7 @@ class Difference:
     error: float = 0.0  # The largest absolute error among the wrong elements.
     severity: float = 0.0  # The largest error as a multiple of its tolerance.
     fraction: float = 1.0  # The share of wrong elements.
-    stepped: bool = False  # It follows a rounding or a comparison, which can turn noise into a whole step.
+    stepped: bool = False  # It holds indices, classes or a mask, which are right or wrong.
     atol: float = 0.0
     rtol: float = 0.0
     all_finite: bool = False  # For NaN: the reference is finite everywhere, and not only where they differ.
@@ -59,10 +69,12 @@ class Difference:
     scale: float = 0.0  # and that of the expected output.
     metric: str = ""  # If the output misses one, that decides, and the figures above only describe it.
     score: float = 0.0
+    declared: tuple[int, ...] = ()  # For a false declaration: the shape that it promises for these inputs.
 
     @property
-    def spread(self) -> float:
-        return self.rms / self.scale if self.rms and self.scale else math.inf
+    def relative(self) -> float:
+        """The largest error, relative to the element and to the output's size."""
+        return self.severity * self.rtol if self.rtol else math.inf
 
 
 @dataclass(frozen=True)

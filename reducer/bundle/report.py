@@ -11,9 +11,10 @@ import msgspec
 
 from reducer.base.enums import StrEnum
 from reducer.base.errors import ReducerError
-from reducer.base.failure import Failure, Kind, Stage
+from reducer.base.failure import Failure, Kind, Stage, StepName
 from reducer.base.files import write_text
-from reducer.oracle.evidence import Cause, Differences, Rounding
+from reducer.judge.evidence import CauseKind
+from reducer.oracle.evidence import Differences
 
 TOOL: Final = "onnx-reducer"
 FORMAT = 1
@@ -45,6 +46,7 @@ class DifferenceRecord(_Difference, total=False):
     scale: float
     metric: str
     score: float
+    declared: list[int]
 
 
 class CostRecord(TypedDict):
@@ -69,6 +71,39 @@ class _Failure(TypedDict):
 
 class FailureRecord(_Failure, total=False):
     cost: CostRecord | None
+
+
+class SourcePlace(TypedDict):
+    file: str
+    line: int
+
+
+class _Cause(TypedDict):
+    kind: CauseKind
+    summary: str
+    evidence: list[str]
+
+
+class Cause(_Cause, total=False):
+    step: StepName
+    source: SourcePlace  # Never in report.json.
+
+
+class Rounding(TypedDict):
+    """Reports from before there were causes have only this."""
+
+    verdict: str
+    evidence: str
+    response: float | None
+    float64: float | None
+
+
+class BlockerRecord(TypedDict):
+    """The nodes of one operator that a runtime refuses."""
+
+    op: str
+    count: int
+    message: str
 
 
 class Size(TypedDict):
@@ -245,6 +280,7 @@ class Rest(_Looked, total=False):
 
 class Private(TypedDict, total=False):
     cause: list[str]  # Its evidence in the user's own model.
+    source: SourcePlace  # The line of the user's own code that the cause points to.
     has_workaround: bool  # False if the cause rules one out.
     nodes: list[OriginalNode]
     names: dict[str, str]

@@ -15,11 +15,11 @@ from reducer.bundle.excerpt.source import literal
 from reducer.bundle.inline import rebuilding
 from reducer.bundle.privacy.scrub import HIDDEN
 from reducer.bundle.templating import render
-from reducer.compare.metric import Metric
 from reducer.graph.case import Case
 from reducer.graph.containers import flatten, nest, owner
 from reducer.graph.tensor import Tensor
 from reducer.graph.types import is_container
+from reducer.judge.metric import Metric
 from reducer.sandbox.launch import source_of
 from reducer.sandbox.worker.peak import peak_bytes
 from reducer.subjects.messages import MessageReader
@@ -224,13 +224,13 @@ class Repro:
     def _test(self) -> str:
         failure, difference = self.failure, self.failure.difference
         assert difference
+        if failure.code == Wrong.DECLARATION:
+            return f"actual.shape != {difference.declared}  # The shape that the model declares."
         if not self.plan.compares:
             return "not np.isfinite(actual.astype(float)).all()"
         if failure.kind is Kind.NAN:
             return "(~np.isfinite(actual.astype(float)) & np.isfinite(expected.astype(float))).any()"
-        if (
-            self.case.original or self.plan.rewriting
-        ) and failure.code == Wrong.SHAPE:  # Their types may differ by design.
+        if failure.code == Wrong.SHAPE:  # Their types may differ by design.
             return "actual.shape != expected.shape"
         if not failure.wrong_values:
             return "(actual.shape, actual.dtype) != (expected.shape, expected.dtype)"

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from reducer.base.failure import Kind, Stage, Wrong
 from reducer.base.units import format_bytes, plural
 from reducer.bundle.report import INNER_SCRIPT, Report, Size
-from reducer.oracle.evidence import FAILS_TOO, CauseKind
+from reducer.judge.evidence import CauseKind
+from reducer.oracle.evidence import FAILS_TOO
 from reducer.subjects import registry
 from reducer.subjects.backend import Backend, system_fields
 from reducer.subjects.messages import MessageReader
@@ -118,6 +119,8 @@ def expected(report: Report) -> str:
         return f"At most {cost['ratio']:g} times the {what} of {cost['release'] or report['against']}."
     if kind is Kind.FALLBACK:
         return f"The provider runs {report['failure']['code']} itself."
+    if report["failure"]["code"] == Wrong.DECLARATION:
+        return "Outputs of the shapes that the model declares."
     if kind in (Kind.MISMATCH, Kind.NAN) and report["against"]:
         return f"The same outputs as {'original.onnx gives ' * ('pair' in report)}on {report['against']}."
     return {Kind.NAN: "Finite outputs.", Kind.CHECK: "The check passes."}.get(kind, "The model loads, builds and runs.")

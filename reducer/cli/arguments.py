@@ -82,7 +82,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             "an .onnx file, or ONNX text" if reducing else "a model, a bundle's folder or zip, or a folder of findings"
         )
         add("model", type=Path, nargs="?", metavar="MODEL", help=what)
-        trtexec.add_options(groups[Group.TRTEXEC])
+        trtexec.add_options(groups[Group.PROFILES])
         polygraphy.add_options(groups[Group.POLYGRAPHY])
     elif command in ("explain", "versions"):
         add("model", type=Path, metavar="DIR", help="the folder that a reduction wrote")

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rich.console import Console
 
 from reducer.base.units import plural
+from reducer.bundle.report import BlockerRecord, Cause
 from reducer.cli.display import say
-from reducer.oracle.evidence import Cause, CauseKind
+from reducer.judge.evidence import CauseKind
 
-if TYPE_CHECKING:
-    from reducer.cause.blockers import Blocker
-
+_MOST_OUTPUTS = 8
 _WORKAROUND = "the same command, with `workaround` before the model{dropped},"
 _NEXT = {
     CauseKind.BUG: f"{_WORKAROUND} looks for a way to ship today",
@@ -39,7 +38,25 @@ def show_cause(
         say(console, "Next", _NEXT[cause["kind"]].format(dropped=" and without --until" if until else ""))
 
 
-def show_blockers(console: Console, blockers: Sequence[Blocker], complete: bool) -> None:
+def show_checked(console: Console, outputs: Sequence[Mapping[str, Any]], unchecked: Sequence[str]) -> None:
+    """Each output's error beside what was allowed. Of many, those that come nearest to it."""
+    shown = sorted(outputs, key=lambda each: -each["error"] / (each["allowed"] or 1))[:_MOST_OUTPUTS]
+    width = max((len(each["name"]) for each in shown), default=0)
+    if shown:
+        say(console, "Errors", "relative to each output's size")
+    for each in (each for each in outputs if each in shown):
+        say(console, "", f"  {each['name']:<{width}}  {each['error']:<8.2g} of {each['allowed']:.2g} allowed")
+    if len(outputs) > len(shown):
+        say(
+            console,
+            "",
+            f"  {plural(len(outputs) - len(shown), 'more output')}, all further within their limits; --json lists them",
+        )
+    for line in unchecked:
+        say(console, "Not checked", line, "bold yellow")
+
+
+def show_blockers(console: Console, blockers: Sequence[BlockerRecord], complete: bool) -> None:
     if not blockers:
         return
     say(console, "Refused", plural(sum(blocker["count"] for blocker in blockers), "node"), "bold red")

@@ -17,7 +17,7 @@ from reducer.base.units import plural
 from reducer.bundle.report import REPORT, Report, parse_report, read_private
 from reducer.cli import arguments as grammar
 from reducer.cli import polygraphy
-from reducer.cli.cause import show_blockers, show_cause
+from reducer.cli.cause import show_blockers, show_cause, show_checked
 from reducer.cli.diagnosis import show_table, show_workaround
 from reducer.cli.display import Display, make_console, say
 from reducer.cli.summary import show_checkup, show_privacy, show_reduction
@@ -79,6 +79,8 @@ def check(arguments: argparse.Namespace, console: Console) -> Ending:
     say(console, "Fails" if fails else "Passes", outcome.summary, "bold red" if fails else "bold green")
     if outcome.failure and outcome.failure["difference"]:
         say(console, "", f"  {outcome.failure['message']}")
+    if not fails:
+        show_checked(console, outcome.outputs, [line for line in outcome.unchecked if line not in outcome.summary])
     if outcome.cause:
         show_cause(console, outcome.cause, advise=outcome.has_workaround, until=bool(settings.until))
     show_blockers(console, outcome.blockers, outcome.all_blockers)
@@ -88,6 +90,8 @@ def check(arguments: argparse.Namespace, console: Console) -> Ending:
         "failure": outcome.failure,
         "cause": outcome.cause,
         "blockers": outcome.blockers,
+        "outputs": outcome.outputs,
+        "unchecked": outcome.unchecked,
     }
 
 
@@ -161,9 +165,10 @@ def workaround(arguments: argparse.Namespace, console: Console) -> Ending:
     path = folder / REPORT
     report = parse_report(path.read_bytes(), str(path)) if path.exists() else None
     if report is None or "cause" not in report:  # Precision was mended, and no reduction has been finished.
-        show_cause(console, found["precision"]["cause"], advise=False)
+        cause = found.get("cause") or found["precision"]["cause"]
+        show_cause(console, cause, advise=False)
         show_workaround(console, found, folder)
-        return 0, {**found, "cause": found["precision"]["cause"], "privacy": None, "withheld": False}
+        return 0, {**found, "cause": cause, "privacy": None, "withheld": False}
     show_cause(console, report["cause"], read_private(folder)["cause"], advise=False)
     show_workaround(console, found, folder)
     show_privacy(console, report)

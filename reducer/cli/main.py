@@ -12,6 +12,7 @@ from typing import NoReturn
 from reducer.base.errors import DoesNotFail, ReducerError, debugging
 from reducer.cli import arguments as grammar
 from reducer.cli import commands
+from reducer.cli.cause import show_checked
 from reducer.cli.display import logging_to, make_console, say
 
 
@@ -30,10 +31,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             status, result = command(arguments, console)
     except DoesNotFail as passed:
         say(console, "Nothing to reduce", str(passed))
-        status, result = 3, {"status": "passes", "message": str(passed)}
+        unchecked = [line for line in passed.details.get("unchecked", ()) if line not in str(passed)]
+        show_checked(console, passed.details.get("outputs", ()), unchecked)
+        status, result = 3, {"status": "passes", "message": str(passed), **passed.details}
     except ReducerError as error:
         say(make_console(stderr=True), "onnx-reduce", str(error), "bold red")
-        status, result = 2, {"status": "error", "message": str(error)}
+        status, result = 2, {"status": "error", "message": str(error), **error.details}
     except KeyboardInterrupt as interrupt:
         say(console, "Interrupted", str(interrupt) or "nothing was written", "bold yellow")
         status, result = 130, {"status": "interrupted", "message": str(interrupt)}

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from onnx import FunctionProto, NodeProto, TensorProto
 
+from reducer.graph.arithmetic import NARROW, PRODUCTS, is_quantised
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
 from reducer.graph.node import walk
 from reducer.graph.weights import node_tensors
 
-NARROW = (TensorProto.BFLOAT16, TensorProto.FLOAT16)
-PRODUCTS = {
-    "MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "Attention", "MultiHeadAttention", "LSTM", "GRU", "RNN",
-}  # fmt: skip
 _MEASURES = {"Shape", "Size", "SequenceLength"}  # No rounding gets through these.
 _TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype", "precision", "softmax_precision"}
 
@@ -23,6 +20,12 @@ _TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype", "precision", "softmax_precisi
 class Lineage(NamedTuple):
     types: frozenset[int] = frozenset()  # The element types among a tensor's ancestors.
     products: bool = False  # One of them multiplies matrices, which a GPU may do in TF32.
+    quantised: bool = False  # One of them is a quantised operator.
+
+    @property
+    def narrowest(self) -> int:
+        """int8 if it is quantised, or else its coarsest 16-bit float. 0 if it has neither."""
+        return TensorProto.INT8 if self.quantised else next((dtype for dtype in NARROW if dtype in self.types), 0)
 
 
 def lineage(case: Case, output: str) -> Lineage:
@@ -37,9 +40,34 @@ def is_narrow(case: Case) -> bool:
     return any(not lineage(case, name).types.isdisjoint(NARROW) for name in case.outputs)
 
 
-def wider_types(case: Case) -> list[int]:
-    """Those in which the case may be more precise, narrowest first."""
-    return [*([TensorProto.FLOAT] if is_narrow(case) or "QuantizeLinear" in case.ops else []), TensorProto.DOUBLE]
+def narrowing(converted: Case, original: Case | None = None) -> int:
+    """The coarsest of int8, bf16 and fp16 that a conversion has brought in, or 0 if it has taken no precision away.
+
+    An original that is narrow in one part still has precision to lose in another.
+    """
+
+    def narrow_types(case: Case, outputs: Iterable[str]) -> set[int]:
+        found = [lineage(case, output) for output in outputs]
+        return {dtype for each in found for dtype in (each.narrowest, *each.types.intersection(NARROW))}
+
+    added = narrow_types(converted, converted.outputs)
+    if original:
+        # An input that is only widened, as in a bundle, leaves the original its precision.
+        readers = original.index.consumers
+        feeds = {n: feed for n, feed in original.feeds.items() if any(node.op != "Cast" for node in readers.get(n, ()))}
+        original = original if len(feeds) == len(original.feeds) else original.replace(feeds=feeds)
+        added -= narrow_types(original, original.outputs)
+        for name in converted.outputs.keys() & original.outputs.keys():
+            added |= narrow_types(converted, [name]) - narrow_types(original, [name])
+        if _quantised_steps(converted) > _quantised_steps(original):
+            added.add(TensorProto.INT8)
+    return next((dtype for dtype in (TensorProto.INT8, *NARROW) if dtype in added), 0)
+
+
+def _quantised_steps(case: Case) -> int:
+    """The copies that an optimiser makes of one, for each of its readers, count once."""
+    nodes = (inner for node in case.nodes for inner in walk(node.proto))
+    return len({(node.op_type, *node.input) for node in nodes if is_quantised(node.op_type)})
 
 
 def _of_outputs(case: Case) -> dict[str, Lineage]:
@@ -57,6 +85,7 @@ def _of_outputs(case: Case) -> dict[str, Lineage]:
         own = Lineage(
             frozenset(_types_made(inside)).union(*(parent.types for parent in parents)),
             any(parent.products for parent in parents) or any(inner.op_type in PRODUCTS for inner in inside),
+            any(parent.quantised for parent in parents) or any(is_quantised(inner.op_type) for inner in inside),
         )
         known.update(dict.fromkeys(node.outputs, own))
     return {name: known[name] for name in case.outputs if name in known}

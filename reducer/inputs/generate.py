@@ -14,19 +14,22 @@ import numpy as np
 from onnx import TensorProto
 
 from reducer.base.errors import ReducerError
+from reducer.edits.draft import Draft
 from reducer.graph import limits
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
+from reducer.graph.roles import describes
 from reducer.graph.tensor import FLOATS, Array, Shape, byte_length, numpy_type
 from reducer.graph.types import Dim, dims_of, element_type, format_shape, static_shape
 from reducer.inputs.parts import generated_apart, with_distinct_keys
-from reducer.inputs.solve import solve_shapes
+from reducer.inputs.solve import cache_length, solve_shapes
 
 _MOVES_DATA = {
     "Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand", "Tile",
     "Concat", "Split", "Gather",
 }  # fmt: skip
 _GATHERS = {"Gather", "GatherElements", "GatherBlockQuantized"}
+_MOST_FROZEN = 4
 _PAST = 4  # Not the number of new tokens, so that a mix-up of the two shows.
 
 
@@ -36,6 +39,7 @@ class Recipe:
     values: Literal["normal", "positive", "ones", "zeros"] = "normal"
     batch: int = 1
     cache: bool = True  # Whether what looks like a decoder gets a past, and a mask that covers it.
+    growth: float = 1.0  # Every size that is guessed is multiplied by this.
 
 
 def recipes(case: Case) -> Iterator[Recipe]:
@@ -44,9 +48,20 @@ def recipes(case: Case) -> Iterator[Recipe]:
     if case.dynamic:
         yield Recipe(cache=False)
         weights = [size for tensor in case.constants.values() for size in tensor.shape if 0 < size <= 1024]
-        for length in list(dict.fromkeys([*weights[:4], 1, 4, 16, 128, 224, 512])):
+        frozen = _sizes_in_shapes(case)[:_MOST_FROZEN]
+        for length in list(dict.fromkeys([*frozen, *weights[:4], 1, 4, 16, 128, 224, 512])):
             yield Recipe(length, "positive")
-        yield Recipe(None, "positive", batch=2)
+        for batch in dict.fromkeys([2, *frozen]):
+            yield Recipe(None, "positive", batch=batch)
+
+
+def _sizes_in_shapes(case: Case) -> list[int]:
+    """The numbers in the model's constant shapes. An exporter may have frozen a dynamic dimension at one of them."""
+    slots = (
+        slot for slot in Draft(case).slots() if slot.name not in case.feeds and slot.tensor.dtype == TensorProto.INT64
+    )
+    shapes = (slot.tensor.array().ravel().tolist() for slot in slots if describes(case, slot.name, slot.tensor))
+    return list(dict.fromkeys(size for shape in shapes for size in shape if len(shape) > 1 and 1 < size <= 1024))
 
 
 def parse_ranges(items: Sequence[str], case: Case) -> dict[str, tuple[float, float]]:
@@ -77,7 +92,7 @@ def generate_inputs(
     """Make a value for each free input. `shapes` fixes some shapes, and `sizes` some dimensions by name."""
     whole, case = case, generated_apart(case)
     ranges = ranges and {name: found for name in case.inputs if (found := ranges.get(owner(name, whole.inputs)))}
-    past = (recipe.length or _PAST) if recipe.cache else None
+    past = _grown(recipe.length or _PAST, recipe) if recipe.cache else None
     chosen = solve_shapes(case, shapes, sizes or {}, functools.partial(_guess_size, recipe=recipe), past)
     types = {name: element_type(case.inputs[name].type) or TensorProto.FLOAT for name in chosen}
     for name, dtype in types.items():
@@ -85,13 +100,14 @@ def generate_inputs(
             raise ReducerError(f"the input '{name}' has the element type {dtype}, which onnx does not know")
     limits.check_generated({name: (dtype, chosen[name]) for name, dtype in types.items()})
     length = max((shape[1] for shape in chosen.values() if len(shape) > 1), default=1)
+    start = cache_length(case, chosen) if recipe.cache else 0
     arrays = {}
     for name, dtype in types.items():
         try:
             if ranges and name in ranges and dtype != TensorProto.STRING:
                 arrays[name] = _within(name, dtype, chosen[name], seed, *ranges[name])
             else:
-                arrays[name] = generate(case, name, dtype, chosen[name], seed, recipe, length)
+                arrays[name] = generate(case, name, dtype, chosen[name], seed, recipe, length, start)
         except MemoryError:
             raise ReducerError(
                 f"there is not enough memory to generate the input '{name}' {format_shape(chosen[name])}"
@@ -145,16 +161,25 @@ def concrete_shape(dims: list[Dim] | None, symbols: dict[Dim, int], recipe: Reci
 
 
 def _guess_size(symbol: str, axis: int, rank: int, recipe: Recipe) -> int:
-    if "batch" in symbol or (axis == 0 and rank > 1):
-        return recipe.batch
+    if "batch" in symbol or (axis == 0 and rank > 1 and not re.search("seq|len|time|frames", symbol)):
+        return _grown(recipe.batch, recipe)
     if "past" in symbol and "+" not in symbol:
         return 0
     if "channel" in symbol and not recipe.length:
         return 3
-    return recipe.length or (64 if rank >= 4 and axis >= 2 else 8)
+    return _grown(recipe.length or (64 if rank >= 4 and axis >= 2 else 8), recipe)
 
 
-def generate(case: Case, name: str, dtype: int, shape: Shape, seed: int, recipe: Recipe, length: int = 1) -> Array:
+def _grown(size: int, recipe: Recipe) -> int:
+    """A short dimension shrinks to an odd size, where kernels take other paths. An image keeps its even size."""
+    grown = int(size * recipe.growth)
+    return grown | 1 if recipe.growth < 1 and size < 32 else grown
+
+
+def generate(
+    case: Case, name: str, dtype: int, shape: Shape, seed: int, recipe: Recipe, length: int = 1, start: int = 0
+) -> Array:
+    """`length` is that of the sequences, and `start` the position of their first token."""
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
     kind, hint = numpy_type(dtype), name.lower()
     if dtype == TensorProto.STRING:
@@ -167,9 +192,11 @@ def generate(case: Case, name: str, dtype: int, shape: Shape, seed: int, recipe:
     elif dtype == TensorProto.BOOL:
         values = rng.integers(0, 2, shape)
     elif "position" in hint and shape:
-        values = np.broadcast_to(np.arange(shape[-1]), shape)
+        values = np.broadcast_to(np.arange(start, start + shape[-1]), shape)
     elif rows := _table_rows(case, name):
         values = rng.integers(0, min(rows, 1 << 8 * kind.itemsize - 1), shape)
+    elif re.search("token_type|segment_id", hint):
+        values = rng.integers(0, 2, shape)
     elif re.search(r"len(gth)?s?\b|len_", hint):
         values = np.full(shape, length)
     elif dtype in (TensorProto.INT8, TensorProto.UINT8) and recipe.values == "normal":

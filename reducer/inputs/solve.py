@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from reducer.graph.case import Case
@@ -28,6 +28,34 @@ def dimension_names(case: Case) -> list[str]:
     names = _symbols(_dims(case).values())
     inner = [name for formula in _formulas(names).values() for name in formula.symbols.values()]
     return [name for name in dict.fromkeys([*names, *inner]) if not name.startswith(_UNNAMED)]
+
+
+def dynamic_sizes(case: Case, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
+    """The size that these shapes give each dynamic dimension, by a key that `solve_shapes` takes in `sizes`.
+
+    One on which the inputs disagree is left out, and so is one that a formula gives.
+    """
+    found: dict[str, set[int]] = {}
+    for name, dims in _dims(case).items():
+        for dim, size in zip(dims, shapes.get(name, ()), strict=False):
+            if isinstance(dim, str):
+                found.setdefault(dim, set()).add(size)
+    formulas = _formulas(found)
+    return {dim: min(sizes) for dim, sizes in found.items() if len(sizes) == 1 and dim not in formulas}
+
+
+def shown_dimension(case: Case, key: str) -> str:
+    """Its name or, if it has none, its place like `x[0]`."""
+    places = (f"{name}[{dims.index(key)}]" for name, dims in _dims(case).items() if key in dims)
+    return next(places) if key.startswith(_UNNAMED) else key
+
+
+def cache_length(case: Case, shapes: Mapping[str, Shape]) -> int:
+    """The number of tokens in a decoder's cache, or 0 for any other model."""
+    decoder = find_decoder(case, _dims(case))
+    sizes = dynamic_sizes(case, shapes)
+    past = decoder.past[0] if decoder else 0
+    return past if isinstance(past, int) else sizes.get(past, 0)
 
 
 def solve_shapes(

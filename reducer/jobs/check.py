@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from reducer.base.errors import DoesNotFail, ReferenceMissesRecord
 from reducer.base.failure import Stage
 from reducer.base.progress import Progress
-from reducer.bundle.report import FailureRecord
-from reducer.oracle.evidence import Cause, CauseKind
+from reducer.bundle import causes
+from reducer.bundle.report import BlockerRecord, Cause, FailureRecord
+from reducer.judge.evidence import CauseKind, SourceLine
 from reducer.sandbox.executor import Executor
 from reducer.session.resources import os_errors, scratch_executor
 from reducer.session.runtimes import start_runtimes
 from reducer.session.settings import Settings
 
 if TYPE_CHECKING:
-    from reducer.cause.blockers import Blocker
     from reducer.session.baseline import Baseline
     from reducer.session.session import Session
 
@@ -27,9 +27,11 @@ class Checked:
     summary: str
     failure: FailureRecord | None = None
     cause: Cause | None = None
-    blockers: list[Blocker] = field(default_factory=list)
+    blockers: list[BlockerRecord] = field(default_factory=list)
     all_blockers: bool = False  # With them cut out, the rest is built.
-    has_workaround: bool = True  # As the cause's `Answer` says.
+    has_workaround: bool = True
+    outputs: list[dict[str, Any]] = field(default_factory=list)  # The fields of each `OutputError`.
+    unchecked: list[str] = field(default_factory=list)
 
 
 def check(target: Path, settings: Settings, progress: Progress) -> Checked:
@@ -38,7 +40,7 @@ def check(target: Path, settings: Settings, progress: Progress) -> Checked:
         try:
             return examine(target, settings, executor, progress)
         except DoesNotFail as passed:
-            return Checked(str(passed))
+            return Checked(str(passed), **passed.details)
         except ReferenceMissesRecord as missed:
             return _against_record(missed)
 
@@ -49,8 +51,7 @@ def _against_record(missed: ReferenceMissesRecord) -> Checked:
     from reducer.subjects.messages import MessageReader
 
     signature = Signature(missed.failure, frozenset(), frozenset(), MessageReader())
-    cause = Cause(kind=CauseKind.UNKNOWN, summary=f"{missed.summary}.", evidence=missed.evidence)
-    return Checked(signature.shown, describe.failure(signature), cause)
+    return Checked(signature.shown, describe.failure(signature), missed.details["cause"], has_workaround=False)
 
 
 def _model(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Checked:
@@ -64,7 +65,7 @@ def _model(path: Path, settings: Settings, executor: Executor, progress: Progres
     session = Session.open(settings, runtimes, executor, progress)
     samples = load_cases(path, settings, runtimes.tested, session.store, progress.note, session.subject.versions)
     if settings.last_stage is Stage.RUN:
-        session.subject.prefetch(samples[0])
+        session.prefetch(samples[0])
     session.announce()
     return _diagnosed(session, find_baseline(session, samples, Journal(), LogFailure.read(session, samples[0])))
 
@@ -73,30 +74,34 @@ def _bundle(path: Path, settings: Settings, executor: Executor, progress: Progre
     from reducer.session.replay import Replay
 
     replay = Replay.open(path, settings, executor.scratch)
-    return _diagnosed(*replay.run(executor, progress), minimal=replay.report.get("minimal", False))
+    return _diagnosed(*replay.run(executor, progress), is_repro=True)
 
 
-def _diagnosed(session: Session, baseline: Baseline, minimal: bool = False) -> Checked:
-    from reducer.bundle import describe
-    from reducer.cause.blockers import find_blockers
-    from reducer.cause.decide import BY_OWN_CHECK
+def _diagnosed(session: Session, baseline: Baseline, is_repro: bool = False) -> Checked:
+    from reducer.bundle import describe, passes
     from reducer.graph.node import label
     from reducer.graph.source import source_of
+    from reducer.judge.blockers import find_blockers
     from reducer.passes.windows import named_nodes
-    from reducer.session.inquiry import cause_of, inquiry_into
 
-    signature, settings = baseline.signature, session.settings
-    checked = Checked(signature.shown, describe.failure(signature), BY_OWN_CHECK.record())
-    runner = session.runner(baseline.timeout, signature.failure.stage)
-    if not (inquiry := inquiry_into(session.subject, runner, baseline)):
-        return checked
     session.progress.begin("find the cause")
-    answer = cause_of(replace(inquiry, minimal=minimal))
-    named = named_nodes(baseline.case, session.subject.messages.hint(signature.failure))
-    sources = [f"The source of {label(node)}: {line}" for node in named if (line := source_of(node.proto))]
-    sources = sources if signature.failure.stops_the_run else []
-    cause: Cause = {**answer.record(), "evidence": list(dict.fromkeys([*answer.private, *answer.evidence, *sources]))}
+    baseline = replace(baseline, is_repro=is_repro)
+    signature, answer, diagnosis = baseline.signature, baseline.answer, baseline.diagnosis
+    if signature.failure.stops_the_run:
+        named = named_nodes(baseline.case, session.subject.messages.hint(signature.failure))
+        sources = [SourceLine(label(node), line) for node in named if (line := source_of(node.proto))]
+        answer = replace(answer, evidence=[*answer.evidence, *sources])
+    checked = Checked(signature.shown, describe.failure(signature), causes.record(answer))
+    checked = replace(checked, has_workaround=causes.has_workaround(answer))
+    if (
+        diagnosis
+        and signature.failure.in_outputs
+        and (found := diagnosis.judge.examined(baseline.case, diagnosis.options))
+    ):
+        outputs = [asdict(each) for each in found[1].errors]
+        checked = replace(checked, outputs=outputs, unchecked=passes.omissions(found[1].unchecked))
+    if diagnosis is None or answer.kind is CauseKind.INVALID_MODEL:
+        return checked
     session.progress.begin("find every blocker")
-    blockers = find_blockers(inquiry, settings.last_stage)
-    checked = replace(checked, cause=cause, has_workaround=answer.has_workaround)
-    return replace(checked, blockers=blockers.found, all_blockers=blockers.complete)
+    blockers = find_blockers(diagnosis, session.settings.last_stage)
+    return replace(checked, blockers=list(map(causes.blocker_record, blockers.found)), all_blockers=blockers.complete)

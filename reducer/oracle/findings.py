@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from reducer.base.failure import ONLY_WHEN_ASKED, Difference, Failure, Kind, Stage
-from reducer.compare import outputs as compare
+from reducer.base.failure import ONLY_WHEN_ASKED, Difference, Failure, Kind, Stage, Wrong
 from reducer.graph.case import Case
+from reducer.graph.lineage import is_narrow
 from reducer.graph.tensor import Tensor
-from reducer.oracle import rounding
+from reducer.judge.errors import gaps, numbers
+from reducer.judge.judge import Judge
 from reducer.oracle.evidence import FAILS_TOO, Differences, Findings
 from reducer.oracle.signature import Signature
 from reducer.subjects import references
@@ -21,41 +22,34 @@ _WORST = 6
 _MOST_ELEMENTS = 1 << 24
 
 
-def gather(subject: Subject, runner: ReferenceRunner, case: Case, failure: Failure, timeout: float) -> Findings:
+def gather(judge: Judge, runner: ReferenceRunner, case: Case, failure: Failure, timeout: float) -> Findings:
     options, difference = RunOptions(timeout), failure.difference
-    found = Findings(elsewhere=_on_references(subject, runner, case, failure, timeout))
-    if failure.stage is Stage.RUN and failure.kind is not Kind.HANG and (run := subject.run(case, options)):
+    found = Findings(elsewhere=_on_references(judge.subject, runner, case, failure, timeout))
+    if failure.stage is Stage.RUN and failure.kind is not Kind.HANG and (run := judge.subject.run(case, options)):
         found["on_cpu"] = run.reply.result.get("on_cpu", [])
-        expected = subject.expected(case, options)
         if (
             difference
-            and expected
             and not difference.finite_in
-            and all(difference.output in r.outputs for r in (run, expected))
+            and judge.subject.references
+            and (examined := judge.examined(case, options))
         ):
-            outputs = compare.in_types_of(run.outputs, expected.outputs, runner.store) if case.original else run.outputs
-            found["differences"] = _locate(outputs[difference.output], expected.outputs[difference.output], difference)
-    if difference and failure.wrong_values and not (subject.rewrites and difference.metric):
-        evidence = rounding.weigh(subject, runner, case.original or case, difference, options, thorough=True)
-        found["rounding"] = {
-            "verdict": evidence.verdict,
-            "evidence": str(evidence),
-            "response": evidence.response,
-            "float64": evidence.float64,
-        }
+            sides = (each.get(difference.output) for each in (examined[1].actual, examined[1].expected))
+            actual, expected = sides
+            found["differences"] = _locate(actual, expected, difference) if actual and expected else None
     return found
 
 
 def _on_references(
     subject: Subject, runner: ReferenceRunner, case: Case, failure: Failure, timeout: float
 ) -> dict[str, str]:
-    if failure.kind in ONLY_WHEN_ASKED:
+    if failure.kind in ONLY_WHEN_ASKED or failure.code == Wrong.DECLARATION:
         return {}
     if failure.difference:
         said = "gives NaN or Inf too" if failure.difference.finite_in else "runs, and gives the expected outputs"
+        said += " when it computes in float32" * is_narrow(case.original or case)
         said = f"the original {said}" if case.original else said
         return {str(each.portable): said for each in subject.references[:1]}
-    if subject.rewrites:
+    if subject.tool:
         return {str(each.portable): "the model runs as it is" for each in subject.references[:1]}
     others = [runtime for runtime in subject.references or runner.references if runtime != subject.runtime]
     runs = references.attempts(runner.executor, others, case, RunOptions(min(timeout, runner.timeout)))
@@ -76,8 +70,11 @@ def _locate(actual: Tensor, expected: Tensor, difference: Difference) -> Differe
     a, b = actual.mapped().ravel()[:_MOST_ELEMENTS], expected.mapped().ravel()[:_MOST_ELEMENTS]
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype) or not a.size:
         return None
-    gap, allowed = compare.errors(a, b, expected.dtype, difference.atol, difference.rtol)
-    if not difference.severity:  # NaN or Inf.
+    gap = gaps(a, b, expected.dtype)
+    allowed = difference.atol + (
+        difference.rtol * np.nan_to_num(np.abs(numbers(b)), posinf=0) if difference.rtol else 0
+    )
+    if not difference.severity and a.dtype != object:  # NaN or Inf.
         gap = (~np.isfinite(a.astype(np.float64)) & np.isfinite(b.astype(np.float64))).astype(np.float64)
     wrong = gap > allowed
     worst = [at for at in np.argsort(-np.where(wrong, gap, 0), kind="stable")[:_WORST] if wrong[at]]

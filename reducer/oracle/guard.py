@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from reducer.base.failure import Difference, Failure, Kind, Stage
+from reducer.base.failure import Failure, Kind, Stage, Wrong
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.oracle import rounding
-from reducer.oracle.evidence import CauseKind, RoundingVerdict
-from reducer.oracle.simulation import Simulation
+from reducer.judge.causes.decide import decide, is_affordable
+from reducer.judge.causes.diagnosis import Diagnosis
+from reducer.judge.causes.outputs import compared
+from reducer.judge.evidence import CauseKind
+from reducer.judge.thresholds import FAR
 from reducer.subjects import references
 from reducer.subjects.runs import RunOptions
-from reducer.subjects.subject import Subject
 from reducer.tracing import tools
 from reducer.tracing.trace import ReferenceRunner
 
-_PLAIN_SEVERITY = 25.0
-_PLAIN_LOSS = 0.15
+_VISIBLE = 0.025  # A relative error that a maintainer sees at a glance. New values may not push one below it.
 _NO_REFERENCE = 99
 _ALL_CHECKS = 2
 _LEAST_SECONDS = 5.0
-_PLAIN_MARGINS = {Kind.SLOW: 5.0, Kind.MEMORY: 1.2}  # Times are noisy, and peaks are not.
+_CLEAR_MARGINS = {Kind.SLOW: 5.0, Kind.MEMORY: 1.2}  # Times are noisy, and peaks are not.
 _WITHIN_NOISE = 0.75
 _LEAST_SHARE = 0.25
 
@@ -34,23 +35,25 @@ class Cache(Protocol):
     def put(self, key: str, value: Any) -> None: ...
 
 
-def _severity(difference: Difference) -> float:
-    return difference.severity
+@dataclass(frozen=True)
+class KeptCause:
+    """The failure that a search starts from."""
 
-
-def _relative_rms(difference: Difference) -> float:
-    return difference.rms / difference.scale if difference.scale else math.inf
+    diagnosis: Diagnosis
+    kind: CauseKind | None  # None if the model is too large to examine before it is needed.
 
 
 class Guard:
-    def __init__(self, subject: Subject, runner: ReferenceRunner, cache: Cache) -> None:
-        self._subject = subject
+    def __init__(self, runner: ReferenceRunner, cache: Cache, cause: KeptCause | None = None) -> None:
         self._runner = runner
         self._cache = cache
-        self.original: Simulation | None = None  # Of the whole model's failure, if that is in its outputs.
-        self.is_invalid: Callable[[Case], bool] | None = None  # Where the original fails for being invalid.
-        self.has_its_cause: Callable[[Case, Failure], bool] | None = None  # Where no simulation can tell.
+        self._cause = cause
         self._floors: dict[str, float] = {}
+
+    @property
+    def keeps_invalid(self) -> bool:
+        """Whether the model fails because it is invalid, so that every candidate must."""
+        return self._cause is not None and self._cause.kind is CauseKind.INVALID_MODEL
 
     def is_valid(self, case: Case, parent: Case) -> bool:
         """A candidate must pass those of onnx's checks that its parent passes."""
@@ -68,71 +71,67 @@ class Guard:
         position = self._first_reference(case, timeout, edited=True)
         return position == 0 or position <= self._first_reference(parent)
 
-    def keeps_cause(self, case: Case, found: Failure, parent: Case, before: Failure, options: RunOptions) -> bool:
+    def allows_values(self, case: Case, found: Failure, parent: Case, before: Failure, timeout: float) -> bool:
         """For a candidate with other values, which shows the failure."""
         if case.original and found.kind is not before.kind:
             return False
         if found.kind is Kind.NAN and not found.code:
             # With no reference, a new NaN cannot be told from the old one, unless only one node can make it,
-            # or rounding explains both.
-            return parent.size.nodes == 1 or bool(self.original and self.original.verdict.cause)
+            # or its cause can be measured.
+            measurable = self._cause is not None and self._cause.kind in (CauseKind.OVERFLOW, CauseKind.ROUNDING)
+            return parent.size.nodes == 1 or measurable
         if found.kind is Kind.NAN:
             return True
         if found.kind is not Kind.MISMATCH:
-            return self.runs_as_well(case, parent, max(options.timeout / 6, _LEAST_SECONDS))
+            return self.runs_as_well(case, parent, max(timeout / 6, _LEAST_SECONDS))
         if found.code != before.code:
             return False
         if not found.wrong_values or not (found.difference and before.difference):
             return True
-        # Ordinary quantisation is severe by any tolerance, so a converter's mistake could fade into it.
-        size, plain = (
-            (_relative_rms, _PLAIN_LOSS) if case.original and found.difference.metric else (_severity, _PLAIN_SEVERITY)
+        floor = self._floors[case.key] = max(
+            self._floors.get(parent.key, 0), min(before.difference.relative / 2, _VISIBLE)
         )
-        floor = max(self._floors.get(parent.key, 0), min(size(before.difference) / 2, plain))
-        self._floors[case.key] = floor
-        return size(found.difference) >= floor and (
-            not self._is_rounding(case, found, options) or self._is_rounding(parent, before, options)
-        )
+        return found.difference.relative >= floor
 
     def keeps_cost(self, candidate: Candidate, found: Failure, parent: Candidate, before: Failure) -> bool:
-        """A result at the very bar would pass every other time, and a cut that loses most has kept a lesser cause."""
+        """A result at the very limit would pass every other time, and a cut that loses most has kept a lesser cause."""
         if not (found.cost and before.cost):
             return True
-        plain = found.cost.margin >= min(_PLAIN_MARGINS[found.kind], _WITHIN_NOISE * before.cost.margin)
+        is_clear = found.cost.margin >= min(_CLEAR_MARGINS[found.kind], _WITHIN_NOISE * before.cost.margin)
         if candidate.case.size.nodes < parent.case.size.nodes:
-            return plain and found.cost.excess >= _LEAST_SHARE * before.cost.excess
-        return plain or candidate.facts is parent.facts or not candidate.facts.altered
+            return is_clear and found.cost.excess >= _LEAST_SHARE * before.cost.excess
+        return is_clear or candidate.facts is parent.facts or not candidate.facts.altered
 
-    def has_same_explanation(self, candidate: Candidate, found: Failure, options: RunOptions) -> bool:
-        """A bug must not become an overflow, rounding or an invalid model, nor the reverse. A doubt allows either."""
-        case, original, is_invalid = candidate.case, self.original, self.is_invalid
-        if is_invalid:
-            return bool(self._remember(f"invalid {case.key}", lambda: is_invalid(case)))
-        if has_its_cause := self.has_its_cause:
-            return bool(self._remember(f"caused {case.key}", lambda: has_its_cause(case, found)))
-        if not (original and found.difference):
+    def keeps_cause(self, case: Case, found: Failure) -> bool:
+        """A smaller model is kept only if it has the same cause, and a bug's error is still far above the noise."""
+        if self._cause is None:
             return True
-
-        def measure() -> tuple[CauseKind | None, bool]:
-            alone = Candidate(case.replace(original=None), candidate.facts) if case.original else candidate
-            verdict = Simulation.of(self._subject, self._runner, alone, found).verdict
-            return verdict.cause, verdict.clears
-
-        cause, clears = self._remember(f"explained {case.key} {found.difference.output}", measure)
-        if cause:
-            return cause == original.verdict.cause or not (original.verdict.cause or original.verdict.clears)
-        if not (clears and original.is_affordable and original.verdict.cause):
+        first = self._cause.diagnosis
+        ours = replace(first, case=case, failure=found, is_repro=True)
+        if self.keeps_invalid:
+            return bool(self._remember(f"invalid {case.key}", lambda: decide(ours).kind is CauseKind.INVALID_MODEL))
+        if not (found.in_outputs and is_affordable(case)):
+            return found.code != Wrong.DECLARATION
+        if not (blame := self._blame(ours)):  # With no reference, NaN may have become the true result.
+            return bool(first.judge.subject.references) or not self._blame(first)
+        kind, step, excess = blame
+        if kind == CauseKind.BUG and excess >= FAR and self._cause.kind is None:
             return True
-        amplifies = original.verdict.cause is CauseKind.ROUNDING and found.wrong_values
-        return amplifies and self._is_rounding(case, found, options)
+        if not (original := self._blame(first)) or original[0] == CauseKind.UNKNOWN:
+            return True
+        return bool(
+            kind == original[0]
+            and (kind != CauseKind.BUG or (step == original[1] and excess >= min(original[2] / 2, FAR)))
+        )
 
-    def _is_rounding(self, case: Case, failure: Failure, options: RunOptions) -> bool:
-        def decide() -> bool:
-            assert failure.difference
-            evidence = rounding.weigh(self._subject, self._runner, case.original or case, failure.difference, options)
-            return evidence.verdict is RoundingVerdict.ROUNDING
+    def _blame(self, diagnosis: Diagnosis) -> Any:
+        """The cause, the step and the excess, before any vote. Empty if there is no truth to compare with."""
 
-        return bool(self._remember(f"rounding {case.key}", decide))
+        def measure() -> list[object]:
+            found = compared(diagnosis)
+            return [(blame := found[1].blame).kind, blame.step, blame.excess] if found else []
+
+        return self._remember(f"blame {diagnosis.case.key}", measure)
 
     def _validity(self, case: Case) -> Any:
         return self._remember(f"valid {case.model_key}", lambda: tools.checks_passed(self._runner.executor, case))

@@ -7,16 +7,16 @@ import threading
 from collections import deque
 from dataclasses import dataclass, replace
 
-from reducer.base.failure import Failure, Kind, Stage
+from reducer.base.failure import Failure, Kind, Stage, Wrong
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.oracle.guard import Cache, Guard
+from reducer.judge.judge import Judge
+from reducer.oracle.guard import Cache, Guard, KeptCause
 from reducer.oracle.signature import Signature
 from reducer.oracle.verdict import Verdict, log_check
 from reducer.sandbox.reply import mentions_memory
 from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
-from reducer.subjects.subject import Subject
 from reducer.tracing.trace import ReferenceRunner
 
 _MOST_SIDE_FINDINGS = 10
@@ -34,9 +34,15 @@ class Oracle:
     """Thread-safe. Runs of one case are numbered, so that a resumed search finds each of them again."""
 
     def __init__(
-        self, subject: Subject, signature: Signature, options: RunOptions, runner: ReferenceRunner, cache: Cache
+        self,
+        judge: Judge,
+        signature: Signature,
+        options: RunOptions,
+        runner: ReferenceRunner,
+        cache: Cache,
+        cause: KeptCause | None = None,
     ) -> None:
-        self.subject = subject
+        self.judge, self.subject = judge, judge.subject
         self.signature = signature
         self.options = options
         self.repeats = 1  # Runs that must all pass before a candidate is said to pass.
@@ -45,7 +51,7 @@ class Oracle:
         self.spent = 0.0  # Seconds, in those checks.
         self.side_findings: list[SideFinding] = []
         self.runner = runner
-        self.guard = Guard(subject, runner, cache)
+        self.guard = Guard(runner, cache, cause)
         self._cache = cache
         self._latest: dict[str, Observation] = {}
         self._shown: dict[str, Failure] = {}
@@ -64,7 +70,7 @@ class Oracle:
         """The final verdict, which is never remembered."""
         options, attempts = self.verification(timeout)
         for _ in range(attempts):
-            seen = self.subject.observe(case, options)
+            seen = self.judge.observe(case, options)
             log_check("verify the files", case, self.verdict(seen, case), seen)
             if failure := self.signature.find(seen, case):
                 return failure
@@ -75,7 +81,7 @@ class Oracle:
         """How long the case's last run took."""
         return self._latest[case.key].seconds if case.key in self._latest else math.inf
 
-    def judge(self, candidate: Candidate, parent: Candidate, cancel: threading.Event) -> Verdict:
+    def check(self, candidate: Candidate, parent: Candidate, cancel: threading.Event) -> Verdict:
         case, guard = candidate.case, self.guard
         timeout = min(self.options.timeout, max(self.least_timeout, _TIMEOUT_FACTOR * self.seconds(parent.case)))
         altered = candidate.facts is not parent.facts and candidate.facts.altered
@@ -95,12 +101,12 @@ class Oracle:
         if found := self.signature.find(observation, case):
             self._shown[case.key] = replace(found, log="")
             before = self._shown.get(parent.case.key, self.signature.failure)
-            if altered and not guard.keeps_cause(case, found, parent.case, before, self.options):
+            if altered and not guard.allows_values(case, found, parent.case, before, self.options.timeout):
                 return Verdict.INVALID
             if not self._keeps_cost(candidate, found, parent, before, cancel):
                 return Verdict.PASSES
-            if not guard.has_same_explanation(candidate, found, self.options):
-                if not (altered or guard.is_invalid):  # What is cut from a false declaration may be nonsense.
+            if not guard.keeps_cause(case, found):
+                if not (altered or guard.keeps_invalid):  # What is cut from a false declaration may be nonsense.
                     self._keep(found, case)
                 return Verdict.DIFFERENT
         elif verdict is Verdict.INCONCLUSIVE and altered and not guard.runs_as_well(case, parent.case, timeout):
@@ -127,12 +133,12 @@ class Oracle:
         shortcuts = filter(None, [options.reuse, dict(options.cheaper), options.unwrapped])
         way = " ".join(map(str, [number, options.until, options.compare, options.fresh, *shortcuts]))
         # What is not executed cannot depend on the inputs' values.
-        executed = options.until is Stage.RUN or self.subject.rewrites or not self.subject.runtime
+        executed = self.subject.reads_values(options.until)
         key = f"run {case.key if executed else case.build_key} {way}"
         if known := self._cache.get(key) or self._cache.get(f"run {case.key} {way}"):
             observation = Observation.from_json(known)
         else:
-            observation = (self._observe_unwrapped if options.unwrapped else self.subject.observe)(case, options)
+            observation = (self._observe_unwrapped if options.unwrapped else self.judge.observe)(case, options)
             with self._lock:
                 self.checks += 1
                 self.spent += observation.seconds
@@ -160,7 +166,7 @@ class Oracle:
         first = self.signature.demands.select(runs[0])
         if first is None or not first.stops_the_run or any(self.signature.find(seen, case) for seen in runs):
             return False
-        usual = Signature.of(first, case, self.subject.messages, self.signature.demands, self.signature.plain)
+        usual = Signature.of(first, case, self.subject.messages, self.signature.demands, self.signature.significant)
         if first.stage is not self.options.until or not all(usual.find(seen, case) for seen in runs):
             return False
         self.signature = usual
@@ -172,7 +178,7 @@ class Oracle:
         found = self.subject.unwrapped(case)
         assert found and options.unwrapped
         inner, translated = found
-        seen = inner.observe(translated, replace(options, until=options.unwrapped))
+        seen = replace(self.judge, subject=inner).observe(translated, replace(options, until=options.unwrapped))
         restated = map(self.signature.restated, seen.failures)
         return replace(seen, failures=tuple(f for f in restated if self.signature.matches(f, case) or _ran_short(f)))
 
@@ -183,7 +189,10 @@ class Oracle:
         """Keep a different failure, unless it may be of our own making."""
         compares = self.signature.failure.in_outputs
         # What is left of the original's kind is a mismatch too faint to count.
-        failure = next((f for f in observation.failures if not compares or not f.wrong_values), None)
+        failure = next(
+            (f for f in observation.failures if (not compares or not f.wrong_values) and f.code != Wrong.DECLARATION),
+            None,
+        )
         if failure is None or (altered_from and not self.guard.runs_as_well(case, altered_from)):
             return
         self._keep(failure, case)
@@ -195,7 +204,7 @@ class Oracle:
             known = next((f for f in self.side_findings if f.signature.matches(failure, case)), None)
             if known is None and len(self.side_findings) < _MOST_SIDE_FINDINGS:
                 self.side_findings.append(
-                    SideFinding(Signature.of(failure, case, self.subject.messages, plain=False), case)
+                    SideFinding(Signature.of(failure, case, self.subject.messages, significant=False), case)
                 )
             elif known and case.size < known.case.size:
                 known.case = case

@@ -39,7 +39,7 @@ def outcome_of(oracle: Oracle, case: Case, what: str, fresh: bool = False) -> Ou
     """Run it to the end, as often as a flaky failure demands."""
     options = replace(oracle.options.without_shortcuts, until=Stage.RUN, compare=True, fresh=fresh)
     for _ in range(oracle.repeats):
-        seen = oracle.subject.observe(case, options)
+        seen = oracle.judge.observe(case, options)
         outcome = outcome_in(seen, oracle.signature, case)
         log_check(what, case, outcome.result, seen)
         if not outcome.passes:
@@ -48,7 +48,7 @@ def outcome_of(oracle: Oracle, case: Case, what: str, fresh: bool = False) -> Ou
 
 
 def outcome_in(seen: Observation, signature: Signature, case: Case) -> Outcome:
-    if replace(signature, plain=False).find(seen, case):
+    if replace(signature, significant=False).find(seen, case):
         return Outcome(Result.SAME)
     if seen.failures:
         return Outcome(Result.DIFFERENT, Signature.of(seen.failures[0], case, signature.messages).brief)

@@ -16,8 +16,8 @@ from reducer.subjects.observation import Observation
 _FRAMES = 2
 # A message that the runtime cut off is compared as far as it goes, if this many words are left.
 _ENOUGH_WORDS = 24
-# A candidate's mismatch must be this plain, or half as plain as the original's if that is less.
-_PLAIN = Difference("", error=0.02, severity=4.0, fraction=0.02)
+# A candidate's mismatch must be this large, or half as large as the original's if that is less.
+_SIGNIFICANT = Difference("", error=0.02, severity=4.0, fraction=0.02)
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,19 @@ class Signature:
     ops: frozenset[str]
     messages: MessageReader
     demands: Filter = Filter()
-    plain: bool = True  # Keep a mismatch from drifting towards rounding noise.
+    significant: bool = True  # Keep a mismatch from drifting towards rounding noise.
 
     @classmethod
     def of(
-        cls, failure: Failure, case: Case, messages: MessageReader, demands: Filter | None = None, plain: bool = True
+        cls,
+        failure: Failure,
+        case: Case,
+        messages: MessageReader,
+        demands: Filter | None = None,
+        significant: bool = True,
     ) -> Signature:
         names = case.names if failure.stops_the_run or failure.kind is Kind.CHECK else frozenset()
-        return cls(failure, names, case.ops, messages, demands or Filter(), plain)
+        return cls(failure, names, case.ops, messages, demands or Filter(), significant)
 
     def find(self, observation: Observation, case: Case) -> Failure | None:
         return next((failure for failure in observation.failures if self.matches(failure, case)), None)
@@ -75,7 +80,7 @@ class Signature:
         first, messages = self.failure, self.messages
         if case.original and first.in_outputs and other.in_outputs and first.kind is not other.kind:
             # Where two models first part, NaN may be what ends as wrong values, and the reverse.
-            return self.demands.admits(other) and (not other.wrong_values or self._is_plain(other.difference))
+            return self.demands.admits(other) and (not other.wrong_values or self._is_significant(other.difference))
         if (other.kind, other.stage) != (first.kind, first.stage) or not self.demands.admits(other):
             return False
         if first.kind in ONLY_WHEN_ASKED:
@@ -83,13 +88,13 @@ class Signature:
         if first.kind is Kind.MISMATCH:
             # A wrong shape upstream explains wrong values downstream, but not the other way round.
             if not other.wrong_values:
-                return first.code in (Wrong.VALUES, other.code)
-            return first.wrong_values and self._is_plain(other.difference)
+                return first.code == other.code or (first.wrong_values and other.code != Wrong.DECLARATION)
+            return first.wrong_values and self._is_significant(other.difference)
         if first.kind is Kind.CHECK:
             alike = bool(self.demands.codes or other.code == first.code) and other.message == first.message
             return alike and self._complains_alike(other, case)
         if (
-            self.plain
+            self.significant
             and first.difference
             and other.difference
             and first.difference.all_finite > other.difference.all_finite
@@ -166,12 +171,12 @@ class Signature:
         a, b = (self.messages.words(each.text, names, self.ops) for each in (first, second))
         return a == b and bool(a or first.place == second.place)
 
-    def _is_plain(self, found: Difference | None) -> bool:
+    def _is_significant(self, found: Difference | None) -> bool:
         first = self.failure.difference
-        if not (self.plain and first and found):
+        if not (self.significant and first and found):
             return True
         return (
-            found.severity >= min(first.severity / 2, _PLAIN.severity)
-            and found.error >= min(first.error / 2, _PLAIN.error)
-            and (not found.stepped or found.fraction >= min(first.fraction / 2, _PLAIN.fraction))
+            found.severity >= min(first.severity / 2, _SIGNIFICANT.severity)
+            and found.error >= min(first.error / 2, _SIGNIFICANT.error)
+            and (not found.stepped or found.fraction >= min(first.fraction / 2, _SIGNIFICANT.fraction))
         )

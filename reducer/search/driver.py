@@ -297,9 +297,9 @@ class Search:
 
     def _submit(self, candidate: Candidate, parent: Candidate, cancel: threading.Event) -> Future[Verdict]:
         if self._oracle.subject.sandboxed:
-            return self._pool.submit(self._oracle.judge, candidate, parent, cancel)
+            return self._pool.submit(self._oracle.check, candidate, parent, cancel)
         future = Future[Verdict]()  # The user's function runs on the user's thread.
-        future.set_result(self._oracle.judge(candidate, parent, cancel))
+        future.set_result(self._oracle.check(candidate, parent, cancel))
         return future
 
     def _await(self, future: Future[Verdict]) -> Verdict:

@@ -36,7 +36,7 @@ def nearest_passing(history: Sequence[Candidate], oracle: Oracle) -> Case | None
         cases = [found.case for edit in edits[:_MOST_TRIES] if (found := apply([edit], base))]
         for case in sorted(cases, key=lambda case: case.size, reverse=True):
             if oracle.guard.is_valid(case, base.case):
-                runs = (oracle.subject.observe(case, options) for _ in range(oracle.repeats))
+                runs = (oracle.judge.observe(case, options) for _ in range(oracle.repeats))
                 if all(seen.passed for seen in runs):
                     return case
     return None

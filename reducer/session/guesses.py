@@ -10,6 +10,7 @@ from reducer.graph.case import Case
 from reducer.graph.profile import STATIC, guessed_profiles, shape_flags
 from reducer.graph.tensor import FLOATS
 from reducer.inputs.generate import Recipe, describe_shapes, recipes
+from reducer.judge.allowance import in_float32
 from reducer.sandbox.reply import Status
 from reducer.session.log_failure import LogFailure
 from reducer.session.original import OriginalRuns
@@ -63,13 +64,11 @@ def revise_inputs(runs: OriginalRuns, case: Case, seen: Observation) -> tuple[Ca
         except ReducerError:  # These sizes are over the limit, or outside the user's profile.
             continue
         if other.key != case.key and _reference_accepts(runs, other):
+            runs.recipe = recipe
             reason = "gives NaN or Inf from" if seen.reference_not_finite else "rejects"
             session.progress.note(f"generated the inputs anew, because the reference {reason} the first ones")
             if describe_shapes(other) != describe_shapes(case):
                 announce_shapes(session, other)
-                session.progress.note(
-                    "if the model should take the first shapes, give them with --shapes and --fail error"
-                )
             return other, runs.observe(other)
     constrained = case.dynamic or any(feed.dtype not in (*FLOATS, TensorProto.BOOL) for feed in case.feeds.values())
     stopped = next((f for f in seen.failures if f.kind is Kind.ERROR and f.stage is Stage.RUN), None)
@@ -109,10 +108,18 @@ def _inputs_suspect(runs: OriginalRuns, case: Case, seen: Observation) -> bool:
 
 
 def _reference_accepts(runs: OriginalRuns, case: Case) -> bool | None:
-    """Whether a reference computes finite outputs from these inputs. None if none can tell."""
+    """Whether a reference computes finite outputs from these inputs. None if none can tell.
+
+    It does so in float32, or new inputs would be drawn until an overflow went away.
+    """
     key, session = f"accepts {case.key}", runs.session
     if runs.cache.get(key) is None:
-        run = references.first_to_load(session.executor, session.runtimes.trusted, case, RunOptions(runs.timeout))
+        run = references.first_to_load(
+            session.executor,
+            session.runtimes.trusted,
+            in_float32(case.original or case, session.store),
+            RunOptions(runs.timeout),
+        )
         runs.cache.put(key, [run.finite if run and run.reply.status is not Status.TIMEOUT else None])
     [answer] = runs.cache.get(key)
     return None if answer is None else bool(answer)

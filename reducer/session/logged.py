@@ -13,7 +13,7 @@ from reducer.oracle.guard import Cache, Guard
 from reducer.oracle.signature import Signature
 from reducer.passes import windows
 from reducer.passes.base import Context
-from reducer.session.baseline import Baseline, find_baseline, set_control
+from reducer.session.baseline import Baseline, find_baseline, with_control
 from reducer.session.log_failure import LogFailure
 from reducer.session.original import OriginalRuns
 from reducer.session.session import Session
@@ -36,7 +36,7 @@ def _find_window(session: Session, case: Case, cache: Cache, told: LogFailure) -
     runs = OriginalRuns(session, cache, case)
     session.progress.begin("look for the log's failure in small parts")
     runner = session.runner(runs.timeout, logged.stage)
-    whole, guard = Candidate(case, Trace(runner, case)), Guard(session.subject, runner, cache)
+    whole, guard = Candidate(case, Trace(runner, case)), Guard(runner, cache)
     context, tried = Context(whole, logged, settings.seed, runtime), set[str]()
     for cut in itertools.chain(windows.around_hints(context), windows.sliding(context)):
         window = apply([cut], whole)
@@ -47,8 +47,7 @@ def _find_window(session: Session, case: Case, cache: Cache, told: LogFailure) -
         failure = runs.demands.select(seen)
         if failure and told.is_like(failure, window.case) and guard.is_valid(window.case, case):
             signature = Signature.of(failure, window.case, session.subject.messages, runs.demands)
-            baseline = Baseline(window.case, signature, seen.seconds, runs.timeout, 1)
-            set_control(runs, baseline)
+            baseline = with_control(runs, Baseline(runs.judge, window.case, signature, seen.seconds, runs.timeout))
             return replace(baseline, case=case), window
     session.progress.note("no small part of the model shows the log's failure, so the whole model is run")
     return None

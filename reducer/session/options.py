@@ -33,7 +33,7 @@ class Group(Enum):
     INPUTS = "inputs"
     LIMITS = "limits"
     RESULT = "the result"
-    TRTEXEC = "trtexec's flags, which make TensorRT the default runtime"
+    PROFILES = "shapes for a runtime that builds for a range of them"
     POLYGRAPHY = "Polygraphy's flags"
 
 
@@ -65,7 +65,7 @@ _codes = partial(_failure, default=(), action="extend", nargs="+", type=int, met
 _input = partial(option, group=Group.INPUTS, commands=_LOADING)
 _limit = partial(option, group=Group.LIMITS, commands=(*_JUDGING, "fuzz"), identity=False, positive=True)
 _result = partial(option, group=Group.RESULT, commands=("reduce", "workaround"), identity=False, default=False)
-_profile = partial(option, group=Group.TRTEXEC, commands=_LOADING, metavar="SHAPES")
+_profile = partial(option, group=Group.PROFILES, commands=_LOADING, metavar="SHAPES")
 _polygraphy = partial(option, group=Group.POLYGRAPHY, commands=_LOADING, keyword=False)
 _file = partial(option, type=Path, metavar="FILE")
 
@@ -92,8 +92,8 @@ class Options:
         help=lambda: f"a tool to test that rewrites models, with [:key=value,...]: FILE.py, {', '.join(tool_names())}")
     against: str | None = _target(  # A runtime. A model that is given here moves to `original`.
         "--against",
-        help="the model before its conversion; or the reference, or none (default: ort-cpu:opt=none)",
-        help_for={"fuzz": "the reference (default: ort-cpu:opt=none, then reference)"})
+        help="the model before its conversion; or the reference, or none (default: the CPU, unoptimised)",
+        help_for={"fuzz": "the reference (default: the CPU unoptimised, then onnx's evaluator)"})
     original: Any = option(keyword=False)  # The model before its conversion: a path, a ModelProto or a Graph.
     control: str | None = _failure("--control", metavar="SPEC", help="a runtime on which every candidate must pass")
     inputs: Source | Sequence[Source] | None = _input(

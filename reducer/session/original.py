@@ -1,11 +1,14 @@
-"""Runs of the original model, each remembered for a resumed job."""
+"""Runs of the user's model, each remembered for a resumed job."""
 
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 
-from reducer.base.failure import Failure, Kind, Stage
+from reducer.base.failure import Failure, Stage
 from reducer.graph.case import Case
+from reducer.inputs.generate import Recipe
+from reducer.judge.judge import Judge
 from reducer.oracle.guard import Cache
 from reducer.oracle.signature import Filter
 from reducer.oracle.verdict import log_check
@@ -19,6 +22,20 @@ from reducer.subjects.runtime import Runtime
 _QUICK_RETRY_SECONDS, _RETRY_SECONDS = 1.0, 20.0
 
 
+@dataclass(frozen=True)
+class Attempt:
+    judge: Judge
+    case: Case
+    seen: Observation
+    failure: Failure | None  # Of the kind that the user asked for.
+    count: int = 1  # Runs that it took.
+
+    @property
+    def is_shared_nan(self) -> bool:
+        """Whether the reference fails in the same way, so that its kernel may be the one at fault."""
+        return bool(self.failure and self.failure.difference and self.failure.difference.finite_in)
+
+
 class OriginalRuns:
     def __init__(self, session: Session, cache: Cache, case: Case) -> None:
         settings = session.settings
@@ -26,40 +43,51 @@ class OriginalRuns:
         self.cache = cache
         self._first = True
         self.timeout = settings.timeout or default_timeout(case, session.subject.runtime)
+        self.judge = session.judge(self.timeout)  # It settles on the first reference that runs the model.
+        self.recipe = Recipe()  # Of the generated inputs that the model takes.
         patterns = [re.compile(pattern) for pattern in settings.fail_regex]
         self.demands = Filter(settings.kind, patterns, settings.fail_code, settings.ignore_fail_code)
 
     def observe(
-        self, case: Case, attempt: int = 0, until: Stage | None = None, what: str = "the original"
+        self, case: Case, attempt: int = 0, until: Stage | None = None, what: str = "the original", settles: bool = True
     ) -> Observation:
-        subject = self.session.subject
-        key = f"first {case.key} {attempt} {bool(subject.references)}"
-        key = f"{key} {until}" if until else key
-        if known := self.cache.get(key):
-            subject.references = [Runtime.parse(text) for text in known["references"]]
-            return Observation.from_json(known["observation"])
-        compare = self.session.settings.kind in (None, Kind.NAN, Kind.MISMATCH)
+        key = f"first {case.key} {attempt} {bool(self.judge.subject.references)}"
         # The first build has nothing to reuse, and leaves what it measures to the search.
         reuse, self._first = self._first or until is not None, False
-        seen = subject.observe(
-            case, RunOptions(self.timeout, until or self.session.settings.last_stage, compare, reuse=reuse)
-        )
-        log_check(what, case, "fails" if seen.failures else "cannot tell" if seen.obstacle else "passes", seen)
-        if not seen.inconclusive:
-            self.cache.put(key, {"observation": seen.to_json(), "references": list(map(str, subject.references))})
+        seen = self._observe(self.judge, case, f"{key} {until}" if until else key, what, until, reuse)
+        if seen.reference and settles:
+            self.judge = self.judge.settled_on(Runtime.parse(seen.reference))
         return seen
 
-    def until_it_fails(self, case: Case, seen: Observation) -> tuple[Observation, Failure | None, int]:
-        """A model that passes once may fail the next time. Also returns the number of runs."""
-        attempts, spent, repeat = 1, seen.seconds, self.session.settings.repeat
-        least = _QUICK_RETRY_SECONDS if self.session.subject.runtime else _RETRY_SECONDS
-        budget = min(max(least, 3 * seen.seconds), _RETRY_SECONDS)
+    def attempt(self, judge: Judge, case: Case, what: str) -> Attempt:
+        """By another judge than the usual one. `what` names it."""
+        seen = self._observe(judge, case, f"{what} {case.key}", what)
+        return Attempt(judge, case, seen, self.demands.select(seen))
+
+    def until_it_fails(self, case: Case, seen: Observation) -> Attempt:
+        """A model that passes once may fail the next time."""
+        subject, repeat = self.session.subject, self.session.settings.repeat
+        attempts, spent = 1, seen.seconds
+        budget = min(max(_QUICK_RETRY_SECONDS if subject.runtime else _RETRY_SECONDS, 3 * seen.seconds), _RETRY_SECONDS)
         while not (self.demands.select(seen) or seen.obstacle):
-            affordable = (
-                attempts < min(STEADY_RUNS, self.session.subject.most_repeats) and spent + seen.seconds < budget
-            )
+            affordable = attempts < min(STEADY_RUNS, subject.most_repeats) and spent + seen.seconds < budget
             if not (attempts < repeat if repeat else affordable):
                 break
             seen = self.observe(case, attempts)
             attempts, spent = attempts + 1, spent + seen.seconds
-        return seen, self.demands.select(seen), attempts
+        return Attempt(self.judge, case, seen, self.demands.select(seen), attempts)
+
+    def _observe(
+        self, judge: Judge, case: Case, key: str, what: str, until: Stage | None = None, reuse: bool = False
+    ) -> Observation:
+        if known := self.cache.get(key):
+            settled = known.get("references", ())  # Older journals hold the reference beside the observation.
+            return Observation.from_json({"reference": settled[0] if len(settled) == 1 else "", **known["observation"]})
+        settings = self.session.settings
+        seen = judge.observe(
+            case, RunOptions(self.timeout, until or settings.last_stage, settings.compares, reuse=reuse)
+        )
+        log_check(what, case, "fails" if seen.failures else "cannot tell" if seen.obstacle else "passes", seen)
+        if not seen.inconclusive:
+            self.cache.put(key, {"observation": seen.to_json()})
+        return seen

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reducer.base.errors import FailsOtherwise, ReducerError
+from reducer.base.errors import DoesNotFail, FailsOtherwise, NothingCompared, ReducerError
 from reducer.base.failure import COSTS, ONLY_WHEN_ASKED, Failure, Kind
 from reducer.base.progress import Progress
 from reducer.bundle.earlier import read_earlier
@@ -20,6 +20,7 @@ from reducer.bundle.report import (
 )
 from reducer.graph.case import Case, Profile
 from reducer.graph.store import Store
+from reducer.judge.evidence import CauseKind
 from reducer.oracle.signature import Signature
 from reducer.sandbox.executor import Executor
 from reducer.search.journal import Journal
@@ -62,7 +63,7 @@ class Replay:
 
     def signature(self, case: Case, messages: MessageReader) -> Signature:
         """Without frames: offsets into a library differ from one build of it to the next."""
-        return Signature.of(replace(failure_in(self.report), frames=()), case, messages, plain=False)
+        return Signature.of(replace(failure_in(self.report), frames=()), case, messages, significant=False)
 
     def run(self, executor: Executor, progress: Progress, reducing: bool = False) -> tuple[Session, Baseline]:
         """Raise unless it fails as recorded."""
@@ -74,12 +75,21 @@ class Replay:
             raise ReducerError(
                 f"this failure needs earlier runs of one loaded model, which {runtime or 'a check'} lacks"
             )
-        baseline, recorded = find_baseline(session, [case], Journal()), self.signature(case, session.subject.messages)
+        recorded = self.signature(case, session.subject.messages)
+        try:
+            baseline = find_baseline(session, [case], Journal())
+        except NothingCompared as error:
+            if recorded.failure.in_outputs:
+                raise
+            raise DoesNotFail(str(error), error.details) from None  # It no longer stops, which is all that is asked.
         # On another runtime, or with another check, a failure cannot be expected to read the same.
         comparable = runtime and runtime.name == (self.report["runtime"] or "").partition(":")[0]
-        if recorded.failure.kind in ONLY_WHEN_ASKED and not recorded.matches(baseline.signature.failure, case):
-            # One model may show several at once: two operators that fall back, or two peaks.
-            found = recorded.find(session.subject.observe(case, RunOptions(baseline.timeout, compare=False)), case)
+        in_outputs = recorded.failure.in_outputs
+        if (in_outputs or recorded.failure.kind in ONLY_WHEN_ASKED) and not recorded.matches(
+            baseline.signature.failure, case
+        ):
+            # One model may show several at once: NaN and wrong values, two operators that fall back, or two peaks.
+            found = recorded.find(baseline.judge.observe(case, RunOptions(baseline.timeout, compare=in_outputs)), case)
             baseline = replace(baseline, signature=replace(baseline.signature, failure=found)) if found else baseline
         if comparable and not recorded.matches(baseline.signature.failure, case):
             raise FailsOtherwise(
@@ -125,7 +135,10 @@ def _settings(report: Report, recorded: Failure, given: Settings, folder: Path) 
             f"this bundle was measured against {recorded.cost.release}; name an interpreter that has it, "
             f"with --against {against and against.name}:python=PATH"
         )
-    asked = recorded.kind in ONLY_WHEN_ASKED or (recorded.difference and not given.runtime)
+    # Rounding may have been a failure only because `--fail mismatch` asked for it. The first reports have no cause.
+    is_rounding = report["cause"]["kind"] is CauseKind.ROUNDING if "cause" in report else True
+    in_outputs = recorded.kind is Kind.NAN or (recorded.wrong_values and is_rounding)
+    asked = recorded.kind in ONLY_WHEN_ASKED or (in_outputs and not given.runtime)
     fail = given.fail or (recorded.kind.value if asked else None)
     if against and given.runtime:
         against = against.in_process_of(Runtime.parse(given.runtime))

@@ -86,13 +86,16 @@ def load_cases(
     return cases
 
 
-def with_generated_inputs(case: Case, settings: Settings, store: Store, recipe: Recipe) -> Case:
+def with_generated_inputs(
+    case: Case, settings: Settings, store: Store, recipe: Recipe, sizes: Mapping[str, int] | None = None
+) -> Case:
+    """`sizes` are for dynamic dimensions, in place of the user's."""
     fixed, low, best, high = _shapes(case, settings)
     shapes = {**(fixed_shapes(case, case.original) if case.original else {}), **high, **low, **best, **fixed}
     values = {name: shape for name, shape in shapes.items() if holds_shape(case, name, shape)}
     shapes = {name: shape for name, shape in shapes.items() if name not in values}
     ranges = parse_ranges(settings.val_range, case)
-    arrays = generate_inputs(case, settings.seed, shapes, recipe, ranges, _sizes(case, settings))
+    arrays = generate_inputs(case, settings.seed, shapes, recipe, ranges, sizes or _sizes(case, settings))
     for name, value in values.items():
         arrays[name].flat[:] = value
     return _with_inputs(case.replace(origins=dict.fromkeys(arrays, Origin(GENERATED))), settings, store, arrays)

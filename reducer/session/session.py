@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnx import TensorProto
-
+from reducer.base.errors import ReducerError
 from reducer.base.failure import COSTS, Kind, Stage
 from reducer.base.progress import Progress
-from reducer.compare.metric import Metric
-from reducer.compare.tolerance import Tolerance, option_keys
 from reducer.graph.case import Case
 from reducer.graph.store import Store
+from reducer.judge.judge import Judge
+from reducer.judge.metric import Metric
+from reducer.judge.quality import Criteria
 from reducer.sandbox.executor import Executor
 from reducer.session.runtimes import Runtimes
 from reducer.session.samples import identity
@@ -21,11 +21,10 @@ from reducer.session.settings import Settings
 from reducer.subjects.command import CommandSubject
 from reducer.subjects.cost import DEFAULT_RATIO, CostSubject, FallbackSubject
 from reducer.subjects.function import FunctionSubject
-from reducer.subjects.on_runtime import RuntimeSubject
-from reducer.subjects.pair import PairSubject
+from reducer.subjects.pipeline import Pipeline, steps_for
+from reducer.subjects.references import ReferenceRuns
 from reducer.subjects.runtime import Runtime
 from reducer.subjects.subject import Subject
-from reducer.subjects.transform import TransformSubject
 from reducer.tracing.trace import ReferenceRunner
 
 
@@ -53,8 +52,20 @@ class Session:
     def runner(self, timeout: float, stage: Stage) -> ReferenceRunner:
         """For a failure at this stage."""
         references = list(self.runtimes.trusted)
-        values_matter = stage is Stage.RUN or self.subject.rewrites
+        values_matter = stage is Stage.RUN or self.subject.tool is not None
         return ReferenceRunner(self.executor, self.store, references, timeout, self.settings.seed, values_matter)
+
+    def judge(self, timeout: float) -> Judge:
+        settings = self.settings
+        metric = Metric.parse(settings.metric) if settings.metric else None
+        criteria = Criteria(settings.atol, settings.rtol, metric, strict=settings.kind is Kind.MISMATCH)
+        return Judge(self.subject, self.runner(timeout, Stage.RUN), criteria)
+
+    def prefetch(self, case: Case) -> None:
+        """While a builder that uses the GPU starts, run the reference in the background."""
+        if self.subject.runtime and self.subject.runtime.backend.times_kernels:
+            self.executor.share_memory(2 * (case.weight + case.feed_bytes))
+            self.judge(default_timeout(case, None)).prefetch(case)
 
     def identity(self, samples: Sequence[Case]) -> str:
         """Of the run. It changes with the user's own code too, where that is the reference or the control."""
@@ -77,31 +88,23 @@ def make_subject(settings: Settings, runtimes: Runtimes, executor: Executor, scr
         return FunctionSubject(settings.predicate)
     if settings.check:
         return CommandSubject(executor, settings.check, scratch / "check")
-    assert runtimes.tested
+    tested, references, runs = runtimes.tested, runtimes.references, ReferenceRuns(executor)
+    assert tested
     if settings.kind in COSTS:
-        related = [each for each in runtimes.references if settings.against or each.is_related(runtimes.tested)]
-        return CostSubject(executor, runtimes.tested, related, settings.kind, settings.ratio or DEFAULT_RATIO)
-    tf32 = any(each.backend.uses_tf32(each.options) for each in (runtimes.tested, *runtimes.references))
-    coarse = frozenset(
-        dtype
-        for each in runtimes.references
-        for key, dtype in _precisions(each).items()
-        if key in option_keys(each.settings)
-    )
-    if not all(each.backend.has_double for each in (runtimes.tested, *runtimes.references)):
-        coarse |= {TensorProto.FLOAT}
-    metric = Metric.parse(settings.metric) if settings.metric else None
-    tolerance = Tolerance(settings.atol, settings.rtol, tf32, _precisions(runtimes.tested), coarse, metric)
-    kind = RuntimeSubject if settings.original is None else PairSubject
-    kind = TransformSubject if runtimes.tested.backend.rewrites else kind
-    kind = FallbackSubject if settings.kind is Kind.FALLBACK else kind
-    return kind(executor, runtimes.tested, runtimes.references, tolerance)
-
-
-def _precisions(runtime: Runtime) -> dict[str, int]:
-    settings = runtime.backend.settings.items()
-    by_value = {f"{key}={value}": dtype for key, each in settings for value, dtype in each.precision_by_value.items()}
-    return {**by_value, **{key: each.precision for key, each in settings if each.precision}}
+        rivals = [each for each in references if settings.against or each.is_related(tested)][:1]
+        if rivals in ([], [tested]):
+            raise ReducerError(
+                f"--fail {settings.kind} needs something else than {tested} to compare with; give --against"
+            )
+        ratio = settings.ratio or DEFAULT_RATIO
+        return CostSubject(
+            executor=executor, runtime=tested, references=rivals, reference_runs=runs, kind=settings.kind, ratio=ratio
+        )
+    if settings.kind is Kind.FALLBACK and not tested.backend.names_fallbacks:
+        raise ReducerError(f"--fail fallback needs a provider that can leave nodes to the CPU, not {tested}")
+    kind = FallbackSubject if settings.kind is Kind.FALLBACK else Pipeline
+    steps = steps_for(tested, settings.original is not None)
+    return kind(executor=executor, runtime=tested, references=references, reference_runs=runs, steps=steps)
 
 
 def default_timeout(case: Case, runtime: Runtime | None) -> float:

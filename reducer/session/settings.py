@@ -55,7 +55,7 @@ class Settings(Options):
                 raise ReducerError(f"--{name.replace('_', '-')} must be {least}")
         self._check_price()
         if self.metric is not None:
-            from reducer.compare.metric import Metric  # It imports numpy, which is slow.
+            from reducer.judge.metric import Metric  # It imports numpy, which is slow.
 
             Metric.parse(self.metric)
             if self.atol is not None or self.rtol is not None:
@@ -151,6 +151,11 @@ class Settings(Options):
     @property
     def kind(self) -> Kind | None:
         return Kind(self.fail) if self.fail else None
+
+    @property
+    def compares(self) -> bool:
+        """Whether the failure that is asked for may lie in the outputs."""
+        return self.kind in (None, Kind.NAN, Kind.MISMATCH)
 
     @property
     def input_sources(self) -> list[Source]:

@@ -22,7 +22,7 @@ from reducer.sandbox.worker.protocol import Request
 from reducer.subjects.messages import clip
 from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
-from reducer.subjects.subject import ScriptPlan, Subject
+from reducer.subjects.subject import Execution, ScriptPlan, Subject
 
 POLYGRAPHY_FILE = "polygraphy_debug.onnx"
 # Up to here a candidate is one file, which the command may copy or read as bytes.
@@ -33,7 +33,7 @@ _PYTHON_EXCEPTION = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t]
 class CommandSubject(Subject):
     """A nonzero exit status is the failure."""
 
-    needs_sound_models = may_ignore_the_model = True
+    may_ignore_the_model = True
 
     def __init__(self, executor: Executor, command: Sequence[str], folder: Path) -> None:
         if shutil.which(command[0]) is None:
@@ -54,16 +54,16 @@ class CommandSubject(Subject):
                 if entry.name not in (POLYGRAPHY_FILE, self._weights.path.name):
                     (self._folder / entry.name).symlink_to(entry)
 
-    def title(self) -> str:
-        return "your own check"
-
     def script(self, case: Case, failure: Failure) -> ScriptPlan:
         return ScriptPlan(fixed_file=POLYGRAPHY_FILE if self._fixed_name else "")
 
     def commands(self, case: Case) -> list[str]:
         return ["python repro.py CHECK_COMMAND..."]
 
-    def observe(self, case: Case, options: RunOptions) -> Observation:
+    def execute(self, case: Case, options: RunOptions) -> Execution:
+        return Execution(self._observe(case, options))
+
+    def _observe(self, case: Case, options: RunOptions) -> Observation:
         with self._turn, self._files(case) as (model, inputs):
             argv = [word.replace("{inputs}", str(inputs)).replace("{}", str(model)) for word in self.command]
             if self._fixed_name:

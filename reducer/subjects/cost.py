@@ -7,21 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from reducer.base.errors import ReducerError
 from reducer.base.failure import Cost, Failure, Kind, Stage
 from reducer.base.units import MIB, format_bytes, format_seconds
-from reducer.compare.tolerance import Tolerance
 from reducer.graph.case import Case
 from reducer.graph.roles import descriptions
 from reducer.graph.scopes import all_nodes
-from reducer.sandbox.executor import Executor
 from reducer.sandbox.reply import Reply, Status
 from reducer.subjects.backend import Purpose
 from reducer.subjects.observation import Observation
-from reducer.subjects.on_runtime import RuntimeSubject
+from reducer.subjects.pipeline import Pipeline
 from reducer.subjects.runs import Run, RunOptions, run_case, workload_of
 from reducer.subjects.runtime import Runtime
-from reducer.subjects.subject import ScriptPlan
+from reducer.subjects.subject import Execution, ScriptPlan
 
 DEFAULT_RATIO = 1.5
 _FLOORS = {Kind.SLOW: 0.001, Kind.MEMORY: 32e6}
@@ -48,28 +45,20 @@ class _NoFigure(Exception):
     """The last run did not get far enough to be measured."""
 
 
-class CostSubject(RuntimeSubject):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CostSubject(Pipeline):
     """Time or peak memory, against the reference's.
 
     Other programs only ever add to a run's time. So the two sides take turns, and the best figure of each counts.
     On a busy machine even that is off by a factor of two, so the processor's time, which holds still, must bear it out.
     """
 
+    kind: Kind
+    ratio: float
     runs_in_order = False
     most_repeats = 2  # One check is many runs already.
 
-    def __init__(
-        self, executor: Executor, runtime: Runtime, references: Sequence[Runtime], kind: Kind, ratio: float
-    ) -> None:
-        if not references or references[0] == runtime:
-            raise ReducerError(f"--fail {kind} needs something else than {runtime} to compare with; give --against")
-        super().__init__(executor, runtime, references[:1], Tolerance())
-        self._kind, self._ratio = kind, ratio
-
-    def renewed(self) -> CostSubject:
-        return CostSubject(self._executor, self.runtime, self.references, self._kind, self._ratio)
-
-    def prefetch(self, case: Case) -> None:
+    def expect_soon(self, case: Case) -> None:
         """Nothing of ours may run beside a measurement."""
 
     def prepare(self, jobs: int, failure: Failure, seconds: float) -> None:
@@ -81,36 +70,33 @@ class CostSubject(RuntimeSubject):
     def cheaper_options(self, case: Case, until: Stage) -> Sequence[dict[str, str]]:
         return ()
 
-    def observe(self, case: Case, options: RunOptions) -> Observation:
-        return self._controlled(self._measure(self.runtime.for_case(case), case, options), case, options)
-
-    def _observe_on(self, runtime: Runtime, case: Case, options: RunOptions) -> Observation:
-        return self._measure(runtime, case, options)
+    def execute(self, case: Case, options: RunOptions) -> Execution:
+        return Execution(self._measure(self.runtime.for_case(case), case, options))
 
     def _measure(self, runtime: Runtime, case: Case, options: RunOptions) -> Observation:
         # Kernels that were timed for another model may not be the fastest.
         options = replace(options, compare=False, reuse=False, purpose=Purpose.MEASURE)
         runs: list[Run] = []
         try:
-            costs = (self._times if self._kind is Kind.SLOW else self._peaks)(runtime, case, options, runs)
+            costs = (self._times if self.kind is Kind.SLOW else self._peaks)(runtime, case, options, runs)
         except _NoFigure:
-            seen = self._judge(runs[-1], case, options) if len(runs) % 2 else Observation(invalid=runs[-1].problem)
+            seen = runs[-1].observation if len(runs) % 2 else Observation(invalid=runs[-1].problem)
             return replace(seen, built_only=False)
         said = {stage: self._describe(stage, cost) for stage, cost in costs.items()}
         failures = tuple(
-            Failure(self._kind, stage, message=said[stage], cost=cost)
+            Failure(self.kind, stage, message=said[stage], cost=cost)
             for stage, cost in costs.items()
             if cost.margin > 1
         )
-        bar = f"to fail, it must take over {self._ratio:g} times as much, and {self._amount(_FLOORS[self._kind])} more"
+        bar = f"to fail, it must take over {self.ratio:g} times as much, and {self._amount(_FLOORS[self.kind])} more"
         notes = () if failures else ("; ".join([*said.values(), bar]),)
         return Observation(failures, notes=notes, seconds=sum(run.reply.seconds for run in runs))
 
     def _round(self, runtime: Runtime, case: Case, options: RunOptions, runs: list[Run]) -> list[Reply]:
         """One side, then the other. Each run joins `runs`."""
         for side in (runtime, self.references[0]):
-            runs.append(run := run_case(self._executor, side, case, options))
-            if run.failure or run.reply.status is not Status.OK or (self._kind is Kind.SLOW and not run.executed):
+            runs.append(run := run_case(self.executor, side, case, options))
+            if run.failure or run.reply.status is not Status.OK or (self.kind is Kind.SLOW and not run.executed):
                 raise _NoFigure
         return [run.reply for run in runs[-2:]]
 
@@ -148,16 +134,16 @@ class CostSubject(RuntimeSubject):
         return {stage: self._cost(max(ours[stage], MIB), max(theirs[stage], MIB)) for stage in stages}
 
     def _cost(self, actual: float, expected: float) -> Cost:
-        return Cost(actual, expected, self._ratio, _FLOORS[self._kind], self._other_release())
+        return Cost(actual, expected, self.ratio, _FLOORS[self.kind], self._other_release())
 
     def _amount(self, figure: float) -> str:
-        return format_seconds(figure) if self._kind is Kind.SLOW else format_bytes(figure)
+        return format_seconds(figure) if self.kind is Kind.SLOW else format_bytes(figure)
 
     def _describe(self, stage: Stage, cost: Cost) -> str:
         loading = "loading it takes" if stage is Stage.BUILD else "loading and running it take"
         other = f"{self.references[0].portable}{f' ({cost.release})' if cost.release else ''}"
         return (
-            f"{'a run takes' if self._kind is Kind.SLOW else loading} {self._amount(cost.actual)}, which is "
+            f"{'a run takes' if self.kind is Kind.SLOW else loading} {self._amount(cost.actual)}, which is "
             f"{cost.actual / cost.expected:.1f} times the {self._amount(cost.expected)} of {other}"
         )
 
@@ -165,10 +151,10 @@ class CostSubject(RuntimeSubject):
         reference = self.references[0]
         if reference.launch.interpreter == self.runtime.launch.interpreter:
             return ""
-        return reference.describe(self._executor.versions(reference.launch)) or "in another interpreter"
+        return reference.describe(self.executor.versions(reference.launch)) or "in another interpreter"
 
     def script(self, case: Case, failure: Failure) -> ScriptPlan:
-        options = RunOptions(0, runs=_SCRIPT_RUNS if self._kind is Kind.SLOW else 1, purpose=Purpose.SCRIPT)
+        options = RunOptions(0, runs=_SCRIPT_RUNS if self.kind is Kind.SLOW else 1, purpose=Purpose.SCRIPT)
         ours, theirs = (
             ScriptPlan(
                 side.backend.driver,
@@ -187,26 +173,26 @@ class CostSubject(RuntimeSubject):
     def run_script(self, folder: Path, timeout: float, warm: bool) -> Reply:
         ours, theirs = self.runtime.launch, self.references[0].launch
         names = {**theirs.users_variables(), **ours.names, _AGAINST_PYTHON: theirs.interpreter}
-        return self._executor.run_script(replace(ours, names=names), folder, timeout * _SCRIPT_RUNS)
+        return self.executor.run_script(replace(ours, names=names), folder, timeout * _SCRIPT_RUNS)
 
 
-class FallbackSubject(RuntimeSubject):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FallbackSubject(Pipeline):
     """Each operator that the runtime leaves to the CPU is a failure of its own."""
 
     runs_in_order = False
 
-    def settle(self, case: Case) -> str:
-        if not self.runtime.backend.names_fallbacks:
-            raise ReducerError(f"--fail fallback needs a provider that can leave nodes to the CPU, not {self.runtime}")
-        return ""
+    def execute(self, case: Case, options: RunOptions) -> Execution:
+        return Execution(self._observe(self._taken(case, options).run, case, options))
 
-    def _judge(self, run: Run, case: Case, options: RunOptions) -> Observation:
-        seen = super()._judge(run, case, replace(options, compare=False))
+    def _observe(self, run: Run | None, case: Case, options: RunOptions) -> Observation:
+        assert run
+        seen = run.observation
         if seen.failures or seen.obstacle or options.until is Stage.PARSE:
             return seen
         if (left := run.reply.result.get("on_cpu")) is None:
             unsaid = f"this release of {run.runtime.name} does not say which nodes it leaves to the CPU"
-            return seen if run.runtime.name != self.runtime.name else replace(seen, inconclusive=unsaid)
+            return replace(seen, inconclusive=unsaid) if self.runtime.backend.names_fallbacks else seen
         # Sizes are computed on the CPU by design, so those operators come last.
         on_data = {node.op_type for node in all_nodes(case.model()) if descriptions(case).isdisjoint(node.output)}
         ops = sorted({node.split()[0] for node in left}, key=lambda op: (op not in on_data, op))

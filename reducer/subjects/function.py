@@ -13,14 +13,13 @@ from reducer.graph.containers import nest
 from reducer.graph.save import self_contained
 from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
-from reducer.subjects.subject import Subject
+from reducer.subjects.subject import Execution, Subject
 
 
 class FunctionSubject(Subject):
     """A true result is the failure. The function runs in this process, so it has no timeout."""
 
     sandboxed = False
-    needs_sound_models = True
 
     def __init__(self, function: Callable[..., object]) -> None:
         if not callable(function):
@@ -36,13 +35,13 @@ class FunctionSubject(Subject):
                 positional[1].default is inspect.Parameter.empty or positional[1].name == "inputs"
             )
 
-    def title(self) -> str:
-        return "your own check"
-
     def commands(self, case: Case) -> list[str]:
         return ["# Run your predicate on model.onnx."]
 
-    def observe(self, case: Case, options: RunOptions) -> Observation:
+    def execute(self, case: Case, options: RunOptions) -> Execution:
+        return Execution(self._observe(case, options))
+
+    def _observe(self, case: Case, options: RunOptions) -> Observation:
         arguments: list[object] = [self_contained(case)]
         if self._wants_inputs:
             arrays = {name: feed.array().copy() for name, feed in case.feeds.items()}

@@ -56,6 +56,7 @@ class MessageReader:
     refused_node = NEVER  # With the groups `op` and `node`, in verbose syntax.
     internal_errors = r"internal.error"
     vague = NEVER  # Messages that follow many causes.
+    missing = NEVER  # The machine lacks something. A named group says what kind of thing, and matches its name.
     model_refusals = NEVER  # It cannot load any part of the model, as for a too new opset.
     profile_errors = NEVER  # The profile is at fault, and not the model.
     device_faults = NEVER  # A wild access on the device, whose code depends on the address.
@@ -112,6 +113,16 @@ class MessageReader:
         """The nodes that it names as refused. `log` is less clipped than the failure's."""
         found = self.is_refusal(failure) and re.search(self.refused_node, failure.message, re.VERBOSE)
         return [Refusal(self.cause(failure.message), found["op"], found["node"])] if found else []
+
+    def missing_thing(self, message: str) -> tuple[str, str] | None:
+        """The kind and the name of what the machine lacks, such as a locale."""
+        found = re.search(self.missing, message)
+        return (found.lastgroup, found[found.lastgroup]) if found and found.lastgroup else None
+
+    def is_admission(self, failure: Failure) -> bool:
+        """Whether the failure is one that no runtime intends."""
+        internal = re.search(self.internal_errors, failure.message, re.IGNORECASE)
+        return failure.kind is Kind.CRASH or (failure.kind is Kind.ERROR and bool(internal))
 
     def is_vague(self, message: str) -> bool:
         return bool(re.search(self.vague, message))

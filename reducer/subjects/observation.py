@@ -8,7 +8,42 @@ from typing import Any
 
 import msgspec
 
+from reducer.base.enums import StrEnum
 from reducer.base.failure import Failure, Stage
+
+
+@dataclass(frozen=True)
+class OutputError:
+    """Both figures are root mean squares, relative to the output's size."""
+
+    name: str
+    error: float
+    allowed: float
+
+
+class Omission(StrEnum):
+    """Why something was not checked."""
+
+    RANDOM = "random"
+    NO_ARRAYS = "no arrays"
+    NOT_FINITE = "not finite"
+    OPTIONS = "options"  # The outputs mean nothing with the runtime's options.
+    NO_REFERENCE = "no reference"
+    NOT_RUN = "not run"
+    NOT_MEASURED = "not measured"
+    NOT_RECORDED = "not recorded"
+    UNUSED_RECORD = "unused record"
+    SHARED_KERNELS = "shared kernels"
+    LONE_DISSENT = "lone dissent"
+    OTHER_SIZES = "other sizes"
+    ONE_SIZE = "one size"
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    why: Omission
+    names: tuple[str, ...] = ()  # Of outputs, dimensions or runtimes.
+    reason: str = ""  # In a backend's or a runtime's words.
 
 
 @dataclass(frozen=True)
@@ -19,8 +54,11 @@ class Observation:
     inconclusive: str = ""  # Why nothing can be concluded. It may be different next time.
     invalid: str = ""  # Why the reference rejects the case.
     built_only: bool = False  # It is inconclusive only because nothing can be executed here.
-    compared: bool = True  # False if the outputs mean nothing with these settings.
-    reference_not_finite: bool = False  # The reference gives NaN or Inf too.
+    reference: str = ""  # The one that gave the truth, as `Runtime.parse` reads it.
+    reference_not_finite: bool = False  # The truth holds NaN or Inf too.
+    narrow: bool = False  # The model that ran has 16-bit floats.
+    outputs: tuple[OutputError, ...] = ()  # Those that were compared, if all of them pass.
+    unchecked: tuple[Unchecked, ...] = ()
     notes: tuple[str, ...] = ()
     digests: tuple[str, ...] = ()  # Of each run's outputs, if it got to the end.
     seconds: float = 0.0

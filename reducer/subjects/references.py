@@ -2,22 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
+from reducer.base.errors import ReducerError
 from reducer.base.failure import Stage
 from reducer.graph.case import Case
 from reducer.sandbox.executor import Executor
+from reducer.sandbox.pool import Cancelled
 from reducer.subjects import registry
 from reducer.subjects.runs import Run, RunOptions, run_case
 from reducer.subjects.runtime import Runtime
 
 _EXPERIMENT_SECONDS, _PYTHON_SECONDS = 60.0, 20.0
+_LEAST_SECONDS = 600.0  # The reference may be a CPU, or plain Python, where the runtime is a GPU.
+_REMEMBERED_RUNS = 8
+
+
+class ReferenceRuns:
+    """Runs cases on references, and remembers the last few. Thread-safe."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._known: dict[tuple[str, str], Run] = {}
+        self._coming: dict[str, threading.Thread] = {}
+        self._lock = threading.Lock()
+
+    def first(self, references: Sequence[Runtime], case: Case, options: RunOptions) -> Run | None:
+        """On the first that gives outputs, or else on the first of all."""
+        if thread := self._coming.pop(case.key, None):
+            thread.join()
+        known = (self.known(each, case) for each in references if not options.fresh)
+        return next(filter(None, known), None) or self._run(references, case, options)
+
+    def known(self, reference: Runtime, case: Case) -> Run | None:
+        return self._known.get((str(reference), case.key))
+
+    def begin(self, references: Sequence[Runtime], case: Case) -> None:
+        """In the background. If that raises, so will the call that needs its answer."""
+
+        def run() -> None:
+            with contextlib.suppress(ReducerError, Cancelled, OSError):
+                self._run(references, case, RunOptions(_LEAST_SECONDS))
+
+        if case.key not in self._coming and not any(self.known(each, case) for each in references):
+            self._coming[case.key] = thread = threading.Thread(target=run, daemon=True)
+            thread.start()
+
+    def _run(self, references: Sequence[Runtime], case: Case, options: RunOptions) -> Run | None:
+        options = replace(options, until=Stage.RUN, timeout=max(options.timeout, _LEAST_SECONDS))
+        runs = list(attempts(self._executor, references, case, options))
+        if not (runs and runs[-1].executed):
+            return runs[0] if runs else None
+        with self._lock:
+            self._known[str(runs[-1].runtime), case.key] = runs[-1]
+            if len(self._known) > _REMEMBERED_RUNS:
+                del self._known[next(iter(self._known))]
+        return runs[-1]
 
 
 def witnesses(*involved: Runtime) -> list[Runtime]:
     """The installed runtimes that may confirm a result of these, and never overrule it."""
-    found = (Runtime(name) for name, backend in registry.backends().items() if backend.is_witness)
+    found = (Runtime(name, dict(b.reference_options)) for name, b in registry.backends().items() if b.is_witness)
     return [each for each in found if each.installed and not any(map(each.is_related, involved))]
+
+
+def evaluator() -> Runtime:
+    """The reference in plain Python, which rounds every tensor to its type."""
+    return next(Runtime(name) for name, backend in registry.backends().items() if backend.is_evaluator)
 
 
 def working(executor: Executor, references: Iterable[Runtime]) -> Iterator[Runtime]:

@@ -25,6 +25,7 @@ from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.reply import Reply, Status
 from reducer.sandbox.worker.protocol import Request, TensorMessage
 from reducer.subjects.backend import Options, Purpose, Workload
+from reducer.subjects.observation import Observation
 from reducer.subjects.runtime import Runtime
 
 _NODES_LIKE_A_START = 20  # What any build costs.
@@ -59,6 +60,7 @@ class Run:
     runtime: Runtime
     reply: Reply
     outputs: dict[str, Tensor] = field(default_factory=dict)
+    keeps: Run | None = None  # The run whose file these outputs lie in, if that is another.
 
     @property
     def executed(self) -> bool:
@@ -71,6 +73,30 @@ class Run:
     @cached_property
     def failure(self) -> Failure | None:
         return self.runtime.backend.messages.failure(self.reply)
+
+    @property
+    def observation(self) -> Observation:
+        """All that it shows without a look at its outputs."""
+        reply, name = self.reply, self.runtime.portable.label
+        timed = Observation(seconds=reply.seconds, stages=reply.stages)
+        if reply.status is Status.MEMORY or (reply.status is Status.ERROR and reply.stage is Stage.WORKER):
+            return Observation(inconclusive=f"{name} ran out of memory (see --memory)")
+        if self.failure:
+            return replace(timed, failures=(self.failure,))
+        if reply.status is not Status.OK:
+            return replace(timed, inconclusive=f"{name} reported no error, but our call of it failed: {self.problem}")
+        if "not_run" in reply.result:
+            reason = f"the model builds, but its engine was not executed: {reply.result['not_run']}"
+            return replace(timed, inconclusive=reason, built_only=True)
+        digests = (*reply.result.get("earlier_digests", ()), reply.result["digest"]) if self.executed else ()
+        return replace(timed, digests=digests)
+
+    @property
+    def obstacle(self) -> Observation | None:
+        """For a reference's run: what becomes of the check if it gave no outputs."""
+        if self.reply.status in (Status.TIMEOUT, Status.MEMORY):
+            return Observation(inconclusive=f"the reference cannot run the model: {self.problem}")
+        return None if self.executed else Observation(invalid=self.problem)
 
     @property
     def problem(self) -> str:

@@ -1,16 +1,15 @@
-"""What the oracle, the search and the jobs may ask of the thing under test."""
+"""What the judge, the search and the jobs may ask of the thing under test."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from reducer.base.errors import ReducerError
-from reducer.base.failure import Failure, Stage
-from reducer.compare.tolerance import Tolerance
+from reducer.base.failure import Failure, Stage, StepName
 from reducer.graph.case import Case
 from reducer.sandbox.reply import Reply
 from reducer.subjects.backend import Options
@@ -45,23 +44,41 @@ class ScriptPlan:
     rival: ScriptPlan | None = None  # What it is measured against, in another process.
     rival_python: str = ""  # The variable that names that one's interpreter, if it needs another.
     withheld: Sequence[str] = ()  # Those of `libraries` that hold an option's value, and name no code.
+    runnable: bool = True  # False if it needs two packages, and no interpreter here has both.
 
     @property
     def stores_expected(self) -> bool:
         return self.compares and len(self.tasks) < 2
 
 
-class Subject(Protocol):
-    """Subclass this. Only `title` and `observe` are needed; each default says that it cannot do that."""
+@dataclass(frozen=True)
+class Result:
+    """Outputs for the judge to look at."""
 
-    runtime: Runtime | None = None  # What executes the cases, and so has settings, releases and a tracker.
-    references: Sequence[Runtime] = ()  # What its outputs are compared with: the first that can run the model.
-    tolerance: Tolerance = Tolerance()
-    messages: MessageReader = MessageReader()
+    source: Case  # What the truth is computed from.
+    model: Case  # What was run. It is the source itself, unless a step converted that.
+    run: Run
+    unchanged: bool = False  # On the same runtime, the source gives these very outputs.
+    as_written: bool = False  # They come from the model's own arithmetic, so no runtime is under test.
+
+
+@dataclass(frozen=True)
+class Execution:
+    seen: Observation  # All that shows without a look at the outputs.
+    result: Result | None = None
+
+
+_ANY_MESSAGES = MessageReader()
+Simulate = Callable[[Case], Run | None]  # Runs a model on a reference, with real rounding.
+
+
+class Subject(ABC):
+    """Immutable. A subclass needs only `title` and `execute`; each default says that it cannot do that."""
+
+    runtime: Runtime | None = None  # What is under test, and so has settings, releases and a tracker.
+    references: Sequence[Runtime] = ()  # What it is compared with: the first that can run the model.
     sandboxed: bool = True  # So it has a timeout, runs on any thread, and gives the same answers to a resumed run.
     gives_outputs: bool = False
-    needs_sound_models: bool = False  # It may be slow or not expect a broken model, so it is asked last.
-    rewrites: bool = False  # `runtime` is a tool that makes a model, and the reference runs that and the case.
     most_repeats: int = 50  # Of a candidate that passes, unless the user asks for more.
     may_ignore_the_model: bool = False  # So it is also tried on a trivial one.
 
@@ -70,29 +87,58 @@ class Subject(Protocol):
         return self.references[0] if self.references else None
 
     @property
+    def messages(self) -> MessageReader:
+        return self.runtime.backend.messages if self.runtime else _ANY_MESSAGES
+
+    @property
+    def tool(self) -> Runtime | None:
+        """What rewrites each model before it is run, if anything does."""
+        return None
+
+    @property
+    def executes_on(self) -> Runtime | None:
+        """What gives the outputs."""
+        return self.runtime
+
+    @property
+    def needs_sound_models(self) -> bool:
+        """Whether it may be slow or not expect a broken model, so that it is asked last."""
+        return self.runtime is None
+
+    @property
     def runs_in_order(self) -> bool:
         """Whether it feeds a case's earlier runs to one loaded model."""
         return False
 
+    def reads_values(self, until: Stage) -> bool:
+        """Whether the inputs' values can matter before this stage ends."""
+        return until is Stage.RUN or self.runtime is None
+
+    def stopping_step(self) -> StepName:
+        """The step that is under test where a model gives no outputs."""
+        return StepName.RUN
+
     def title(self) -> str:
         """For the first line of the display. Raises if the subject cannot start."""
+        return "your own check"
 
-    def observe(self, case: Case, options: RunOptions) -> Observation: ...
+    @abstractmethod
+    def execute(self, case: Case, options: RunOptions) -> Execution: ...
 
-    def renewed(self) -> Subject:
-        """A copy that may settle on another reference."""
-        return copy.copy(self)
+    def against(self, references: Sequence[Runtime]) -> Subject:
+        """The same, with these references."""
+        return self
+
+    def on(self, control: Runtime) -> Subject:
+        """The same, with the control in place of what is under test."""
+        raise ReducerError("--control needs a runtime under test")
+
+    def as_written(self, simulate: Simulate) -> Subject:
+        """The same, but the model is computed with the real rounding of its types, and on no runtime in particular."""
+        return self
 
     def versions(self) -> dict[str, str]:
         return {}
-
-    def settle(self, case: Case) -> str:
-        """Make the choices that depend on the user's model, and say what the user should know of them."""
-        return ""
-
-    def prefetch(self, case: Case) -> None:
-        """While the subject starts, do in the background what the first check of this case will need."""
-        return
 
     def prepare(self, jobs: int, failure: Failure, seconds: float) -> None:
         """Get ready, in the background, to look with so many checks at once for a failure that took so long."""
@@ -121,21 +167,17 @@ class Subject(Protocol):
         """The reference's run of the case, whether or not it gave outputs."""
         return None
 
+    def known_run(self, reference: Runtime, case: Case) -> Run | None:
+        """If that reference has lately given outputs for the case."""
+        return None
+
+    def expect_soon(self, case: Case) -> None:
+        """Begin that run in the background."""
+        return
+
     def output_of(self, case: Case) -> Case | None:
         """The model that it makes of the case."""
         return None
-
-    def compare_with(self, reference: Runtime) -> None:
-        """From now on, in place of the references that it has."""
-        self.references = [reference]
-
-    def objection(self, control: Runtime, case: Case, options: RunOptions) -> str:
-        """Why the case does not pass on the control, if it does not."""
-        raise ReducerError("--control needs a runtime under test")
-
-    def require_pass_on(self, control: Runtime) -> None:
-        """From now on, a failure counts only if the case passes there."""
-        return
 
     def option_variations(self, case: Case) -> Iterable[Options]:
         """Other options to try, each with one changed or dropped."""

@@ -40,7 +40,7 @@ OnnxParser.parse, OnnxParser.num_errors, Builder.build_serialized_network = pars
 def test_graphs_share_builds_and_each_fault_is_put_down_to_its_own(stand_in, cli, tmp_path):
     with (tmp_path / "site/tensorrt.py").open("a") as file:
         file.write(FAULTS)
-    chosen = "Floor,Sin,Cos,Add,Sub,Mul,Max,Min,Relu,Neg,Abs,Tanh,Sigmoid,Transpose,Concat,Softmax"
+    chosen = "Floor,Sin,Cos,Add,Sub,Mul,Max,Min,Relu,Neg,Abs,Tanh,Sigmoid,Transpose,Concat,LeakyRelu"
     ran = cli("fuzz", "--runtime", "trt", "--ops", chosen, "--models", "160", "-j", "1", "-o", "out", "--json")
     index = json.loads(ran.out)
     found = {tuple(ops(path)): path.parent for path in (tmp_path / "out").glob("*/model.onnx")}

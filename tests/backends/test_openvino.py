@@ -61,9 +61,9 @@ def test_every_refused_node_is_listed(check, cli, tmp_path):
     assert ops(tmp_path / "out/model.onnx") == ["Det"] and run_script(tmp_path / "out").returncode == 1
 
 
-def test_tolerances_follow_the_precision_and_the_default_is_f32(check, tmp_path):
+def test_the_judge_allows_for_its_precision_whether_chosen_or_its_own(check, tmp_path):
     model, exact = write(tmp_path, PRODUCT), ["--atol", "1e-3", "--rtol", "0"]
-    assert check(model, *exact)[0] == 0
+    assert check(model)[0] == 0 and check(model, *exact, runtime="openvino:precision=f32")[0] == 0
     status, _, printed = check(model, runtime="openvino:precision=bf16")
     assert status == 0
     if "lacks bf16" in printed:
@@ -111,15 +111,16 @@ def test_an_interpreter_without_it_gets_the_install_command(cli, tmp_path):
 
 
 def test_as_a_second_opinion_it_confirms_and_never_overrules(check, tmp_path):
-    """Only a large model is worth its start. It multiplies uint8 wrongly."""
+    """It is asked about a large model, or one that the evaluator cannot run. It multiplies uint8 wrongly."""
     size = 3_000_000
     np.savez(tmp_path / "inputs.npz", t0=noise(size), a=np.uint8([7, 9]))
     healthy = write(tmp_path, chain(1, shape=size))
-    assert "openvino, which shares no kernel with it, agrees" in check(healthy, runtime="ort-cpu")[2]
-    both = """g (uint8[2] a, float[N] t0) => (uint8[2] y, float16[N] z) <uint8[2] b = {200, 100}> {
-        y = Mul(a, b)  z = Cast<to = 10>(t0)
+    assert "ACCURACY gives the same outputs with other kernels" in check(healthy, runtime="ort-cpu")[2]
+    both = """g (uint8[2] a, float[N] t0) => (uint8[2] y, float[N] z) <uint8[2] b = {200, 100}> {
+        y = Mul(a, b)  z = com.microsoft.Gelu(t0)
     }"""
-    status, _, printed = check(write(tmp_path, both), "--inputs", "inputs.npz", runtime="ort-cpu")
+    model = write(tmp_path, both, domains=', "com.microsoft": 1')
+    status, _, printed = check(model, "--inputs", "inputs.npz", runtime="ort-cpu")
     assert status == 0 and "openvino gives other outputs" in printed
 
 

@@ -12,16 +12,14 @@ import pytest
 
 from reducer.base.failure import Difference, Failure, Kind, Stage
 from reducer.bundle.script import Repro
-from reducer.compare.tolerance import Tolerance
 from reducer.graph.case import Profile
 from reducer.graph.save import plain, self_contained, write_arrays
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.worker.protocol import CANNOT_RUN
 from reducer.subjects import registry
-from reducer.subjects.on_runtime import RuntimeSubject
 from reducer.subjects.runs import RunOptions
 from reducer.subjects.runtime import Runtime
-from tests.helpers import case_of, noise
+from tests.helpers import case_of, noise, pipeline
 
 MODELS = {
     "fp32": ("g (float[2,3] x) => (float[2,3] y) { y = Neg(x) }", noise(2, 3), lambda x: -x),
@@ -51,7 +49,7 @@ def prepare(model, device):
 
 
 def script_for(runtime, case, failure=WRONG, references=()):
-    subject = RuntimeSubject(None, runtime, references, Tolerance())
+    subject = pipeline(None, runtime, references)
     return Repro(case, failure, subject.script(case, failure), subject.messages, 30, 1).script()
 
 
@@ -77,7 +75,7 @@ def test_the_script_gives_the_workers_outputs(name, model, store, tmp_path, requ
         if not executor.works(runtime.launch):
             pytest.skip(f"{name} cannot start on this machine")
         executes = CANNOT_RUN not in executor.versions(runtime.launch)
-        run = RuntimeSubject(executor, runtime, (), Tolerance()).run(case, RunOptions(300))
+        run = pipeline(executor, runtime, ()).run(case, RunOptions(300))
         outputs = {key: plain(tensor.array(), tensor.dtype) for key, tensor in run.outputs.items()}
     (tmp_path / "model.onnx").write_bytes(self_contained(case).SerializeToString())
     write_arrays(case.feeds, tmp_path / "inputs.npz")

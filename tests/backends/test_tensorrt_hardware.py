@@ -10,15 +10,13 @@ import pytest
 
 from reducer.base.failure import Difference, Failure, Kind, Stage
 from reducer.bundle.script import Repro
-from reducer.compare.tolerance import Tolerance
 from reducer.graph.case import Profile
 from reducer.graph.save import self_contained, write_arrays
 from reducer.sandbox.executor import CannotDo
 from reducer.sandbox.worker.protocol import CANNOT_RUN
-from reducer.subjects.on_runtime import RuntimeSubject
 from reducer.subjects.runs import RunOptions
 from reducer.subjects.runtime import Runtime
-from tests.helpers import HAS_GPU, case_of, noise
+from tests.helpers import HAS_GPU, case_of, noise, pipeline
 
 pytestmark = pytest.mark.tensorrt
 IMAGE = "g (float[2,5,3,4] x) => (float[2,5,3,4] y) { [first] t = Relu(x)  [second] y = Add(t, x) }"
@@ -42,7 +40,7 @@ def prepared(name, runner):
         case = case.replace(
             feeds=feeds, profiles=profiles or {}, options=runtime.backend.bound_options(runtime.options, case)
         )
-        return RuntimeSubject(runner.executor, runtime, runner.references, Tolerance()), case
+        return pipeline(runner.executor, runtime, runner.references), case
 
     return prepare
 

@@ -74,7 +74,7 @@ def test_nan_that_the_reference_shares_is_explained(cli, tmp_path):
     np.savez(tmp_path / "in.npz", x=np.float32([-1]))
     model = write(tmp_path, "g (float[1] x) => (float[1] y) { y = Sqrt(x) }")
     ran = cli("check", model, "--runtime", "ort-cpu", "--inputs", "in.npz")
-    assert ran.status == 0 and "--against none" in ran.out
+    assert ran.status == 2 and "--against none" in ran.err
     assert cli("check", model, "--runtime", "ort-cpu", "--inputs", "in.npz", "--against", "none").status == 1
 
 

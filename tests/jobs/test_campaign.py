@@ -131,7 +131,7 @@ def test_a_kernel_that_stands_alone_is_a_finding_and_check_agrees(cli, tmp_path)
 
 @needs_ort
 def test_two_opinions_that_differ_are_a_dispute(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("reducer.jobs.fuzz.panel.witnesses", lambda tested: [])
+    monkeypatch.setattr("reducer.subjects.references.witnesses", lambda tested: [])
     ran = cli("fuzz", "--runtime", "ort-cpu", "--ops", "Shrink,ReduceLogSumExp", "--models", "150", "--json")
     disputed = json.loads(ran.out)["disputed"]
     assert ran.status == 0 and disputed and len({note["key"] for note in disputed}) == len(disputed) < 8

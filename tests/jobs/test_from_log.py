@@ -174,7 +174,7 @@ def test_a_size_fixed_at_export_is_neither_dodged_nor_blamed_on_the_runtime(tool
         command if tool == "ort" else [*POLYGRAPHY, "convert", model, "-o", tmp_path / "m.engine"], tmp_path / "log"
     )
     checked = cli("check", model, "--from-log", log)
-    assert checked.status == 1 and "takes x [1, 16]" in checked.out, checked
+    assert checked.status == 1 and "Cause: invalid-model" in checked.out and "= 16" in checked.out, checked
     ran = cli(model, "--from-log", log, "-o", "out")
     assert ran.status == 0 and "Nothing to file" in ran.out, ran
 

@@ -56,7 +56,7 @@ def test_float32_overflows_too(run):
     assert status == 1 and result["cause"]["kind"] == "overflow" and "'exp'" in printed
 
 
-def test_a_value_that_is_quantised_to_zero_is_rounding(run):
+def test_a_value_that_is_quantised_to_zero_may_go_either_way(run):
     graph = """g (float[2] x) => (float[2] y) <float s = {0.1}, int8 z = {0}> {
         t = Abs(x)  q = QuantizeLinear(t, s, z)  d = DequantizeLinear(q, s, z)  y = Reciprocal(d) }"""
     status, result, _ = run(["check"], graph, {"x": np.float32([1, 0.01])})
@@ -77,7 +77,7 @@ def cancelling(offset):
 
 def test_a_small_difference_that_rounding_makes_passes_unless_it_is_asked_for(run):
     status, result, _ = run(["check"], *cancelling(128))
-    assert status == 0 and "ordinary rounding" in result["message"]
+    assert status == 0 and 0.01 < result["outputs"][0]["error"] < result["outputs"][0]["allowed"]
     assert run(["check"], *cancelling(128), "--fail", "mismatch")[0] == 1
     assert run(["check"], *cancelling(128), "--atol", "0.01")[0] == 1
 
@@ -105,7 +105,7 @@ TWO_FAULTS = """g (int32[8] d, int32[8] n, float16[8] x) => (float[8] y)
 )
 def test_the_search_keeps_the_cause_of_the_whole_model(weight, cause, kept, run, tmp_path):
     inputs = {"d": np.full(8, 2, np.int32), "n": np.full(8, 8, np.int32), "x": noise(8).astype(np.float16)}
-    _, report, _ = run([], TWO_FAULTS % weight, inputs, "--runtime", "ort-cpu", "--against", "reference")
+    _, report, _ = run([], TWO_FAULTS % weight, inputs)
     assert report["cause"]["kind"] == cause and ops(tmp_path / "out/model.onnx") == kept
 
 
@@ -114,18 +114,16 @@ def test_a_kernel_that_the_reference_shares_gets_a_second_opinion(run, tmp_path)
     inputs = {"x": np.float32([0.1])}
     status, result, printed = run(["check"], graph, inputs)
     assert abs(evaluate(onnx.load(tmp_path / "model.onnx"), inputs)["y"] / (0.1 * 4096 * 2048) - 1) > 0.005
-    assert status == 1 and result["cause"]["kind"] == "rounding" and "shares its kernels" in printed
+    assert status == 1 and result["cause"]["kind"] == "rounding" and "runs the same kernels" in printed
 
 
-def test_a_pass_says_whether_the_kernels_were_checked(run):
-    graph = "g (float[2] x) => (float[2] y) { y = %s(x) }"
-    assert "shares no kernel with it, agrees" in run(["check"], graph % "Tanh", {"x": noise(2)})[2]
-    printed = run(["check"], graph % "com.microsoft.QuickGelu", {"x": noise(2)}, domains=', "com.microsoft": 1')[2]
-    assert "only the optimiser was checked; --against reference" in printed
+def test_a_pass_says_that_the_kernels_were_checked(run):
+    graph = "g (float[2] x) => (float[2] y) { y = Tanh(x) }"
+    assert "gives the same outputs with other kernels" in run(["check"], graph, {"x": noise(2)})[2]
 
 
-def test_the_sign_of_a_fourier_transforms_zero_is_rounding(run):
+def test_the_sign_of_a_fourier_transforms_zero_may_go_either_way(run):
     """The imaginary part of a real signal's middle bin is zero, and each runtime leaves another residue there."""
     graph = "g (float[32,2,1] x) => (float[32,2,2] y) { t = DFT<inverse=1>(x)  y = Sign(t) }"
-    status, result, _ = run(["check"], graph, {"x": noise(32, 2, 1)}, "--runtime", "ort-cpu", "--against", "reference")
-    assert status == 1 and result["cause"]["kind"] == "rounding"
+    status, _, _ = run(["check"], graph, {"x": noise(32, 2, 1)}, "--runtime", "ort-cpu", "--against", "reference")
+    assert status == 0

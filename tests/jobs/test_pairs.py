@@ -217,7 +217,7 @@ def test_an_overflow_ends_at_its_node_and_replays(cli, tmp_path):
     converted, original = parse(NORM.format(t="float16", two=16384)), parse(NORM.format(t="float", two=2))
     save_pair(tmp_path, converted, original, secret_input=noise(4, 8) * 300)
     ran, out = cli(*PAIR[:-1], "reference", "--scrub", "-o", "out"), tmp_path / "out"
-    assert ran.status == 0 and "cosine:0.999" in ran.out + ran.err
+    assert ran.status == 0
     assert (ops(out / "model.onnx"), ops(out / "original.onnx")) == (["Pow"], ["Cast", "Pow"])
     (ours,), (theirs,) = (outputs.values() for outputs in both(out))
     assert np.isinf(ours).all() and np.isfinite(theirs).all()

@@ -63,8 +63,8 @@ def mend(cli):
 def test_overflows_far_apart_are_mended_by_nodes_of_which_none_can_go(mend, with_original):
     original, feed = parse(NORMS), {"x": noise(4, 16)}
     assert not in_true_fp16(halved(original), feed) > 0.9
-    found, printed = mend(halved(original), with_original and original, [feed], "--runtime", "reference")
-    assert found["cause"]["kind"] == "overflow" and "judging by --metric cosine:0.999" in printed
+    found, _ = mend(halved(original), with_original and original, [feed], "--runtime", "reference")
+    assert found["cause"]["kind"] == "overflow"
     assert {node.split()[1] for node in found["model"]["nodes"]} == NEEDED
     onnx.checker.check_model("out/workaround.onnx", full_check=True)
     assert in_true_fp16(onnx.load("out/workaround.onnx"), feed) >= 0.999

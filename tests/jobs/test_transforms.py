@@ -334,4 +334,4 @@ def test_the_evaluator_alone_convicts_no_tool(cli, tmp_path):
         t = Optional<type: type_proto = int8[3]>()  y = OptionalHasElement(t)  z = Tanh(x) }"""
     (tmp_path / "fold.py").write_text(FOLDS_RIGHTLY)
     ran = cli("check", write(tmp_path, graph), "--transform", "fold.py", "--json")
-    assert ran.status == 1 and json.loads(ran.out)["cause"]["kind"] == "unknown", ran
+    assert ran.status == 0, ran

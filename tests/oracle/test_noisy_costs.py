@@ -6,13 +6,14 @@ import pytest
 
 from reducer.base.failure import Cost, Failure, Kind, Stage
 from reducer.graph.facts import Candidate
+from reducer.judge.judge import Judge
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.signature import Signature
 from reducer.oracle.verdict import Verdict
 from reducer.search.journal import Journal
 from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
-from reducer.subjects.subject import Subject
+from reducer.subjects.subject import Execution, Subject
 from reducer.tracing.trace import Trace
 from tests.helpers import case_of, chain
 
@@ -28,13 +29,14 @@ class Timed(Subject):
     def title(self):
         return "a clock"
 
-    def observe(self, case, options):
-        return Observation((slow(self.by_nodes[case.size.nodes]),))
+    def execute(self, case, options):
+        return Execution(Observation((slow(self.by_nodes[case.size.nodes]),)))
 
 
 @pytest.mark.parametrize(("parent_again", "verdict"), [(3.2, Verdict.SAME), (7.0, Verdict.PASSES)])
 def test_a_cut_is_refused_only_if_the_larger_model_is_far_slower_twice(parent_again, verdict, runner):
     parent, cut = (Candidate(case, Trace(runner, case)) for case in (case_of(chain(2)), case_of(chain(1))))
     subject = Timed({2: parent_again, 1: 3.0})
-    oracle = Oracle(subject, Signature.of(slow(7.0), parent.case, subject.messages), RunOptions(60), runner, Journal())
-    assert oracle.judge(cut, parent, threading.Event()) is verdict
+    signature = Signature.of(slow(7.0), parent.case, subject.messages)
+    oracle = Oracle(Judge(subject, runner), signature, RunOptions(60), runner, Journal())
+    assert oracle.check(cut, parent, threading.Event()) is verdict

@@ -18,7 +18,7 @@ WHOLE = "g (float[2] x) => (int64[2] n) { n = Cast<to = 7>(x) }"
         (SEQUENCE, {"y": Y, "s": np.stack([X, Y])}, True, "its outputs match"),
         (SEQUENCE, {"y": Y, "s[0]": X, "s[1]": Y + 1}, False, "'s[1]' is wrong"),
         (SEQUENCE, {"y": Y, "s": X[None]}, False, "'s[1]' is missing"),
-        (SEQUENCE, {"y": Y, "z": Y}, True, "lacks them: 's'; in --expected, but no outputs of the model: 'z'"),
+        (SEQUENCE, {"y": Y, "z": Y}, True, "has no value for that. Not checked: --expected holds 'z'"),
         (MAP, {"m[0][keys]": ["a", "b"], "m[0][values]": X[::-1]}, True, "its outputs match"),
         (MAP, {"m[0][keys]": ["a", "b"], "m[0][values]": X}, False, "'m[0][values]' is wrong"),
         (WHOLE, {"n": X + np.float32([0.5, 0])}, False, "'n' is int64, expected float"),

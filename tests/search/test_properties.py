@@ -7,6 +7,7 @@ from reducer.edits.cut import Cut, Feed
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.save import self_contained
+from reducer.judge.judge import Judge
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.signature import Signature
 from reducer.oracle.verdict import Verdict
@@ -29,8 +30,8 @@ def start(model, runner):
 class StrictOracle(Oracle):
     """Notes what the product's own validation turns away, which would otherwise go unseen."""
 
-    def judge(self, candidate, parent, cancel):
-        verdict = super().judge(candidate, parent, cancel)
+    def check(self, candidate, parent, cancel):
+        verdict = super().check(candidate, parent, cancel)
         assert verdict is not Verdict.INVALID or candidate.facts is not parent.facts, onnx.printer.to_text(
             candidate.case.model()
         )
@@ -55,10 +56,10 @@ def test_every_candidate_is_valid_and_the_result_is_minimal(runner, model, data)
         return needed <= {node.name for node in candidate.graph.node}
 
     first, subject = start(model, runner), FunctionSubject(predicate)
-    signature = Signature.of(subject.observe(first.case, RunOptions(60)).failures[0], first.case, subject.messages)
+    signature = Signature.of(subject.execute(first.case, RunOptions(60)).seen.failures[0], first.case, subject.messages)
     search = Search(
         first,
-        StrictOracle(subject, signature, RunOptions(60), runner, Journal()),
+        StrictOracle(Judge(subject, runner), signature, RunOptions(60), runner, Journal()),
         Progress(),
         lambda _: None,
         keep_names=True,

@@ -5,13 +5,14 @@ import itertools
 from reducer.base.failure import Failure, Kind, Stage
 from reducer.base.progress import Progress
 from reducer.graph.facts import Candidate
+from reducer.judge.judge import Judge
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.signature import Signature
 from reducer.search.driver import Search
 from reducer.search.journal import Journal
 from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
-from reducer.subjects.subject import Subject
+from reducer.subjects.subject import Execution, Subject
 from reducer.tracing.trace import Trace
 from tests.helpers import case_of, chain, noise
 
@@ -30,15 +31,15 @@ class Builder(Subject):
     def cheaper_options(self, case, until):
         return [{"level": "0"}]
 
-    def observe(self, case, options):
-        return Observation(tuple(filter(None, [self.outcome(case.ops, bool(options.cheaper))])), seconds=1.0)
+    def execute(self, case, options):
+        failure = self.outcome(case.ops, bool(options.cheaper))
+        return Execution(Observation((failure,) if failure else (), seconds=1.0))
 
 
 def search_with(subject, runner, first):
     case = case_of(chain(60, {30: "Erf", 32: "Sin"})).replace(feeds={"t0": runner.store.put(noise(4))})
-    oracle = Oracle(
-        subject, Signature.of(first, case, subject.messages), RunOptions(60, Stage.BUILD), runner, Journal()
-    )
+    signature = Signature.of(first, case, subject.messages)
+    oracle = Oracle(Judge(subject, runner), signature, RunOptions(60, Stage.BUILD), runner, Journal())
     return Search(Candidate(case, Trace(runner, case)), oracle, Progress(), lambda _: None), oracle
 
 

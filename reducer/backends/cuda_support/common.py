@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from reducer.subjects.backend import Options, Setting
+from reducer.subjects.backend import Setting
 from reducer.subjects.messages import MessageReader
 
 TF32 = Setting("0|1", "0 or 1", changes_rounding=True)
@@ -20,10 +20,6 @@ class CudaMessages(MessageReader):
     fatal_errors = (
         r"(?i)CUDA failure|cudaError(?! 35)|CUDA error|CUBLAS_STATUS|CUDNN_STATUS|Cuda Runtime|illegal memory"
     )
-
-
-def tf32_off(options: Options) -> Options | None:
-    return None if "tf32" in options else {**options, "tf32": "0"}
 
 
 def gpu_fields(found: Mapping[str, str]) -> list[tuple[str, str]]:

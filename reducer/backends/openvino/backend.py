@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +14,10 @@ from reducer.subjects.backend import NO_BLAS_THREADS, Backend, Options, Purpose,
 from reducer.subjects.runtime import Runtime
 
 if TYPE_CHECKING:
+    from onnx import NodeProto
+
     from reducer.graph.case import Case
 
-# Its own default depends on the processor, so a repro would pass on one machine and fail on the next.
-_PRECISION = "f32"
 _NARROW = {"f16": FLOAT16, "bf16": BFLOAT16}
 _CAPABILITIES = {"f16": "FP16", "bf16": "BF16"}
 _RARE_TYPES = {"bf16": BFLOAT16, "f8e4m3": 17, "f8e5m2": 19, "u4": 21, "i4": 22, "f4e2m1": 23, "f8e8m0": 24, "u2": 25}
@@ -48,7 +48,7 @@ class OpenVino(Backend):
     file_formats = ((rb"<\?xml[^>]*>\s*<net ", "in OpenVINO's own format; give the ONNX model that it came from"),)
     first_stage = Stage.PARSE
     reads_weights_in_place = is_witness = True
-    has_double = False
+    reference_options = MappingProxyType({"precision": "f32", "config.EXECUTION_MODE_HINT": "ACCURACY"})
     runs_in_order = True
 
     def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
@@ -57,7 +57,7 @@ class OpenVino(Backend):
         shares_cores = {"ENABLE_CPU_PINNING": "NO"} if in_worker and device == "CPU" else {}
         return {
             "device": device,
-            "config": {**shares_cores, **_config(options, _may_compress(workload.ops))},
+            "config": {**shares_cores, **_config(options)},
             "static": "static" in options,
             "extensions": "extensions" in runtime.settings,
             "inputs": list(workload.inputs),
@@ -75,18 +75,30 @@ class OpenVino(Backend):
     def is_local(self, key: str, value: str) -> bool:
         return bool(_LOCAL_KEY.match(key)) or super().is_local(key, value)
 
+    def precisions(self, options: Options, found: Mapping[str, str]) -> set[int]:
+        return {_NARROW[chosen]} if (chosen := _precision(options, found)) in _NARROW else set()
+
+    def has_known_fault(self, node: NodeProto, opset: int) -> bool:
+        """It divides a last window that overhangs the padding by its whole size."""
+        flags = {entry.name for entry in node.attribute if entry.i}
+        return node.op_type == "AveragePool" and flags >= {"ceil_mode", "count_include_pad"}
+
     def remarks(self, options: Options, found: Mapping[str, str]) -> list[str]:
-        chosen, default = options.get("precision"), found.get("default precision", _PRECISION)
-        if options.get("device", "CPU") != "CPU":
-            return [] if chosen else [f"it ran in {_PRECISION}; most accelerators default to precision=f16"]
-        if not chosen and default in _NARROW:
-            return [f"it ran in {_PRECISION}; OpenVINO's default on this processor is precision={default}"]
-        if chosen in _NARROW and _CAPABILITIES[chosen] not in found.get("capabilities", "").split():
+        chosen, used = options.get("precision"), _precision(options, found)
+        if not chosen and used in _NARROW:
+            return [f"OpenVINO computed in {used}, its default on this device; add precision=f32 for a stricter check"]
+        if (
+            options.get("device", "CPU") == "CPU"
+            and chosen in _NARROW
+            and _CAPABILITIES[chosen] not in found.get("capabilities", "").split()
+        ):
             return [f"this processor lacks {chosen}, so OpenVINO may have computed in f32"]
         return []
 
     def variations(self, case: Case) -> Iterable[Options]:
         on_cpu = case.options.get("device", "CPU") == "CPU"
+        if "precision" not in case.options:
+            yield {"precision": "f32"}
         if case.dynamic:
             yield {"static": ""}
         if on_cpu:
@@ -113,17 +125,17 @@ class OpenVino(Backend):
         ]
 
 
-def _may_compress(ops: Collection[str]) -> bool:
-    """Whether a product may have weights that are stored as integers."""
-    return "MatMulNBits" in ops or not (
-        {"MatMul", "Gemm"}.isdisjoint(ops) or {"DequantizeLinear", "Cast"}.isdisjoint(ops)
-    )
+def _precision(options: Options, found: Mapping[str, str]) -> str:
+    """The one that it computes in. Its default depends on the processor, and is f16 on accelerators."""
+    if chosen := options.get("precision") or options.get("config.INFERENCE_PRECISION_HINT"):
+        return chosen
+    if options.get("config.EXECUTION_MODE_HINT") == "ACCURACY":
+        return "f32"
+    return found.get("default precision", "f32") if options.get("device", "CPU") == "CPU" else "f16"
 
 
-def _config(options: Options, compressed: bool = True) -> dict[str, str]:
-    config = {"INFERENCE_PRECISION_HINT": options.get("precision", _PRECISION)}
-    if compressed:  # It would quantise the product's other side too, though the model does not.
-        config["EXECUTION_MODE_HINT"] = "ACCURACY"
+def _config(options: Options) -> dict[str, str]:
+    config = {"INFERENCE_PRECISION_HINT": options["precision"]} if "precision" in options else {}
     if "threads" in options:
         config["INFERENCE_NUM_THREADS"] = options["threads"]
     return config | {key.removeprefix("config."): value for key, value in options.items() if key.startswith("config.")}

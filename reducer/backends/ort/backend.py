@@ -9,7 +9,7 @@ from importlib import metadata
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from reducer.backends.cuda_support.common import TF32, gpu_fields, tf32_off
+from reducer.backends.cuda_support.common import TF32, gpu_fields
 from reducer.backends.ort.messages import OrtMessages, OrtTensorRTMessages
 from reducer.backends.tensorrt import builder
 from reducer.base.errors import ReducerError
@@ -230,6 +230,15 @@ class Cpu(OnnxRuntime):
     def title(self, found: Mapping[str, str]) -> str:
         return self.product
 
+    def accurate_options(self, case: Case) -> Iterable[Options]:
+        """Without VNNI, x64 adds pairs of products of uint8 and int8 in 16 bits, where they saturate."""
+        from reducer.graph.arithmetic import is_quantised
+
+        return [{"session.x64quantprecision": "1"}] if any(map(is_quantised, case.ops)) else []
+
+    def variations(self, case: Case) -> Iterable[Options]:
+        return [*self.accurate_options(case), *super().variations(case)]
+
 
 class Cuda(OnnxRuntime):
     provider = "CUDAExecutionProvider"
@@ -246,9 +255,6 @@ class Cuda(OnnxRuntime):
     def uses_tf32(self, options: Options) -> bool:
         return options.get("tf32") != "0"
 
-    def without_tf32(self, options: Options) -> Options | None:
-        return tf32_off(options)
-
     def variations(self, case: Case) -> Iterable[Options]:
         return [*super().variations(case), {"tf32": "0"}]
 
@@ -258,7 +264,7 @@ class TensorRTProvider(OnnxRuntime):
     extra, package = "gpu", Cuda.package
     settings = MappingProxyType({**_PROVIDER_SETTINGS, **builder.SHARED_SETTINGS})
     messages = OrtTensorRTMessages()
-    builds_slowly = times_kernels = takes_profiles = logs_errors = joins_scripts = True
+    builds_slowly = times_kernels = takes_profiles = logs_errors = joins_scripts = sums_narrowly = True
     log_certainty, log_marks = 6, r"(?i)tensorrt"
 
     def profile(self, options: Options, workload: Workload) -> Mapping[str, Any]:

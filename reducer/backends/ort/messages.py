@@ -31,6 +31,7 @@ class OrtMessages(CudaMessages):
     refusals = r"NOT_IMPLEMENTED|Could not find an implementation|ValidateOpsetForDomain|not a registered function"
     refused_node = r"""(?P<op>\w+)\(-?\d+\)\ (?:node\ with\ name\ '(?P<node>.*?)'|is\ not\ a\ registered)"""
     vague = r"is not a graph input"
+    missing = r"Failed to construct locale with name:\s*(?P<locale>[\w.@-]+)"
     model_refusals = r"IR version|official support for domain|only \*guarantees\* support"
 
     def error(self, stage: Stage, exception: str, message: str, log: str) -> Failure | None:

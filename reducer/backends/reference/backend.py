@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reducer.graph.dtypes import is_beyond_numpy
 from reducer.subjects.backend import Backend, Demo, Workload, system_fields
 from reducer.subjects.messages import MessageReader
 from reducer.subjects.runtime import Runtime
+
+if TYPE_CHECKING:
+    from onnx import NodeProto
 
 
 class EvaluatorMessages(MessageReader):
@@ -23,7 +26,7 @@ class Evaluator(Backend):
     package = "onnx"
     messages = EvaluatorMessages()
     reads_weights_in_place = True
-    rounds_every_step = is_evaluator = True
+    is_evaluator = True
     default_ranks = (1, 1)
     reference_rank = 1
     # It needs no runtime, and no release can fix it.
@@ -47,6 +50,13 @@ class Evaluator(Backend):
             "runs": workload.runs,
             "in_order": workload.in_order,
         }
+
+    def has_known_fault(self, node: NodeProto, opset: int) -> bool:
+        """It divides an overhanging window by its whole size, and knows only the newest meaning of a Softmax's axis."""
+        if node.op_type in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13:
+            return not any(entry.name == "axis" and entry.i == -1 for entry in node.attribute)
+        flags = {entry.name for entry in node.attribute if entry.i}
+        return node.op_type == "AveragePool" and flags >= {"ceil_mode", "count_include_pad"}
 
     def tracker_fields(self, found: Mapping[str, str], latest_tried: str) -> list[tuple[str, str]]:
         return [("Platform", found.get("system", "")), *system_fields(found), ("onnx", self.release(found))]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from reducer.backends.cuda_support.common import gpu_fields, tf32_off
+from reducer.backends.cuda_support.common import gpu_fields
 from reducer.backends.tensorrt import builder, logs, named
 from reducer.backends.tensorrt.messages import TensorRTMessages
 from reducer.base.failure import Stage
@@ -40,7 +40,7 @@ class TensorRT(Backend):
     file_formats = ((rb"[fp]trt", "a TensorRT engine; give the ONNX model that it was built from"),)
     first_stage = Stage.PARSE
     on_gpu = builds_slowly = takes_profiles = needs_profiles = reads_weights_in_place = logs_errors = True
-    times_kernels = runs_in_order = True
+    times_kernels = runs_in_order = sums_narrowly = True
     default_ranks = (0, 30)
 
     def has_int64(self, found: Mapping[str, str]) -> bool:
@@ -127,9 +127,6 @@ class TensorRT(Backend):
 
     def uses_tf32(self, options: Options) -> bool:
         return options.get("tf32") != "0"
-
-    def without_tf32(self, options: Options) -> Options | None:
-        return tf32_off(options)
 
     def variations(self, case: Case) -> Iterable[Options]:
         from reducer.graph.lineage import is_narrow

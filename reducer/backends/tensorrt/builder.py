@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from reducer.backends.cuda_support.common import TF32
-from reducer.graph.dtypes import BFLOAT16, FLOAT16
+from reducer.graph.dtypes import BFLOAT16, FLOAT16, INT8
 from reducer.subjects.backend import DEVICE, Options, Setting, Workload, libraries
 
 if TYPE_CHECKING:
@@ -55,9 +55,8 @@ SETTINGS = {
     "input-formats": _FORMATS,
     "output-formats": _FORMATS,
     "calib": Setting(".+", "the path of a calibration cache"),
-    # Calibrated int8 keeps about as many bits as bf16.
     "ranges": Setting(
-        r"([^+]+:[\d.e-]+\+?)*", "a tensor's name and largest magnitude like x:2.5", precision=BFLOAT16, holds_data=True
+        r"([^+]+:[\d.e-]+\+?)*", "a tensor's name and largest magnitude like x:2.5", precision=INT8, holds_data=True
     ),
     "timing-cache": Setting(".+", "the path of a timing cache", "TIMING_CACHE", per_case=True),
     "dynamic-plugins": libraries("DYNAMIC_PLUGINS"),

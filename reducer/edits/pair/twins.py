@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from reducer.edits.pair.view import Side, attributes
-from reducer.edits.precision import ULP
 from reducer.edits.values import data_slots
+from reducer.graph.arithmetic import ULP
 from reducer.graph.case import Case
 from reducer.graph.tensor import Tensor
 

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import AttributeProto, TensorProto
 
 from reducer.edits.draft import constant_of
-from reducer.edits.precision import ULP
+from reducer.graph.arithmetic import ULP
 from reducer.graph.case import Case
 from reducer.graph.node import Node
 from reducer.graph.scopes import attribute

@@ -17,7 +17,7 @@ from reducer.edits.base import apply
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.jobs.explain.factors import model_variations
-from reducer.oracle.evidence import CauseKind
+from reducer.judge.evidence import CauseKind
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.outcomes import Outcome, Result, outcome_of
 from reducer.sandbox.executor import Executor

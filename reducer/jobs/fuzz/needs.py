@@ -14,7 +14,6 @@ import numpy as np
 import onnx.defs
 from onnx import AttributeProto, NodeProto, TensorProto
 
-from reducer.cause.inquiry import EXPERIMENT_ERRORS
 from reducer.edits.base import Edit, apply
 from reducer.edits.cut import Cut
 from reducer.edits.draft import Draft
@@ -27,6 +26,7 @@ from reducer.graph.scopes import places
 from reducer.graph.tensor import FLOATS, Array, Tensor, numpy_type
 from reducer.jobs.fuzz.tester import Tester
 from reducer.jobs.fuzz.trial import Trial
+from reducer.judge.causes.diagnosis import EXPERIMENT_ERRORS
 from reducer.tracing import tools
 from reducer.tracing.trace import Trace
 

@@ -60,7 +60,7 @@ class Source:
         """From now on, draw on this model's operators, opset and fragments."""
         session, runner = self._tester.session, self._tester.runner
         [case] = load_cases(path, Settings(seed=self._seed), self._tester.runtime, session.store)
-        pieces = fragments_of(case, runner, Guard(session.subject.renewed(), runner, Journal()), self._seed)
+        pieces = fragments_of(case, runner, Guard(runner, Journal()), self._seed)
         self._fragments = [
             p for p in pieces if self._ops.issuperset(n.op_type for n in p.graph.node) or not self._chosen
         ]

@@ -36,7 +36,6 @@ class Tester:
         runtime = session.subject.runtime
         assert runtime
         self.session, self.runtime, self.pool, self.deadline = session, runtime, pool, deadline
-        self.panel = Panel(session)
         self.timeout = session.settings.timeout or (_GPU_SECONDS if runtime.backend.on_gpu else _SECONDS)
         self.packer: Packer | None = None
         if runtime.backend.builds_slowly:
@@ -44,6 +43,7 @@ class Tester:
             self.timeout = session.settings.timeout or min(max(share, _LEAST_PACK_SECONDS), _MOST_PACK_SECONDS)
             self.packer = Packer(session.subject, session.executor, self.timeout, deadline)
         self.runner = session.runner(self.timeout, Stage.RUN)
+        self.panel = Panel(session, self.timeout)
         self.options = self._quickest_options()
 
     def case(self, model: ModelProto, inputs: Mapping[str, Array]) -> Case:
@@ -84,7 +84,7 @@ class Tester:
 
     def _within(self, case: Case, timeout: float) -> Trial:
         try:
-            if self.session.subject.rewrites:
+            if self.session.subject.tool:
                 return self._observe(case, RunOptions(timeout))
             return self._vote(case, self.session.subject.run(case, RunOptions(timeout)))
         except CannotDo:
@@ -92,8 +92,7 @@ class Tester:
 
     def _observe(self, case: Case, options: RunOptions) -> Trial:
         """A tool's output is held against its input, on one runtime. That needs no vote."""
-        subject = self.session.subject.renewed()
-        seen = subject.observe(case, options)
+        subject, seen = self.session.subject, self.panel.judge.observe(case, options)
         if seen.obstacle or seen.reference_not_finite:
             return Trial(Tally.INVALID, case)
         if not seen.failures:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from reducer.cause.inquiry import Inquiry
+from reducer.bundle import causes
 from reducer.edits.base import Edit
 from reducer.graph.case import Case
 from reducer.graph.node import walk
@@ -17,9 +17,9 @@ from reducer.jobs.fuzz.notes import Notes
 from reducer.jobs.fuzz.source import Source
 from reducer.jobs.fuzz.tester import Tester
 from reducer.jobs.fuzz.trial import OF_CAUSE, Tally, Trial
+from reducer.judge.causes.decide import decide
+from reducer.judge.causes.diagnosis import Chosen, Diagnosis
 from reducer.search.optimisers import disabling
-from reducer.session.inquiry import cause_of
-from reducer.subjects.runs import RunOptions
 
 _ENOUGH_REPEATS = 3  # Then whatever that optimiser cures, and that fails in that way, is taken for the same bug.
 
@@ -143,16 +143,16 @@ class Triage:
 
     def _examined(self, trial: Trial) -> Trial:
         """With its cause, which takes only runs of the references."""
-        session, case = self._tester.panel.session_for(trial), trial.case
+        case = trial.case
         assert trial.failure
-        subject, timeout = session.subject.renewed(), self._tester.timeout
-        subject.expected(case, RunOptions(timeout))  # It settles on a reference.
-        runner = session.runner(timeout, trial.failure.stage)
-        answer = cause_of(Inquiry(subject, self._tester.runtime, runner, case, case, trial.failure, timeout, True))
+        judge, runtime, timeout = self._tester.panel.judge_for(trial), self._tester.runtime, self._tester.timeout
+        if trial.run:
+            judge.observe_run(case, trial.run, timeout)  # The subject need not build it again.
+        answer = decide(Diagnosis(judge, runtime, case, trial.failure, timeout, is_repro=True, chosen=Chosen.NOTHING))
         outcome = OF_CAUSE[answer.kind]
         if outcome is Tally.FAILED or outcome is trial.outcome:
             return trial
-        return replace(trial, outcome=outcome, remark=answer.summary)
+        return replace(trial, outcome=outcome, remark=causes.summary(answer))
 
 
 def _operators(case: Case) -> tuple[str, ...]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from reducer.base.enums import StrEnum
 from reducer.base.failure import Failure
 from reducer.graph.case import Case
-from reducer.oracle.evidence import CauseKind
+from reducer.judge.evidence import CauseKind
+from reducer.subjects.runs import Run
 from reducer.subjects.runtime import Runtime
 
 # What our own code may raise for a model that is odd enough.
@@ -51,6 +52,7 @@ class Trial:
     failure: Failure | None = None
     backers: tuple[Runtime, ...] = ()  # They agree with each other, and not with the subject. The best comes first.
     remark: str = ""  # Why it is no finding.
+    run: Run | None = None  # The subject's, if its outputs are wrong.
 
     @property
     def passes(self) -> bool:

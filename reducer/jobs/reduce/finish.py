@@ -11,7 +11,7 @@ import msgspec
 
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Stage
-from reducer.bundle import private
+from reducer.bundle import causes, private
 from reducer.bundle.archive import write_documents
 from reducer.bundle.earlier import read_earlier
 from reducer.bundle.privacy.leftovers import leftovers
@@ -22,6 +22,7 @@ from reducer.bundle.report import (
     INNER_SCRIPT,
     ORIGINAL,
     PRIVATE,
+    Cause,
     Private,
     Report,
     write_json,
@@ -29,9 +30,6 @@ from reducer.bundle.report import (
 from reducer.bundle.script import Repro
 from reducer.bundle.text import graph_text
 from reducer.bundle.writer import BundleWriter
-from reducer.cause.conversion import Mistake
-from reducer.cause.decide import BY_OWN_CHECK
-from reducer.cause.inquiry import Answer
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.load import load_model
@@ -39,14 +37,15 @@ from reducer.graph.tensor import Tensor
 from reducer.inputs.fit import fit_inputs, read_inputs
 from reducer.jobs.reduce.rest import inherited_flags
 from reducer.jobs.reduce.unwrapped import Inner, try_unwrapped
+from reducer.judge.causes.decide import decide, is_affordable, of_repro
+from reducer.judge.evidence import Answer, CauseKind, Reason
+from reducer.judge.judge import Judge
 from reducer.oracle import findings
-from reducer.oracle.evidence import Cause, Findings, RoundingVerdict
+from reducer.oracle.evidence import Findings
 from reducer.oracle.oracle import Oracle, SideFinding
-from reducer.oracle.rounding import Evidence
 from reducer.oracle.signature import Signature
 from reducer.search.nearest import nearest_passing
 from reducer.session.baseline import Baseline
-from reducer.session.inquiry import cause_of, inquiry_into
 from reducer.session.settings import Settings
 from reducer.subjects.backend import Options
 from reducer.subjects.subject import Subject
@@ -58,6 +57,7 @@ class _Code(NamedTuple):
     script: str
     snippet: str | None
     expected: Mapping[str, Tensor]  # What the script reads from expected.npz.
+    runnable: bool
 
 
 def check_min_good(settings: Settings, folder: Path) -> None:
@@ -105,10 +105,10 @@ class Finisher:
         self._written = written
         failure = self._oracle.verify(written, self._baseline.timeout)
         self.problem = f"the result in {folder} could not be made to fail again"
-        if failure and (repro := self._repro(self._subject, written, failure)):
+        if failure and (repro := self._repro(self._oracle.judge, written, failure)):
             self._bundle.write_script(repro.script, repro.expected)
             self._snippet = repro.snippet
-            if not self._script_fails(self._subject, folder):
+            if repro.runnable and not self._script_fails(self._subject, folder):
                 return None
         return failure
 
@@ -116,14 +116,14 @@ class Finisher:
         """Complete the report in place, and write what is made from it."""
         settings, oracle, folder, case = self._settings, self._oracle, self._bundle.folder, history[-1].case
         if self._subject.gives_outputs:
-            found = findings.gather(self._subject, self._runner, self._written or case, failure, self._baseline.timeout)
+            found = findings.gather(oracle.judge, self._runner, self._written or case, failure, self._baseline.timeout)
             report.update(msgspec.convert(self._scrubber.fields(found), Findings))  # type: ignore[typeddict-item]
-        answer = self._cause(report, case, failure, complete, self._show_unwrapped(report, failure))
-        tool = self._subject.runtime if self._subject.rewrites else None
+        whole, answer = self._causes(case, failure, self._show_unwrapped(report, failure))
+        tool, mine_too = self._subject.tool, whole if whole and whole.kind is answer.kind else answer
         # The user's own tool adds names, operators and values that no edit can replace.
-        if hides_output := bool(settings.scrub and tool and tool.backend.runs_own_code):
-            answer = replace(answer, evidence=[], private=[*answer.private, *answer.evidence])
-        report["cause"] = msgspec.convert(self._scrubber.fields(answer.record()), Cause)
+        hides_output = bool(settings.scrub and tool and tool.backend.runs_own_code)
+        public = causes.public_record(replace(answer, evidence=()) if hides_output else answer)
+        report["cause"] = msgspec.convert(self._scrubber.fields(public), Cause)
         left = leftovers(case, self._subject.runtime)
         report |= {
             "graph": graph_text(case),
@@ -142,7 +142,7 @@ class Finisher:
             ],
         }
         if original := (self._written or case).original:
-            blamed = isinstance(answer, Mistake)
+            blamed = answer.reason is Reason.CONVERTER_MISTAKE
             report["pair"] = {"graph": graph_text(original), "nodes": original.size.nodes, "converter_at_fault": blamed}
         if tool:
             shown = failure.stage is not Stage.TRANSFORM and not hides_output
@@ -150,8 +150,8 @@ class Finisher:
             report["transform"] = {"graph": self._scrubber.text(graph_text(output)) if output else None}
         met = {str(number): finding for number, finding in enumerate(oracle.side_findings, 1)}
         mine: Private = {
-            "cause": answer.private,
-            "has_workaround": answer.has_workaround,
+            "cause": causes.sentences(mine_too.evidence),
+            "has_workaround": causes.has_workaround(answer),
             "nodes": private.original_nodes(case, self._baseline.case),
             "names": dict(case.aliases),
             "check": list(settings.check) if settings.check else None,
@@ -159,6 +159,8 @@ class Finisher:
             "log": failure.log,
             "side_findings": private.write_side_findings(folder, met, self._subject.runtime, inherited_flags(settings)),
         }
+        if place := causes.source_place(mine_too):
+            mine["source"] = place
         if settings.min_good:
             good = nearest_passing(history, oracle)
             path = None if isinstance(settings.min_good, bool) else Path(settings.min_good)
@@ -169,44 +171,54 @@ class Finisher:
         )
         write_documents(folder, report, case.replace(options=self._options(case)))
 
-    def _repro(self, subject: Subject, case: Case, failure: Failure) -> _Code | None:
+    def _repro(self, judge: Judge, case: Case, failure: Failure) -> _Code | None:
+        subject = judge.subject
         if not (plan := subject.script(case, failure)):
             return None
         options, attempts = self._oracle.verification(self._baseline.timeout)
         repro = Repro(case, self._scrubber.failure(failure), plan, subject.messages, options.timeout, attempts)
-        run = subject.expected(case, replace(options, fresh=False)) if plan.stores_expected else None
+        run = judge.truth(case.original or case, replace(options, fresh=False)) if plan.stores_expected else None
         expected = run.outputs if run else {}
-        return _Code(repro.script(), repro.snippet(expected), expected)
+        return _Code(repro.script(), repro.snippet(expected), expected, plan.runnable)
 
     def _show_unwrapped(self, report: Report, failure: Failure) -> Inner | None:
         """Where the runtime inside fails alike, the bundle gets a script for that one too, and is addressed to it."""
         case, subject = self._written, self._subject
         assert case
         signature = Signature.of(failure, case, subject.messages)
-        said, inner = try_unwrapped(subject, case, signature, self._baseline.timeout)
+        said, inner = try_unwrapped(self._oracle.judge, case, signature, self._baseline.timeout)
         if said:
             report["elsewhere"] |= self._scrubber.fields(said)
-        if not (inner and inner.subject.runtime and (repro := self._repro(inner.subject, inner.case, inner.failure))):
+        if not (
+            inner and inner.judge.subject.runtime and (repro := self._repro(inner.judge, inner.case, inner.failure))
+        ):
             return None
         self._bundle.write_script(repro.script, repro.expected, INNER_SCRIPT)
         with self._bundle.trial_of(INNER_SCRIPT) as folder:
-            if not self._script_fails(inner.subject, folder):
+            if not self._script_fails(inner.judge.subject, folder):
                 (self._bundle.folder / INNER_SCRIPT).unlink()
                 return None
-        report["inner"], self._snippet = inner.subject.runtime.name, repro.snippet
-        report["environment"] = {**inner.subject.versions(), **report["environment"]}
+        report["inner"], self._snippet = inner.judge.subject.runtime.name, repro.snippet
+        report["environment"] = {**inner.judge.subject.versions(), **report["environment"]}
         return inner
 
-    def _cause(self, report: Report, case: Case, failure: Failure, complete: bool, inner: Inner | None) -> Answer:
-        if not (inquiry := inquiry_into(self._subject, self._runner, self._baseline)):
-            return BY_OWN_CHECK
-        written, noted = (self._written or case).replace(aliases=case.aliases), report.get("rounding")
-        exact = bool(noted and noted["response"] is None and noted["verdict"] is RoundingVerdict.WRONG)
-        weighed = Evidence(noted["response"], noted["float64"], exact) if noted else None
-        if inner and inner.subject.runtime and (whole := self._subject.unwrapped(inquiry.original)):
-            inquiry = replace(inquiry, subject=inner.subject, runtime=inner.subject.runtime, original=whole[1])
-            written, failure = written.replace(options=inner.case.options), inner.failure
-        return cause_of(replace(inquiry, case=written, failure=failure, minimal=complete, weighed=weighed))
+    def _causes(self, case: Case, failure: Failure, inner: Inner | None) -> tuple[Answer | None, Answer]:
+        """That of the user's model, unless it is too large to be worth examining, and the one for the bundle."""
+        baseline = self._baseline
+        if not (whole := baseline.diagnosis):
+            return None, baseline.answer
+        written = (self._written or case).replace(aliases=case.aliases)
+        ours = replace(whole, judge=self._oracle.judge, case=written, failure=failure, is_repro=True)
+        if inner and inner.judge.subject.runtime:
+            written = written.replace(options=inner.case.options)
+            ours = replace(
+                ours, judge=inner.judge, runtime=inner.judge.subject.runtime, case=written, failure=inner.failure
+            )
+        repro = decide(ours)
+        is_about_runtime = repro.kind in (CauseKind.BUG, CauseKind.UNSUPPORTED, CauseKind.RESOURCES)
+        is_dear = self._settings.from_log is not None or not is_affordable(baseline.case)
+        answer = None if is_dear and is_about_runtime else baseline.answer
+        return answer, of_repro(answer, repro)
 
     def _public(self, finding: SideFinding) -> Signature:
         return replace(finding.signature, failure=self._scrubber.failure(finding.signature.failure))

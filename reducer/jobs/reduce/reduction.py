@@ -28,7 +28,7 @@ from reducer.graph.facts import Candidate
 from reducer.jobs.reduce import earlier
 from reducer.jobs.reduce.finish import Finisher, check_min_good
 from reducer.jobs.reduce.rest import SecondLook, load_without
-from reducer.oracle.evidence import CauseKind
+from reducer.judge.evidence import CauseKind
 from reducer.oracle.signature import Signature
 from reducer.search.driver import Search
 from reducer.search.journal import Journal, identity_of
@@ -106,6 +106,10 @@ class Reduction:
         return self._baseline.case
 
     @property
+    def baseline(self) -> Baseline:
+        return self._baseline
+
+    @property
     def result(self) -> Case:
         return self._driver.best.case
 
@@ -123,7 +127,7 @@ class Reduction:
         case = self._loaded = samples[0]
         session.executor.share_memory(case.weight + case.feed_bytes)
         if settings.from_log is None and settings.without is None:
-            session.subject.prefetch(case)
+            session.prefetch(case)
         session.announce()
         if settings.without is not None:
             samples = load_without(session, samples)
@@ -157,7 +161,7 @@ class Reduction:
     def _set_up_search(self, baseline: Baseline, window: Candidate | None) -> None:
         session, settings = self._session, self._settings
         self.oracle = make_oracle(session, baseline, self._journal, window.case if window else None)
-        session.subject.prepare(settings.workers, baseline.signature.failure, baseline.seconds)
+        baseline.judge.subject.prepare(settings.workers, baseline.signature.failure, baseline.seconds)
         self._whole = Candidate(baseline.case, Trace(self.oracle.runner, baseline.case))
         self._driver = Search(
             window or self._whole,
@@ -264,9 +268,12 @@ class Reduction:
         return self._finisher.write_and_verify(case)
 
     def _report(self, case: Case, status: Status, failure: Failure | None = None) -> Report:
-        settings, oracle, subject, rate = self._settings, self.oracle, self._session.subject, self._driver.rate
+        settings, oracle, subject, rate = self._settings, self.oracle, self.oracle.subject, self._driver.rate
         needs_reference = oracle.options.compare or oracle.signature.failure.cost
-        runtime, compared = subject.runtime, subject.reference if needs_reference or subject.rewrites else None
+        runtime, compared = (
+            subject.runtime,
+            subject.executes_on if subject.tool else subject.reference if needs_reference else None,
+        )
         signature = (
             Signature.of(self._scrubber.failure(failure), case, subject.messages) if failure else oracle.signature
         )
@@ -278,11 +285,11 @@ class Reduction:
             "status": status,
             "failure": describe.failure(signature),
             "runtime": str(runtime.for_case(case).portable) if runtime else None,
-            "local_options": runtime.for_case(case).local_options if runtime and subject.rewrites else [],
+            "local_options": runtime.for_case(case).local_options if runtime and subject.tool else [],
             "against": str(compared.portable) if compared else None,
             "atol": settings.atol,
             "rtol": settings.rtol,
-            "metric": str(subject.tolerance.metric) if subject.tolerance.metric else None,
+            "metric": str(metric) if (metric := oracle.judge.criteria.metric) else None,
             "earlier_runs": len(case.earlier),
             "profile": {name: {"min": [*p.min], "opt": [*p.opt], "max": [*p.max]} for name, p in case.profiles.items()},
             "timeout": self._baseline.timeout,

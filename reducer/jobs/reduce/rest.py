@@ -19,13 +19,13 @@ from reducer.base.progress import Progress
 from reducer.base.units import plural
 from reducer.bundle import private
 from reducer.bundle.report import PRIVATE, Rest, RestOutcome, read_private, write_json
-from reducer.cause.inquiry import EXPERIMENT_ERRORS
 from reducer.edits.base import apply
 from reducer.edits.cut import Cut
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.lookalikes import holders, lookalikes
 from reducer.graph.save import write_arrays
+from reducer.judge.causes.diagnosis import EXPERIMENT_ERRORS
 from reducer.oracle.oracle import SideFinding
 from reducer.search.journal import Journal
 from reducer.session.baseline import Baseline, find_baseline

@@ -26,7 +26,7 @@ from reducer.sandbox.process import Unavailable
 from reducer.session.finished import finished_bundle, rewrite
 from reducer.session.replay import Replay
 from reducer.session.runtimes import start_runtimes
-from reducer.session.session import default_timeout, make_subject
+from reducer.session.session import Session, default_timeout
 from reducer.session.settings import NO_REFERENCE, Settings
 from reducer.subjects import registry
 from reducer.subjects.runs import RunOptions
@@ -170,11 +170,13 @@ def _run(replay: Replay, case: Case, runtime: Runtime, python: str, scratch: Pat
         if against.is_related(runtime):
             settings = replace(settings, against=str(Runtime(against.name, {"python": python, **against.settings})))
     with Executor(scratch) as executor:
-        subject = make_subject(settings, start_runtimes(settings, executor, reducing=False), executor, scratch)
+        session = Session.open(settings, start_runtimes(settings, executor, reducing=False), executor, Progress())
+        subject = session.subject
         signature = replay.signature(case, subject.messages)
         options = RunOptions(settings.timeout or default_timeout(case, runtime), compare=signature.failure.in_outputs)
+        judge = session.judge(options.timeout)
         try:
-            runs = [subject.observe(case, options) for _ in range(settings.repeat or 1)]
+            runs = [judge.observe(case, options) for _ in range(settings.repeat or 1)]
         except Unavailable:
             raise
         except ReducerError:

@@ -10,20 +10,18 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from reducer.base.failure import Kind
 from reducer.base.files import replacing, write_text
 from reducer.base.progress import Progress
 from reducer.bundle.report import write_json
 from reducer.jobs.reduce.job import reduction_in
 from reducer.jobs.workaround.report import MODEL, PARTIAL_MODEL, WorkaroundReport, works
-from reducer.oracle.evidence import CauseKind
+from reducer.judge.evidence import CauseKind
 from reducer.session.runtimes import start_runtimes
 from reducer.session.settings import Settings
 
 if TYPE_CHECKING:
     from reducer.graph.case import Case
     from reducer.jobs.reduce.reduction import Reduction
-    from reducer.jobs.workaround.precision.study import Study
 
 _INLINE_BYTES = 1 << 30
 
@@ -31,11 +29,17 @@ _INLINE_BYTES = 1 << 30
 def work_around(folder: Path, model: Path, settings: Settings, progress: Progress) -> WorkaroundReport:
     started = time.monotonic()
     with reduction_in(folder, model, settings, progress) as reduction:
-        study = _study(reduction, model)
+        loaded = _load(reduction, model)
         must_reduce = settings.control or settings.min_good
-        if study and study.suited and not must_reduce and (report := _without_reducing(reduction, study)):
+        if (
+            loaded
+            and _is_narrowed(reduction, loaded[0])
+            and not must_reduce
+            and (report := _without_reducing(reduction, loaded))
+        ):
             return report
         from reducer.jobs.workaround.precision.job import keep_precise
+        from reducer.jobs.workaround.precision.study import Study
         from reducer.jobs.workaround.repair_loop import RepairLoop
         from reducer.session.session import Session
 
@@ -47,49 +51,64 @@ def work_around(folder: Path, model: Path, settings: Settings, progress: Progres
             oracle.options = replace(oracle.options, timeout=max(oracle.options.timeout, reduced["timeout"]))
         session = Session.open(settings, start_runtimes(settings, executor), executor, progress)
         session = replace(session, subject=oracle.subject)
-        if study and oracle.signature.failure.in_outputs:
-            imprecise = study.suited and cause in (CauseKind.OVERFLOW, CauseKind.ROUNDING)
-            if (imprecise or study.case.original) and (mended := keep_precise(session, study, strictly=True)):
+        if loaded and oracle.signature.failure.in_outputs:
+            study = Study(session, reduction.baseline, loaded)
+            imprecise = study.narrowed and cause in (CauseKind.OVERFLOW, CauseKind.ROUNDING)
+            if (imprecise or study.case.original) and (mended := keep_precise(session, study)):
                 return _write(folder, *mended)
         return _write(
             folder, *RepairLoop(session, oracle, reduction.original, reduction.result, reduced["timeout"]).run(cause)
         )
 
 
-def _study(reduction: Reduction, model: Path) -> Study | None:
-    """None if the user asks about a failure that precision cannot cause."""
-    from reducer.jobs.workaround.precision.study import Study
+def _load(reduction: Reduction, model: Path) -> list[Case]:
+    """The samples. There are none if the user asks about a failure that precision cannot cause."""
     from reducer.session.samples import load_cases
 
-    session, notes = reduction.session, list[str]()
-    settings, runtime = session.settings, session.subject.runtime
+    session, settings, runtime = reduction.session, reduction.session.settings, reduction.session.subject.runtime
     narrowed = settings.fail_regex or settings.fail_code or settings.from_log or settings.expected is not None
-    if runtime is None or session.subject.rewrites or narrowed or settings.kind not in (None, Kind.NAN, Kind.MISMATCH):
-        return None
-    return Study(
-        session, load_cases(model, settings, runtime, session.store, notes.append, session.subject.versions), notes
-    )
+    if runtime is None or session.subject.tool or narrowed or not settings.compares:
+        return []
+    return load_cases(model, settings, runtime, session.store, lambda _: None, session.subject.versions)
 
 
-def _without_reducing(reduction: Reduction, study: Study) -> WorkaroundReport | None:
+def _is_narrowed(reduction: Reduction, case: Case) -> bool:
+    from reducer.jobs.workaround.precision.study import lost_precision
+
+    return bool(lost_precision(reduction.session, case))
+
+
+def _without_reducing(reduction: Reduction, samples: list[Case]) -> WorkaroundReport | None:
+    """A loss of precision needs no repro. None if the cause is another, or if no choice of nodes mends it."""
+    from reducer.bundle import causes
     from reducer.jobs.workaround.precision.job import keep_precise
+    from reducer.jobs.workaround.precision.study import Study
+    from reducer.search.journal import Journal
+    from reducer.session.baseline import find_baseline
 
     session, workspace = reduction.session, reduction.workspace
     session.announce()
-    run, folder = session.identity(study.samples), workspace.folder
+    run, folder = session.identity(samples), workspace.folder
     # The mark also shows the folder to be ours, as no report.json does that.
     mark = workspace.journal.with_name("precision")
     known = mark.exists() and mark.read_text(encoding="utf-8") == run
     if known and (found := _found_before(folder)) and "precision" in found:
         session.progress.note(f"{folder} already holds this result, which stays as it is")
         return found
-    if not (mended := keep_precise(session, study)):
+    baseline = find_baseline(session, samples, Journal())
+    if not baseline.signature.failure.in_outputs or baseline.answer.kind not in (
+        CauseKind.OVERFLOW,
+        CauseKind.ROUNDING,
+    ):
+        return None
+    if not (mended := keep_precise(session, Study(session, baseline, samples))):
         return None
     if workspace.previous_identity() != run and (archive := workspace.set_aside()):
         session.progress.note(f"an earlier run's files are now in {archive}")
     mark.write_text("", encoding="utf-8")
+    mended[1]["cause"] = causes.record(baseline.answer)
     report = _write(folder, *mended)
-    if report["precision"]["minimal"]:
+    if "precision" in report and report["precision"]["minimal"]:
         write_text(mark, run)
     return report
 

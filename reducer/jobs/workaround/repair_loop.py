@@ -7,10 +7,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reducer.base.failure import Kind, Stage
-from reducer.cause.blockers import Blockers
-from reducer.cause.decide import decide
-from reducer.cause.validity import SORT, objection, repaired
+from reducer.base.failure import Kind, Stage, Wrong
+from reducer.bundle import causes
 from reducer.edits.draft import is_sorted
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
@@ -20,14 +18,15 @@ from reducer.jobs.workaround.lowering import lowered
 from reducer.jobs.workaround.report import ModelChange, Partial, Step, Together, WorkaroundReport, works
 from reducer.jobs.workaround.unsupported import rewrite_refused
 from reducer.jobs.workaround.verifier import Verifier
-from reducer.oracle.evidence import CauseKind
+from reducer.judge.blockers import Blockers
+from reducer.judge.causes.validity import objection, repaired
+from reducer.judge.evidence import CauseKind, Repair
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.outcomes import Result
 from reducer.oracle.signature import Signature
 from reducer.search.driver import Search
 from reducer.search.journal import Journal
 from reducer.session.baseline import Baseline
-from reducer.session.inquiry import inquiry_into
 from reducer.session.oracle import make_oracle
 from reducer.session.session import Session
 from reducer.subjects.runs import RunOptions
@@ -44,7 +43,9 @@ class RepairLoop:
         self._original = original
         self._verifier = Verifier(oracle, original, session.progress)
         self._changes = Changes(Candidate(original, Trace(oracle.runner, original)))
-        self._baseline = Baseline(original, oracle.signature, 0.0, timeout, 1)  # How the changed model fails.
+        self._baseline = Baseline(
+            oracle.judge, original, oracle.signature, 0.0, timeout
+        )  # How the changed model fails.
         self._repro: Case | None = repro
         self._partial: tuple[Case, Partial] | None = None
         self._together: tuple[Case, Together] | None = None
@@ -58,7 +59,7 @@ class RepairLoop:
             report["setting"] = self._finder().setting()
         if cause is not CauseKind.INVALID_MODEL and not is_sorted(self._original):  # This runtime does not mind.
             in_order = self._original.replace(nodes=tuple(self._original.index.order))
-            self._changes = self._changes.then([Step(change=SORT, nodes=[])], in_order)
+            self._changes = self._changes.then([Step(change=str(Repair.SORT), nodes=[])], in_order)
             self._baseline = replace(self._baseline, case=in_order)
         case = self._cure(cause, report)
         if not case and self._together:
@@ -67,7 +68,7 @@ class RepairLoop:
         if not cured and self._partial:
             case, report["partial"] = self._partial
         if not cured and self._left and self._left.found:
-            report["blockers"] = self._left.found
+            report["blockers"] = list(map(causes.blocker_record, self._left.found))
         if cured and verifier.expected and not verifier.expected.finite:
             self._progress.note(
                 "the model gives NaN or Inf on the reference too, and the workaround does not mend that"
@@ -96,8 +97,7 @@ class RepairLoop:
                     return working.case
             if not self._advance(leads):
                 break
-            inquiry = inquiry_into(self._session.subject, verifier.oracle.runner, self._baseline)
-            cause = decide(inquiry).kind if inquiry else CauseKind.UNKNOWN
+            cause = self._baseline.answer.kind
         return None
 
     def _add_setting(self, report: WorkaroundReport) -> None:
@@ -113,7 +113,7 @@ class RepairLoop:
         """The change that the cause itself calls for, which needs no repro."""
         failure, steps, case = self._baseline.signature.failure, list[Step](), self._changes.case
         verifier, executor = self._verifier, self._session.executor
-        inquiry = inquiry_into(self._session.subject, verifier.oracle.runner, self._baseline)
+        diagnosis = self._baseline.diagnosis
         if failure.kind is Kind.ERROR and self._session.subject.messages.refuses_whole_model(failure.message):
             self._progress.begin("declare an older version")
             for words, older in lowered(case, only_unchanged=verifier.expected is None):
@@ -123,12 +123,12 @@ class RepairLoop:
                     break
         elif cause is CauseKind.INVALID_MODEL:
             self._progress.begin("repair the model")
-            if (repair := repaired(executor, case)) and repair[1].key != case.key:
-                steps, case = [Step(change=repair[0], nodes=[])], repair[1]
+            if (repair := repaired(executor, case, failure.code == Wrong.DECLARATION)) and repair[1].key != case.key:
+                steps, case = [Step(change=str(repair[0]), nodes=[])], repair[1]
                 verifier.start_from(case)
-        elif inquiry and cause in (CauseKind.UNSUPPORTED, CauseKind.UNKNOWN):  # A parser may not say why.
+        elif diagnosis and cause in (CauseKind.UNSUPPORTED, CauseKind.UNKNOWN):  # A parser may not say why.
             self._progress.begin("rewrite the refused nodes")
-            rewritten = rewrite_refused(inquiry, verifier.is_faithful)
+            rewritten = rewrite_refused(diagnosis, verifier.is_faithful)
             steps, case, self._left = rewritten.steps, rewritten.case, rewritten.left
         if not steps:
             return []
@@ -139,7 +139,7 @@ class RepairLoop:
 
     def _loads(self, words: str, case: Case) -> bool:
         subject = self._session.subject
-        seen = subject.observe(case, RunOptions(self._baseline.timeout, Stage.BUILD, compare=False))
+        seen = self._baseline.judge.observe(case, RunOptions(self._baseline.timeout, Stage.BUILD, compare=False))
         if refused := any(subject.messages.refuses_whole_model(failure.message) for failure in seen.failures):
             self._verifier.note(words, Result.SAME)
         return not refused
@@ -149,10 +149,10 @@ class RepairLoop:
         subject, before = self._session.subject, self._baseline
         reached = _STAGES[: _STAGES.index(stage)] if (stage := before.signature.failure.stage) in _STAGES else ()
         for lead in leads:
-            seen = subject.observe(lead.case, RunOptions(before.timeout))
+            seen = before.judge.observe(lead.case, RunOptions(before.timeout))
             if not (failure := next(iter(seen.failures), None)):
                 continue
-            signature = Signature.of(failure, lead.case, subject.messages, plain=subject.tolerance.automatic)
+            signature = Signature.of(failure, lead.case, subject.messages, significant=before.judge.criteria.automatic)
             sooner = failure.stage in reached or (failure.stops_the_run and before.signature.failure.in_outputs)
             if not lead.moves and self._partial:
                 self._partial[1]["failure"] = signature.brief

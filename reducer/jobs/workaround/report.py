@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypedDict
 
-from reducer.oracle.evidence import Blocker, Cause
+from reducer.bundle.report import BlockerRecord, Cause
 
 if TYPE_CHECKING:
     from reducer.graph.scopes import Place
@@ -82,7 +82,11 @@ class Converter(TypedDict):
     neighbours: bool  # Some pass each other tensors, which the converter must leave wide.
 
 
-class Precision(TypedDict):
+class _Undone(TypedDict, total=False):
+    all_undone: str  # The narrow type, if no node is left in it.
+
+
+class Precision(_Undone):
     cause: Cause
     metric: str | None  # None if a tolerance judged.
     kept: int
@@ -102,10 +106,11 @@ class Precision(TypedDict):
 
 
 class _Otherwise(TypedDict, total=False):
+    cause: Cause  # Where nothing was reduced, so that no bundle holds it.
     precision: Precision  # The change keeps some nodes precise.
     together: Together  # Neither is enough alone.
     partial: Partial  # Nothing works, but this model is nearer.
-    blockers: list[Blocker]  # The refused nodes that were not rewritten.
+    blockers: list[BlockerRecord]  # The refused nodes that were not rewritten.
 
 
 class WorkaroundReport(_Otherwise):

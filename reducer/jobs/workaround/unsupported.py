@@ -6,8 +6,6 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from reducer.base.failure import Stage
-from reducer.cause.blockers import Blockers, find_blockers
-from reducer.cause.inquiry import Inquiry
 from reducer.graph.case import STANDARD, Case
 from reducer.graph.facts import Candidate
 from reducer.graph.scopes import Place, places
@@ -16,6 +14,8 @@ from reducer.jobs.workaround.report import Step, node_names
 from reducer.jobs.workaround.rewrites import LIBRARY
 from reducer.jobs.workaround.rewrites.wider import in_wider_type
 from reducer.jobs.workaround.rewrites.writer import Sheet
+from reducer.judge.blockers import Blockers, find_blockers
+from reducer.judge.causes.diagnosis import Diagnosis
 from reducer.tracing.trace import Trace
 
 EQUIVALENT, WIDER, DEFINITION = WAYS = (
@@ -36,17 +36,17 @@ class Rewritten:
     left: Blockers
 
 
-def rewrite_refused(inquiry: Inquiry, is_faithful: Callable[[str, Case], bool]) -> Rewritten:
+def rewrite_refused(diagnosis: Diagnosis, is_faithful: Callable[[str, Case], bool]) -> Rewritten:
     """A rewrite is taken back if it changes the outputs, or only leads to other nodes that are refused."""
-    first = find_blockers(inquiry, Stage.BUILD)
-    unchanged = Rewritten(inquiry.case, [], first)
+    first = find_blockers(diagnosis, Stage.BUILD)
+    unchanged = Rewritten(diagnosis.case, [], first)
     banned: set[Choice] = set()
     for _ in range(_MOST_ATTEMPTS if first.places else 0):
-        attempt, left = Rewriting(inquiry, first.case, banned), first
+        attempt, left = Rewriting(diagnosis, first.case, banned), first
         for _ in range(_MOST_DEPTH):
             if not attempt.rewrite(left.places):
                 break
-            left = find_blockers(replace(inquiry, case=attempt.case), Stage.BUILD)
+            left = find_blockers(replace(diagnosis, case=attempt.case), Stage.BUILD)
         if not attempt.chosen:
             break
         if futile := attempt.origins(left.places):
@@ -54,19 +54,19 @@ def rewrite_refused(inquiry: Inquiry, is_faithful: Callable[[str, Case], bool]) 
         elif is_faithful("rewrite the refused nodes", attempt.case):
             return Rewritten(attempt.case, attempt.steps(), left)
         else:
-            banned |= _unfaithful(inquiry, first, attempt, is_faithful)
+            banned |= _unfaithful(diagnosis, first, attempt, is_faithful)
     return unchanged
 
 
 def _unfaithful(
-    inquiry: Inquiry, first: Blockers, attempt: Rewriting, is_faithful: Callable[[str, Case], bool]
+    diagnosis: Diagnosis, first: Blockers, attempt: Rewriting, is_faithful: Callable[[str, Case], bool]
 ) -> set[Choice]:
     """Add one kind of operator after the other, and blame those that spoil it."""
     good: set[str] = set()
     for blocker in first.found:
-        trial, ops = Rewriting(inquiry, first.case, attempt.banned), good | {blocker["op"]}
+        trial, ops = Rewriting(diagnosis, first.case, attempt.banned), good | {blocker.op}
         chosen = [place for place in first.places if place.node.op_type in ops]
-        if trial.rewrite(chosen) and is_faithful(f"rewrite each {blocker['op']}", trial.case):
+        if trial.rewrite(chosen) and is_faithful(f"rewrite each {blocker.op}", trial.case):
             good = ops
     return {choice for choice, place in attempt.chosen.items() if place.node.op_type not in good} or set(attempt.chosen)
 
@@ -74,10 +74,10 @@ def _unfaithful(
 class Rewriting:
     """One attempt, which remembers the user's node that each new one stands for."""
 
-    def __init__(self, inquiry: Inquiry, case: Case, banned: Collection[Choice]) -> None:
+    def __init__(self, diagnosis: Diagnosis, case: Case, banned: Collection[Choice]) -> None:
         self.banned = banned
         self.chosen: dict[Choice, Place] = {}
-        self._base = Candidate(case, Trace(inquiry.runner, case))
+        self._base = Candidate(case, Trace(diagnosis.runner, case))
         self._origins: dict[str, set[Choice]] = {}
         self._floats: dict[str, str] = {}
 

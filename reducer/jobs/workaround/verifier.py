@@ -5,10 +5,11 @@ from __future__ import annotations
 from functools import cached_property
 
 from reducer.base.errors import ReducerError
+from reducer.base.failure import Failure, Wrong
 from reducer.base.progress import Progress
-from reducer.compare import outputs as compare
 from reducer.graph.case import Case
 from reducer.jobs.workaround.report import Attempt
+from reducer.judge.allowance import in_float32
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.outcomes import Outcome, Result, outcome_of
 from reducer.sandbox.worker.protocol import CANNOT_RUN
@@ -47,8 +48,10 @@ class Verifier:
             except ReducerError as error:  # An option that this release lacks.
                 outcome = Outcome(Result.UNKNOWN, str(error))
             if outcome.passes and self.expected:
-                run = None if self._subject.rewrites else self._run(case)  # Its output has been judged by its metric.
-                outcome = self._compared(run if run and run.executed else self._on_reference(case))
+                run = (
+                    None if self._subject.tool else self._run(case)
+                )  # A tool's output has been judged against this case.
+                outcome = self._compared(case, run if run and run.executed else self._on_reference(case))
             self._outcomes[key] = outcome
             self._progress.checked(len(self._outcomes))
         return self._outcomes[key]
@@ -58,7 +61,7 @@ class Verifier:
         if not self.oracle.guard.is_valid(case, self._original):
             outcome = self.judge(None)
         else:
-            outcome = self._compared(self._on_reference(case)) if self.expected else Outcome(Result.PASSES)
+            outcome = self._compared(case, self._on_reference(case)) if self.expected else Outcome(Result.PASSES)
         if not outcome.passes:
             self.note(label, str(outcome))
         return outcome.passes
@@ -70,26 +73,34 @@ class Verifier:
 
     @cached_property
     def expected(self) -> Run | None:
-        return self._on_reference(self._original)
+        """The truth."""
+        return self._on_reference(self._original.original or self._original)
 
     def time(self, case: Case) -> float | None:
         run = self._run(case, _TIMED_RUNS)
         return run.reply.result.get("run_seconds") if run else None
 
-    def _compared(self, run: Run | None) -> Outcome:
+    def _compared(self, case: Case, run: Run | None) -> Outcome:
         if run is None or self.expected is None:
             return Outcome(Result.UNKNOWN, "the reference cannot run it")
-        actual = {name: tensor for name, tensor in run.outputs.items() if name in self.expected.outputs}
-        if found := compare.differences(self._original, actual, self.expected.outputs, self._subject.tolerance):
+        comparison = self.oracle.judge.compare(case, run, self.expected, self._original.original or self._original)
+        if found := [each for each in comparison.failures if each.code != Wrong.DECLARATION and not _is_shared(each)]:
             return Outcome(Result.DIFFERENT, f"other outputs than the original: {found[0].message}")
         return Outcome(Result.PASSES)
 
     def _on_reference(self, case: Case) -> Run | None:
         runner = self.oracle.runner
         trusted = [*self._subject.references, *runner.references]
-        return references.first_outputs(runner.executor, trusted, case, RunOptions(runner.timeout))
+        return references.first_outputs(
+            runner.executor, trusted, in_float32(case, runner.store), RunOptions(runner.timeout)
+        )
 
     def _run(self, case: Case, runs: int = 1) -> Run | None:
         if CANNOT_RUN in self._subject.versions():
             return None
         return self._subject.run(case, RunOptions(self.oracle.options.timeout * runs, runs=runs))
+
+
+def _is_shared(failure: Failure) -> bool:
+    """Whether it is NaN that the user's model gives on the reference too."""
+    return bool(failure.difference and failure.difference.finite_in)

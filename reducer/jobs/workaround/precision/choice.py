@@ -51,7 +51,7 @@ def choose(study: Study, goal: Goal, real: Trial, settings: Settings, progress: 
     search, effects = Search(searched, ranked(readings), progress, deadline), {}
     overflowing = [part for part, reading in readings.items() if reading.overflows]
     cheap = study.simulates or not slow
-    spread = study.suited and not (cheap and searched.score(overflowing, hardest).excess <= _MARGIN)
+    spread = study.narrowed and not (cheap and searched.score(overflowing, hardest).excess <= _MARGIN)
     bar = _MARGIN if spread and len(study.samples) > 1 else 1.0
     if spread and cheap:
         effects = search.rank_by_effect(samples, overflowing)

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
-from reducer.base.units import percent, plural
-from reducer.compare.metric import Metric
-from reducer.edits.precision import LARGEST
+from reducer.bundle import causes
 from reducer.graph.case import Case
+from reducer.graph.lineage import narrowing
 from reducer.graph.node import Node
 from reducer.graph.tensor import type_name
 from reducer.jobs.workaround.precision.choice import Choice, choose
@@ -28,33 +26,21 @@ from reducer.jobs.workaround.report import (
     Step,
     WorkaroundReport,
 )
-from reducer.oracle.evidence import Cause, CauseKind
+from reducer.judge.metric import Metric
 from reducer.session.session import Session
 
 _CURVE_POINTS = 8
-_GROSS = 0.5  # No rounding gives a node such a relative error of its own.
 
 
-def keep_precise(session: Session, study: Study, strictly: bool = False) -> tuple[Case | None, WorkaroundReport] | None:
-    """None unless precision is at fault, and some choice mends it. Also returns the model, if that was changed.
-
-    `strictly` is for a failure that has been reduced: the tolerance that found it must be met, and no default metric.
-    """
-    progress, tolerance = session.progress, session.subject.tolerance
-    by_default = tolerance.automatic and not strictly
+def keep_precise(session: Session, study: Study) -> tuple[Case | None, WorkaroundReport] | None:
+    """None unless some choice of nodes mends the model. Also returns the model, if that was changed."""
+    progress, metric = session.progress, study.baseline.judge.criteria.metric
     progress.begin("compare with the wide model")
-    if not (goal := study.goal(replace(tolerance, metric=study.suited) if by_default else tolerance)):
+    if not (goal := study.goal()):
         return None
     real, everyone = study.on_runtime(goal), list(range(len(study.samples)))
     if real.meets((), everyone, 1.0) or not (before := real.score((), missed := everyone[0])).ran:
         return None
-    if not (strictly or study.case.original) and study.in_simulation(goal).score((), missed).excess < 1 / 16:
-        return None  # Rounding is far too small to explain it.
-    metric = goal.tolerance.metric
-    for text in () if strictly else study.notes:
-        progress.note(text)
-    if by_default:
-        progress.note(f"judging by --metric {metric}, which suits this precision")
     against = "the original" if study.case.original else "its run in fp32"
     progress.note(f"against {against}, the model has {shown(_quality(before, 1), str(metric) if metric else None)}")
     given, (steps, study) = study, study.prepared()
@@ -115,8 +101,9 @@ def _described(
     counts = [0, len(kept)] if dear and choice.searched is real else counts
     scores = choice.searched.scores((order[:count], hardest) for count in counts)
     position = {part: at for at, part in enumerate(study.mix.parts)}
+    is_undone = study.narrowed and isinstance(study.mix, Splice) and not narrowing(case, study.case.original)
     return Precision(
-        cause=_cause(study, choice),
+        cause=causes.record(study.baseline.answer),
         metric=str(metric) if metric else None,
         kept=len(_nodes(kept)),
         of=(study.case.original or study.case).size.nodes,
@@ -132,6 +119,7 @@ def _described(
         simulated=choice.searched is not real,
         curve=[(len(_nodes(order[:count])), _quality(s, 1)) for count, s in zip(counts, scores, strict=True)],
         ranking=[_row(part, position[part], choice) for part in order],
+        all_undone=type_name(study.narrowed) if is_undone else "",
     )
 
 
@@ -151,7 +139,7 @@ def _row(part: Part, position: int, choice: Choice) -> RankedNode:
 
 
 def _converter(study: Study, kept: Sequence[Part]) -> Converter | None:
-    if not (isinstance(mix := study.mix, Splice) and study.suited):
+    if not (isinstance(mix := study.mix, Splice) and study.narrowed):
         return None
     halves, made = bool(study.narrow_type), {name for part in kept for name in part.outputs}
     nodes = [*_nodes(kept), *(mix.casts_between(kept) if halves and study.case.original else ())]
@@ -162,24 +150,6 @@ def _converter(study: Study, kept: Sequence[Part]) -> Converter | None:
         unnamed=sum(not node.proto.name for node in nodes),
         neighbours=halves and any(not made.isdisjoint(part.reads) for part in kept),
     )
-
-
-def _cause(study: Study, choice: Choice) -> Cause:
-    readings = {part: choice.readings[part] for part in choice.kept}
-    if large := [part for part, reading in readings.items() if reading.overflows]:
-        limit = f"{type_name(study.narrow_type)} ends at {LARGEST[study.narrow_type]:g}"
-        part = max(large, key=lambda part: readings[part].peak)
-        evidence = f"At {_labels(part.nodes)[0]}, a value truly reaches {readings[part].peak:.3g}, and {limit}."
-        summary = f"True values are out of range at {plural(len(large), 'node')}."
-        return Cause(kind=CauseKind.OVERFLOW, summary=summary, evidence=[evidence])
-    part = max(readings, key=lambda part: readings[part].local)
-    evidence = (
-        f"The largest error of a kept node's own is {percent(readings[part].local)}, at {_labels(part.nodes)[0]}."
-    )
-    if study.case.original and (readings[part].local >= _GROSS or not study.suited):
-        summary = "A node is further off than rounding explains. Reduce the pair to see why."
-        return Cause(kind=CauseKind.UNKNOWN, summary=summary, evidence=[evidence])
-    return Cause(kind=CauseKind.ROUNDING, summary="The lost precision adds up to too much.", evidence=[evidence])
 
 
 def _quality(score: Score, samples: int) -> Quality:

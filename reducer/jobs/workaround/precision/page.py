@@ -10,9 +10,9 @@ from pathlib import Path
 from reducer.base.files import write_text
 from reducer.bundle.report import REPORT
 from reducer.bundle.templating import render
-from reducer.compare.metric import Metric
 from reducer.jobs.workaround.precision import wording
 from reducer.jobs.workaround.report import Precision, WorkaroundReport
+from reducer.judge.metric import Metric
 
 _MARK = "<!-- precision -->"
 _LEFT, _RIGHT, _TOP, _BOTTOM = 78.0, 532.0, 14.0, 204.0

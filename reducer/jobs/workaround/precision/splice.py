@@ -7,11 +7,9 @@ from dataclasses import dataclass
 
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper
 
-from reducer.compare.tolerance import is_quantised
-from reducer.edits.precision import ULP
+from reducer.graph.arithmetic import NARROW, ULP, is_quantised
 from reducer.graph.case import Case
 from reducer.graph.index import Index
-from reducer.graph.lineage import NARROW
 from reducer.graph.node import Node, redirect
 from reducer.graph.types import element_type
 from reducer.jobs.workaround.precision.mix import Mix, Part, pinned, varying

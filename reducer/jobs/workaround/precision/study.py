@@ -13,64 +13,76 @@ from reducer.align.alignment import Alignment
 from reducer.align.divergence import uncontradicted
 from reducer.align.drift import region_errors, relative_error
 from reducer.base.failure import Stage
-from reducer.compare.metric import FOR_HALVES, FOR_INTEGERS, Metric
-from reducer.compare.tolerance import Tolerance, default_metric
 from reducer.edits.pair.view import Side
-from reducer.edits.precision import LARGEST, bounded, infinite_constants, widened, widened_finite, with_float_outputs
+from reducer.edits.precision import bounded, infinite_constants, widened, widened_finite, with_float_outputs
 from reducer.edits.samples import sampled
+from reducer.graph.arithmetic import LARGEST
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.graph.lineage import is_narrow, lineage
+from reducer.graph.lineage import is_narrow, lineage, narrowing
 from reducer.graph.types import element_type
 from reducer.jobs.workaround.precision.mix import Layers, Mix, Part, varying
 from reducer.jobs.workaround.precision.splice import Splice
 from reducer.jobs.workaround.precision.survey import Errors, Reading, simulated, survey
 from reducer.jobs.workaround.precision.trial import Goal, Kept, Score, Trial
 from reducer.jobs.workaround.report import Step
+from reducer.judge.arithmetic import Arithmetic
+from reducer.judge.comparison import Comparison
+from reducer.judge.evidence import CauseKind
+from reducer.judge.thresholds import FAITHFUL
+from reducer.session.baseline import Baseline
 from reducer.session.session import Session, default_timeout
 from reducer.subjects import references
-from reducer.subjects.runs import Run, RunOptions, run_case
+from reducer.subjects.runs import Run, RunOptions
 from reducer.tracing.trace import Trace
 
 _TIMED_RUNS = 7
 _QUICK_SECONDS = 0.5  # A run that takes longer is timed only twice more: the first may have warmed a GPU up.
 
 
+def lost_precision(session: Session, case: Case) -> int:
+    """The type that a conversion, the model itself or the runtime's options have narrowed it to, or 0."""
+    return (narrowing(case, case.original) if case.original else 0) or _narrow_float(session, case)
+
+
+def _narrow_float(session: Session, case: Case) -> int:
+    if is_narrow(case) and not (case.original and is_narrow(case.original)):
+        half = any(TensorProto.FLOAT16 in lineage(case, name).types for name in case.outputs)
+        return TensorProto.FLOAT16 if half else TensorProto.BFLOAT16
+    return 0 if case.original else _pinned_type(session, case)
+
+
+def _pinned_type(session: Session, case: Case) -> int:
+    """The float in which the runtime's options let it compute, if other options can exempt nodes from that."""
+    runtime = session.subject.runtime
+    if runtime is None or runtime.backend.keeping_wide(case.options, (), ()) is None:
+        return 0
+    return Arithmetic.of(session.executor, [runtime.for_case(case)]).least_range
+
+
 class Study:
-    def __init__(self, session: Session, samples: Sequence[Case], notes: Sequence[str] = ()) -> None:
-        """`notes` are about the loading of the samples."""
-        self.notes = notes
-        assert session.subject.runtime
-        self.samples, self.case, self.runtime = samples, samples[0], session.subject.runtime
+    def __init__(self, session: Session, baseline: Baseline, samples: Sequence[Case]) -> None:
+        """Where the failing inputs were generated, they take the place of the `samples`."""
+        self.baseline, self._subject = baseline, baseline.judge.subject
+        assert self._subject.runtime
+        if session.settings.generates_inputs and samples[0].model_key == baseline.case.model_key:
+            samples = [baseline.case]
+        samples = [sample.replace(options=baseline.case.options) for sample in samples]
+        self.samples, self.case, self.runtime = samples, samples[0], self._subject.runtime
         self.started = time.monotonic()
         self._session, self._runs = session, 0
         self._timeout = session.settings.timeout or default_timeout(self.case.original or self.case, self.runtime)
         self._runner = session.runner(self._timeout, Stage.RUN)
-        self._allowed = session.subject.tolerance.narrowest_allowed(self.case)
         self._seconds: dict[str, float] = {}
-
-    @cached_property
-    def suited(self) -> Metric | None:
-        """The default metric. None if no precision was taken away."""
-        if self.case.original and (metric := default_metric(self.case, self.case.original)):
-            return metric
-        return {0: None, TensorProto.FLOAT16: FOR_HALVES}.get(self.narrow_type, FOR_INTEGERS)
-
-    @cached_property
-    def narrow_type(self) -> int:
-        """The float that is simulated, or 0."""
-        case = self.case
-        added = is_narrow(case) and not (case.original and is_narrow(case.original))
-        if added:
-            half = any(TensorProto.FLOAT16 in lineage(case, name).types for name in case.outputs)
-            return TensorProto.FLOAT16 if half else TensorProto.BFLOAT16
-        return self._allowed if self._pins and not case.original else 0
+        self.narrowed = lost_precision(session, self.case)
+        self.narrow_type = _narrow_float(session, self.case)  # The float that is simulated, or 0.
+        self._pins = bool(_pinned_type(session, self.case))
 
     @property
     def simulates(self) -> bool:
         """Whether a run costs so much that the search is done on a simulation."""
         backend = self.runtime.backend
-        only_floats = not self.case.original or default_metric(self.case, self.case.original) is FOR_HALVES
+        only_floats = not self.case.original or self.narrowed == TensorProto.FLOAT16
         return bool(self.narrow_type) and only_floats and (backend.builds_slowly or backend.is_evaluator)
 
     @cached_property
@@ -86,19 +98,31 @@ class Study:
             unlinked = unlinked.difference(Side.of(wide).data) if self.case.original else unlinked
             matches |= {name: name for name in unlinked}
         types = Trace(self._runner, case).types, Trace(self._runner, wide).types
-        return Splice(case, wide, matches, types, backend if self._pins else None, everything=not self.suited)
+        return Splice(case, wide, matches, types, backend if self._pins else None, everything=not self.narrowed)
 
-    def goal(self, tolerance: Tolerance) -> Goal | None:
-        """None if no reference runs the wide model."""
-        expected = self._expected
-        return Goal(self.case, tolerance, expected) if len(expected) == len(self.samples) else None
+    def goal(self) -> Goal | None:
+        """None if no reference runs the wide model. A converter's mistake must end, and not merely be of use."""
+        baseline, expected, bars = self.baseline, self._expected, {}
+        if len(expected) < len(self.samples):
+            return None
+        examined = baseline.judge.examined(baseline.case, RunOptions(self._timeout))
+        if examined and examined[1].failures and examined[1].blame.kind not in (CauseKind.OVERFLOW, CauseKind.ROUNDING):
+            bars = {each.name: FAITHFUL * examined[1].allowed(each.name) for each in examined[1].errors}
+
+        def compare(run: Run, truth: Run) -> Comparison:
+            sample = self.samples[expected.index(truth)]
+            return baseline.judge.compare(
+                sample, run, truth, sample.original or sample, [self.runtime.for_case(sample)]
+            )
+
+        return Goal(compare, expected, bars)
 
     def prepared(self) -> tuple[list[Step], Study]:
         """After the changes that no choice of nodes can stand in for."""
         case, steps, half = self.case, list[Step](), TensorProto.FLOAT16
-        if self._spoiling:
-            case = bounded(case, self._session.store, self._spoiling, LARGEST[half], half)
-            steps.append(Step(change=f"make infinite constants finite: {', '.join(self._spoiling)}", nodes=[]))
+        if self._infinite:
+            case = bounded(case, self._session.store, self._infinite, LARGEST[half], half)
+            steps.append(Step(change=f"make infinite constants finite: {', '.join(self._infinite)}", nodes=[]))
         halves = [name for name, value in case.outputs.items() if element_type(value.type) == half]
         if large := [name for name in halves if name in case.index.producer and self._peak(name) > LARGEST[half]]:
             case = with_float_outputs(case, large)
@@ -106,7 +130,7 @@ class Study:
         if not steps:
             return steps, self
         samples = [case.replace(feeds=s.feeds, profiles=s.profiles, original=s.original) for s in self.samples]
-        study = Study(self._session, samples)
+        study = Study(self._session, self.baseline, samples)
         study.started, study._runs = self.started, self._runs
         return steps, study
 
@@ -139,7 +163,9 @@ class Study:
         return survey(self.mix, self.narrow_type, wide, self._on_reference, errors)
 
     def seconds(self, kept: Kept, sample: int) -> float | None:
-        """The best of several runs, without building."""
+        """The best of several runs, without building. None for a simulation, whose time means nothing."""
+        if self._subject.runtime != self._session.runtimes.tested:
+            return None
         case = self._fed(self.built(kept), sample)
         if not self.runtime.backend.builds_slowly:
             if self._seconds.get(case.key, 0) >= _QUICK_SECONDS:
@@ -149,11 +175,6 @@ class Study:
         return self._seconds.get(case.key)
 
     @cached_property
-    def _pins(self) -> bool:
-        """Whether the runtime's options narrow the model, and others can exempt its nodes."""
-        return bool(self._allowed) and self.runtime.backend.keeping_wide(self.case.options, (), ()) is not None
-
-    @cached_property
     def _links(self) -> Mapping[str, str]:
         """At a false link, a node could only be put back with its neighbours, and never be dropped alone."""
         case = self.case
@@ -161,11 +182,11 @@ class Study:
 
     @cached_property
     def _wide(self) -> list[Case]:
-        store, widen = self._session.store, widened_finite if self._spoiling else widened
+        store, widen = self._session.store, widened_finite if self._infinite else widened
         return [s.original or (widen(s, store, TensorProto.FLOAT) if is_narrow(s) else s) for s in self.samples]
 
     @cached_property
-    def _spoiling(self) -> list[str]:
+    def _infinite(self) -> list[str]:
         """The infinite fp16 constants, if the model gives NaN in fp32 too. A mask of -inf can be quite right."""
         lost = [name for name, dtype in infinite_constants(self.case).items() if dtype == TensorProto.FLOAT16]
         if self.case.original or not lost:
@@ -208,7 +229,8 @@ class Study:
         case, backend = self._fed(case, sample), self.runtime.backend
         runs = _TIMED_RUNS if backend.builds_slowly else runs
         options = RunOptions(self._timeout, fresh=fresh, runs=runs, reuse=backend.times_kernels)
-        run = run_case(self._session.executor, self.runtime.for_case(case), case, options)
+        run = self._subject.run(case, options)
+        assert run
         if (seconds := run.reply.result.get("run_seconds")) is not None:
             self._seconds[case.key] = min(seconds, self._seconds.get(case.key, seconds))
         self._count()

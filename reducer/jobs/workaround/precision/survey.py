@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from reducer.edits.noise import Noise, with_noise, with_probes
-from reducer.edits.precision import LARGEST
+from reducer.edits.probes import with_probes, with_rounding
+from reducer.graph.arithmetic import LARGEST
 from reducer.graph.case import Case
 from reducer.graph.tensor import Array
 from reducer.jobs.workaround.precision.mix import Mix, Part
@@ -89,7 +89,7 @@ def _floats(mix: Mix, parts: Iterable[Part]) -> list[str]:
 
 
 def _rounded(case: Case, names: Iterable[str], narrow: int) -> Case:
-    return with_noise(case, dict.fromkeys(names, Noise(narrow)), TensorProto.FLOAT)
+    return with_rounding(case, dict.fromkeys(names, narrow), TensorProto.FLOAT)
 
 
 def _read(run: Run | None, probes: Mapping[str, str]) -> dict[str, Array]:

@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from reducer.base.failure import Difference
-from reducer.compare import outputs as compare
-from reducer.compare.tolerance import Tolerance
 from reducer.graph.case import Case
-from reducer.graph.containers import owner
-from reducer.graph.tensor import FLOATS, Tensor
 from reducer.jobs.workaround.precision.mix import Part
+from reducer.judge.comparison import Comparison
 from reducer.subjects.runs import Run
 
 Kept = Collection[Part]
@@ -30,33 +26,27 @@ class Score(NamedTuple):
 
 
 class Goal:
-    def __init__(self, case: Case, tolerance: Tolerance, expected: Sequence[Run]) -> None:
-        """`case` is the user's model, whose types set a default tolerance."""
-        self.tolerance = tolerance
-        self._case, self._expected = case, expected
-        self._random = compare.random_outputs(case)
+    """The judge's own question of quality, as a figure that a search can follow."""
+
+    def __init__(
+        self, compare: Callable[[Run, Run], Comparison], expected: Sequence[Run], bars: Mapping[str, float]
+    ) -> None:
+        """`bars` are relative errors that some outputs must stay under besides."""
+        self._compare, self._expected, self._bars = compare, expected, bars
 
     def score(self, run: Run | None, sample: int) -> Score:
         if not (run and run.executed):
             return Score(math.inf, ran=False)
-        wanted = self._expected[sample].outputs
-        scores = [self._of_output(name, run.outputs.get(name), want) for name, want in wanted.items()]
+        scores = [
+            Score(
+                max(found.loss, (found.error / self._bars[name]) ** 2 if self._bars.get(name) else 0),
+                found.error**2,
+                found.score,
+            )
+            for name, found in self._compare(run, self._expected[sample]).qualities.items()
+        ]
         worst = max(scores, key=lambda score: (score.excess, not math.isnan(score.value)), default=Score(0.0))
         return worst._replace(error=sum(score.error for score in scores))
-
-    def _of_output(self, name: str, got: Tensor | None, want: Tensor) -> Score:
-        if got is not None and owner(name, self._case.outputs) in self._random:
-            return Score(0.0, 0.0) if got.finite or not want.finite else Score(math.inf)
-        if got is None or got.shape != want.shape or (not got.finite and compare.count_spoilt(got, want)):
-            return Score(math.inf)
-        error = min(compare.rms(got, want) / (compare.size_of(want) or 1), 1e100) ** 2 if want.dtype in FLOATS else 0.0
-        if metric := self.tolerance.metric_for(want):
-            value = metric.score(got.mapped(), want.mapped())
-            loss, allowed = metric.loss(value), metric.loss(metric.bar)
-            return Score(loss / allowed if allowed else 1 + loss if loss else 0.0, error, value)
-        atol, rtol = self.tolerance.bounds(self._case, name, want)
-        worst = min(compare.worst_error(got, want, Difference(name, atol=atol, rtol=rtol)), 1e100)
-        return Score(worst**2 if atol or rtol or not worst else 1 + worst, error)
 
 
 class Trial:

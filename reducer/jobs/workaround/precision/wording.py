@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from reducer.base.units import format_bytes, percent, plural
-from reducer.compare.metric import Metric
 from reducer.jobs.workaround.report import Precision, Quality, WorkaroundReport
+from reducer.judge.metric import Metric
 
 HEAD = ("", "Operator", "Local error", "Inherited", "Alone costs", "Peak", "Node")
 
@@ -16,14 +16,13 @@ def shown(quality: Quality, metric: str | None) -> str:
         return "NaN, Inf or a wrong shape"
     if metric and quality["score"] is not None:
         return Metric.parse(metric).shown(quality["score"])
-    return f"an error of {math.sqrt(quality['excess']):.3g} times the tolerance"
+    return f"an error of {math.sqrt(quality['excess']):.3g} times what is allowed"
 
 
 def headline(found: Precision) -> str:
-    goal = found["metric"] or "the tolerance"
-    return (
-        f"{found['kept']:,} of {plural(found['of'], 'node')} ({percent(found['kept'] / found['of'])}), to meet {goal}"
-    )
+    goal = found["metric"] or "the default quality"
+    share = "all that were narrow" if found.get("all_undone") else percent(found["kept"] / found["of"])
+    return f"{found['kept']:,} of {plural(found['of'], 'node')} ({share}), to meet {goal}"
 
 
 def facts(report: WorkaroundReport) -> list[tuple[str, str]]:
@@ -41,6 +40,8 @@ def facts(report: WorkaroundReport) -> list[tuple[str, str]]:
     rows.append(("After", at_worst(found["chosen"], " that the search used" if found["unseen"] else "")))
     if found["unseen"]:
         rows.append(("Unseen", at_worst(found["unseen"], " that it did not use")))
+    if found.get("all_undone"):
+        rows.append(("Caution", f"no {found['all_undone']} is left: every narrow node had to be put back"))
     if found["taken_in"]:
         rows.append(("Caution", f"{plural(found['taken_in'], 'held-back sample')} missed at first; others may too"))
     if found["bytes_before"] != found["bytes_after"]:

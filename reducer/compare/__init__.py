@@ -1,1 +1,0 @@
-"""Whether two sets of outputs agree, and within what tolerance."""

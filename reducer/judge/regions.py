@@ -1,0 +1,169 @@
+"""Ask of a conversion again, region by region. Each is fed the true values, so that it inherits no error."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from onnx import ValueInfoProto, helper
+
+from reducer.align.alignment import Alignment, Region
+from reducer.align.divergence import borne_out, suspects, uncontradicted
+from reducer.align.drift import fed_apart
+from reducer.edits.pair.sides import converted_to, facts_of_original
+from reducer.edits.probes import exposing
+from reducer.graph.case import Case
+from reducer.graph.facts import Candidate
+from reducer.graph.lineage import narrowing
+from reducer.graph.node import Node
+from reducer.graph.tensor import FLOATS, Tensor
+from reducer.judge.allowance import Allowance, Outputs
+from reducer.judge.apart import giving, part_of, settled, shown_as
+from reducer.judge.errors import HUGE, Truth, in_types_of, rms
+from reducer.judge.fidelity import Fidelity, Standing, StepTest
+from reducer.judge.overflow import damage
+from reducer.judge.quality import loss
+from reducer.judge.quantisation import unrounded
+from reducer.judge.thresholds import DRAWS, FAITHFUL, FAR, MATERIAL, UNFAITHFUL
+from reducer.subjects.runs import Run
+from reducer.tracing.trace import Trace
+
+# These bound the cost.
+_LARGE_BYTES, _MOST_SUSPECTS = 256 << 20, 8
+_MOST_TRIED = 12
+
+
+class Regions:
+    def __init__(self, allowance: Allowance, source: Case, truth: Outputs) -> None:
+        self._truth, self._mattering = truth, dict[str, bool]()
+        self._allowance, self._runner, model = allowance, allowance.runner, allowance.model
+        shared = {name: value for name, value in model.outputs.items() if name in source.outputs}
+        case = model.replace(outputs=shared, original=source)
+        self._pair = Candidate(case, Trace(allowance.runner, case))
+        self._source, self._is_lossy = source, bool(narrowing(case, source))
+
+    def fidelity(self) -> Fidelity | None:
+        """A region counts against the conversion only if it matters to the outputs.
+
+        Otherwise the two sides only hold that tensor in another form, or nothing depends on it.
+        """
+        if len(self._alignment.regions) < 2 or not (found := self._fidelity):
+            return None
+        suspected = [name for name in self._ranked if found.excesses[name].least > UNFAITHFUL][:_MOST_TRIED]
+        if any(map(self._matters, suspected)):
+            return found
+        rest = {name: each for name, each in found.excesses.items() if name not in suspected}
+        return settled(Fidelity(Standing.UNCLEAR, rest))
+
+    def guilty(self) -> tuple[Region, float] | None:
+        """The region in which the conversion is unfaithful, and its relative error."""
+        found = self._fidelity
+        suspected = [name for name in self._ranked if found and found.excesses[name].least > FAITHFUL][:_MOST_TRIED]
+        name = next((name for name in suspected if len(suspected) > 1 and self._matters(name)), None)
+        if not (name := name or next(iter(suspected), None)):
+            return None
+        output = self._test.outputs.get(name) if self._test else None
+        return self._outputs[name], rms(output.errors) if output else math.inf
+
+    def losses(self, usable: float) -> list[tuple[Region, float, bool]]:
+        """What each loses with real rounding, worst first: its relative error, and whether a slice of it is lost."""
+        found = []
+        for run in self._apart.draws(1):
+            for name, region in self._outputs.items():
+                if self._fidelity and self._fidelity.excesses[name].least > UNFAITHFUL:
+                    continue  # The two sides hold it in another form.
+                if (got := run.outputs.get(name)) and (want := self._want.get(name)) and got.shape == want.shape:
+                    errors = (truth := Truth(want)).errors(got)
+                    errors *= errors < HUGE  # Noise takes a mask at the very end of its type's range to infinity.
+                    found.append((loss(errors, truth, usable), region, rms(errors)))
+        found.sort(key=lambda each: -each[0])
+        return [(region, error, share > error / usable) for share, region, error in found if error]
+
+    @cached_property
+    def _alignment(self) -> Alignment:
+        return uncontradicted(self._pair) if self._is_lossy else borne_out(self._pair)
+
+    @cached_property
+    def _chosen(self) -> Sequence[Region]:
+        is_large = not self._is_lossy and self._source.size.bytes > _LARGE_BYTES
+        return suspects(self._pair)[:_MOST_SUSPECTS] if is_large else self._alignment.regions
+
+    @cached_property
+    def _true(self) -> dict[str, Tensor]:
+        return facts_of_original(self._pair).values(region.origin for region in self._chosen)
+
+    @cached_property
+    def _outputs(self) -> dict[str, Region]:
+        """By the names that `_apart` gives them."""
+        known = (region for region in self._chosen if region.origin in self._true)
+        return {shown_as(region.output, self._true[region.origin]): region for region in known}
+
+    @cached_property
+    def _apart(self) -> Allowance:
+        case, types = fed_apart(self._pair, self._alignment, self._outputs.values()), self._pair.facts.types
+        like = {region.output: self._true[region.origin] for region in self._outputs.values()}
+        outputs = {name: ValueInfoProto(name=name, type=types.get(name)) for name in like}
+        return Allowance(self._runner, giving(case, outputs, like, self._runner.store), self._allowance.arithmetic)
+
+    @cached_property
+    def _want(self) -> dict[str, Tensor]:
+        store = self._runner.store
+        want = {name: part_of(self._true[region.origin], store) for name, region in self._outputs.items()}
+        return in_types_of(want, exact.outputs, store) if (exact := self._apart.exact) else want
+
+    @cached_property
+    def _test(self) -> StepTest | None:
+        exact = self._apart.exact if self._outputs else None
+        return StepTest(self._apart, exact.outputs, self._want, clips=True) if exact else None
+
+    @cached_property
+    def _fidelity(self) -> Fidelity | None:
+        return self._test.each(list(self._outputs)) if self._test else None
+
+    @cached_property
+    def _ranked(self) -> list[str]:
+        """Those beyond all doubt come first, in the graph's order."""
+        excesses = self._fidelity.excesses if self._fidelity else {}
+        return sorted(excesses, key=lambda name: -min(excesses[name].least, FAR**2))
+
+    def _matters(self, name: str) -> bool:
+        """Whether mending the region brings the outputs nearer to the truth, by a good part of the allowed error."""
+        if name not in self._mattering:
+            exact, mended = self._allowance.exact, self._mended(self._outputs[name])
+            is_nearer = exact and mended and self._distance(mended.outputs) < self._distance(exact.outputs)
+            self._mattering[name] = bool(exact and mended and is_nearer and self._move(exact, mended) > MATERIAL)
+        return self._mattering[name]
+
+    def _mended(self, region: Region) -> Run | None:
+        """The exact run, with the region's own error taken out of its result. What it inherits stays."""
+        allowance, store, true = self._allowance, self._runner.store, self._true[region.origin]
+        case, own = unrounded(allowance.wide, allowance.blueprint), self._own_result(region)
+        if not ((node := case.index.producer.get(region.output)) and own):
+            return None
+        proto, before, change = node.copy_proto(), f"{region.output} unmended", f"{region.output} mended"
+        proto.output[list(proto.output).index(region.output)] = before
+        value = converted_to(true, own.dtype, store)
+        mend = helper.make_node("Identity", [change], [region.output])
+        if own.dtype in FLOATS and own.finite and own.shape == true.shape:
+            value = store.put(np.nan_to_num(value.array() - own.array(), nan=0))
+            mend = helper.make_node("Add", [before, change], [region.output])
+        pair = Node.of(node.id, proto), Node.of(max(case.index.nodes) + 1, mend)
+        nodes = tuple(new for each in case.nodes for new in (pair if each is node else [each]))
+        return allowance.run(case.replace(nodes=nodes, constants={**case.constants, change: value.named(change)}))
+
+    def _own_result(self, region: Region) -> Tensor | None:
+        """All of it, from the true values."""
+        apart = self._apart
+        if apart.exact and region.output not in apart.exact.outputs:
+            run = apart.run(exposing(unrounded(apart.wide, apart.blueprint), [region.output]))
+            return run.outputs.get(region.output) if run else None
+        return apart.exact.outputs[region.output] if apart.exact else None
+
+    def _distance(self, got: Outputs) -> float:
+        return sum(damage(got, self._truth, [name]) ** 2 for name in self._truth)
+
+    def _move(self, exact: Run, mended: Run) -> float:
+        names = [name for name in self._truth if name in exact.outputs]
+        return StepTest(self._allowance, exact.outputs, mended.outputs).measured(names, DRAWS[1]).excess

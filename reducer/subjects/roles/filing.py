@@ -1,0 +1,52 @@
+"""What an issue for a runtime's maintainers holds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from reducer.subjects.roles.running import Running
+
+if TYPE_CHECKING:
+    from reducer.graph.case import Case
+    from reducer.subjects.runtime import Runtime
+
+
+class Filing(Running):
+    """By default the issue names the product, its release and the system, and no tracker."""
+
+    tracker: str = ""  # The address at which its bugs are filed. It is shown, and never fetched.
+
+    def commands(
+        self, runtime: Runtime, case: Case, found: Mapping[str, str], shape_tensors: Sequence[str] | None
+    ) -> list[str]:
+        """More shell lines that show a failure. `found` has the versions, and `shape_tensors` is the driver's word."""
+        return []
+
+    def attachments(self, case: Case, found: Mapping[str, str]) -> Mapping[str, bytes]:
+        """The files that those lines read, below `inputs/`."""
+        return {}
+
+    def title(self, found: Mapping[str, str]) -> str:
+        """The product, for an issue's title. `found` is the report's environment."""
+        return self.product
+
+    def release(self, found: Mapping[str, str]) -> str:
+        return next((found[module] for module in self.modules if module in found), "")
+
+    def summary(self, found: Mapping[str, str]) -> str:
+        """Its releases and its GPU, on one line."""
+        releases = [f"{module} {found[module]}" for module in self.modules if module in found]
+        return ", ".join([*releases, *filter(None, [found.get("gpu")])])
+
+    def container(self) -> str:
+        """The vendor's image that this process runs in, if it can tell."""
+        return ""
+
+    def tracker_fields(self, found: Mapping[str, str], latest_tried: str) -> list[tuple[str, str]]:
+        """What its issue template asks for."""
+        return [("Platform", found.get("system", "")), *system_fields(found), (self.product, self.release(found))]
+
+
+def system_fields(found: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [("OS version", found.get("os", "")), ("Python", found.get("python", ""))]
