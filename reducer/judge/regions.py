@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -49,22 +50,27 @@ class Regions:
 
         Otherwise the two sides only hold that tensor in another form, or nothing depends on it.
         """
-        if len(self._alignment.regions) < 2 or not (found := self._fidelity):
+        if len(self._alignment.regions) < 2 or not self._glance:
             return None
-        suspected = [name for name in self._ranked if found.excesses[name].least > UNFAITHFUL][:_MOST_TRIED]
-        if any(map(self._matters, suspected)):
+        if any(map(self._matters, _suspects(self._glance, FAR))):
+            return replace(self._glance, standing=Standing.UNFAITHFUL)
+        found = self._fidelity
+        if any(map(self._matters, suspected := _suspects(found, UNFAITHFUL))):
             return found
         rest = {name: each for name, each in found.excesses.items() if name not in suspected}
         return settled(Fidelity(Standing.UNCLEAR, rest))
 
     def guilty(self) -> tuple[Region, float] | None:
         """The region in which the conversion is unfaithful, and its relative error."""
-        found = self._fidelity
-        suspected = [name for name in self._ranked if found and found.excesses[name].least > FAITHFUL][:_MOST_TRIED]
-        name = next((name for name in suspected if len(suspected) > 1 and self._matters(name)), None)
-        if not (name := name or next(iter(suspected), None)):
+        if not (self._test and self._glance):
             return None
-        output = self._test.outputs.get(name) if self._test else None
+        is_alone = len(_suspects(self._glance, UNFAITHFUL)) == 1
+        name = next((name for name in _suspects(self._glance, FAR) if is_alone or self._matters(name)), None)
+        if name is None and (suspected := _suspects(self._fidelity, FAITHFUL)):
+            name = next(filter(self._matters, suspected), suspected[0])
+        if name is None:
+            return None
+        output = self._test.outputs.get(name)
         return self._outputs[name], rms(output.errors) if output else math.inf
 
     def losses(self, usable: float) -> list[tuple[Region, float, bool]]:
@@ -72,7 +78,7 @@ class Regions:
         found = []
         for run in self._apart.draws(1):
             for name, region in self._outputs.items():
-                if self._fidelity and self._fidelity.excesses[name].least > UNFAITHFUL:
+                if self._glance and self._glance.excesses[name].least > FAR:
                     continue  # The two sides hold it in another form.
                 if (got := run.outputs.get(name)) and (want := self._want.get(name)) and got.shape == want.shape:
                     errors = (truth := Truth(want)).errors(got)
@@ -119,14 +125,14 @@ class Regions:
         return StepTest(self._apart, exact.outputs, self._want, clips=True) if exact else None
 
     @cached_property
-    def _fidelity(self) -> Fidelity | None:
-        return self._test.each(list(self._outputs)) if self._test else None
+    def _glance(self) -> Fidelity | None:
+        """By one simulated run. That overstates the excess of the worst slice, so it can clear a region."""
+        return self._test.measured(list(self._outputs)) if self._test else None
 
     @cached_property
-    def _ranked(self) -> list[str]:
-        """Those beyond all doubt come first, in the graph's order."""
-        excesses = self._fidelity.excesses if self._fidelity else {}
-        return sorted(excesses, key=lambda name: -min(excesses[name].least, FAR**2))
+    def _fidelity(self) -> Fidelity:
+        assert self._test and self._glance
+        return self._test.each([name for name, each in self._glance.excesses.items() if each.most > FAITHFUL])
 
     def _matters(self, name: str) -> bool:
         """Whether mending the region brings the outputs nearer to the truth, by a good part of the allowed error."""
@@ -136,18 +142,21 @@ class Regions:
             self._mattering[name] = bool(exact and mended and is_nearer and self._move(exact, mended) > MATERIAL)
         return self._mattering[name]
 
+    @np.errstate(invalid="ignore", over="ignore")
     def _mended(self, region: Region) -> Run | None:
         """The exact run, with the region's own error taken out of its result. What it inherits stays."""
         allowance, store, true = self._allowance, self._runner.store, self._true[region.origin]
         case, own = unrounded(allowance.wide, allowance.blueprint), self._own_result(region)
         if not ((node := case.index.producer.get(region.output)) and own):
             return None
+        if true.finite and not own.finite:  # The true values that it was fed may not fit its type.
+            return None
         proto, before, change = node.copy_proto(), f"{region.output} unmended", f"{region.output} mended"
         proto.output[list(proto.output).index(region.output)] = before
         value = converted_to(true, own.dtype, store)
         mend = helper.make_node("Identity", [change], [region.output])
-        if own.dtype in FLOATS and own.finite and own.shape == true.shape:
-            value = store.put(np.nan_to_num(value.array() - own.array(), nan=0))
+        if own.dtype in FLOATS and own.shape == true.shape:
+            value = store.put(np.nan_to_num(value.array() - own.array(), nan=0, posinf=0, neginf=0))
             mend = helper.make_node("Add", [before, change], [region.output])
         pair = Node.of(node.id, proto), Node.of(max(case.index.nodes) + 1, mend)
         nodes = tuple(new for each in case.nodes for new in (pair if each is node else [each]))
@@ -167,3 +176,9 @@ class Regions:
     def _move(self, exact: Run, mended: Run) -> float:
         names = [name for name in self._truth if name in exact.outputs]
         return StepTest(self._allowance, exact.outputs, mended.outputs).measured(names, DRAWS[1]).excess
+
+
+def _suspects(found: Fidelity, bar: float) -> list[str]:
+    """Those beyond all doubt come first, in the graph's order."""
+    beyond = {name: each.least for name, each in found.excesses.items() if each.least > bar}
+    return sorted(beyond, key=lambda name: -min(beyond[name], FAR**2))[:_MOST_TRIED]
