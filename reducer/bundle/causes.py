@@ -176,6 +176,8 @@ def _sentence(found: Evidence) -> str:
         case e.Exceeds(excess):
             times = f"{excess:.2g}" if excess < 100 else f"{excess:,.0f}" if excess < 1e4 else "over 10,000"
             return f"The error is {times} times what the model's arithmetic makes on these inputs."
+        case e.TooLarge(output, error, usable):
+            return f"'{output}' is off by {percent(error)} of its size, and up to {percent(usable)} is of use."
         case e.PassesWith(setting, without):
             return f"{'Without' if without else 'With'} '{setting}', it passes."
         case e.EndsWithRepair(repair):

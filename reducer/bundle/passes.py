@@ -24,6 +24,10 @@ _OMISSIONS = {
     Omission.NO_REFERENCE: "There is no reference, so the outputs were only checked for NaN and Inf.",
     Omission.NOT_RUN: "The model was not run, so no output was compared.",
     Omission.NOT_MEASURED: "No reference could simulate the rounding of {names}, so a fixed tolerance was used.",
+    Omission.NO_METRIC: (
+        "--metric does not apply to {names}, so that was judged as it is by default. Some of its elements differ, "
+        "as those of a class or a mask may where the floats behind them nearly tie."
+    ),
     Omission.NOT_RECORDED: "{names} could not be compared, because --expected has no value for that.",
     Omission.UNUSED_RECORD: "--expected holds {names}, which the model does not give.",
     Omission.SHARED_KERNELS: (

@@ -33,7 +33,7 @@ def show_cause(
     for line in in_original:
         say(console, "", f"  {line[:500]}")
     if evidence := [line[:500] for line in cause["evidence"] if line not in in_original]:
-        say(console, "Evidence", "\n  ".join(evidence))
+        say(console, "In the repro" if in_original else "Evidence", "\n  ".join(evidence))
     if advise and cause["kind"] in _NEXT:
         say(console, "Next", _NEXT[cause["kind"]].format(dropped=" and without --until" if until else ""))
 

@@ -40,6 +40,7 @@ class Recipe:
     batch: int = 1
     cache: bool = True  # Whether what looks like a decoder gets a past, and a mask that covers it.
     growth: float = 1.0  # Every size that is guessed is multiplied by this.
+    padded: bool = False  # The last quarter of an attention mask is 0.
 
 
 def recipes(case: Case) -> Iterator[Recipe]:
@@ -186,6 +187,8 @@ def generate(
         return np.array(rng.choice(["a", "b", "c"], shape), dtype=object)
     if recipe.values in ("ones", "zeros") or "mask" in hint:
         values = np.full(shape, recipe.values != "zeros")
+        if recipe.padded and "attention_mask" in hint and len(shape) == 2 and not start:
+            values[:, shape[1] - shape[1] // 4 :] = 0
     elif dtype in FLOATS or kind.kind == "c":
         positive = recipe.values == "positive" or re.search("scale|speed|temperature|sigma", hint)
         values = rng.uniform(0.5, 1.5, shape) if positive else rng.standard_normal(shape, np.float32)

@@ -111,10 +111,18 @@ class Comparison:
             observed = overflow.damage(self._converted, self.expected, names)
             large = overflow.in_weights(allowance, self.source, self.expected, names, observed)
         elif first.kind is Kind.NAN or first.wrong_values:
-            large = overflow.in_activations(allowance, names, overflow.damage(self.actual, self._unrounded, names))
+            large = overflow.in_activations(allowance, names, self.actual, self._unrounded)
         if large and self.source and narrowing(allowance.case, self.source):
             step = StepName.CONVERT
-        return Blame(CauseKind.OVERFLOW if large else _KINDS[found.standing], step, found.excess, large)
+        kind = CauseKind.OVERFLOW if large else _KINDS[found.standing]
+        if kind is CauseKind.BUG and first.kind is Kind.NAN and step is StepName.RUN and self._is_nan_as_written(names):
+            return Blame(CauseKind.ROUNDING, StepName.MODEL)
+        return Blame(kind, step, found.excess, large)
+
+    def _is_nan_as_written(self, names: list[str]) -> bool:
+        """Rounding may lead to an overflow that no true value has, and the simulated runs never overflow."""
+        run = self.allowance.run_as_written() if self.allowance.narrow_types() else None
+        return run is not None and bool(overflow.non_finite(run.outputs, self._unrounded, names))
 
     @property
     def errors(self) -> list[OutputError]:
@@ -151,6 +159,7 @@ class Comparison:
             Omission.NOT_FINITE: [
                 name for name in self._names if name in self.expected and not self.expected[name].finite
             ],
+            Omission.NO_METRIC: [n for n in self._names if self._escapes_metric(n)],
             Omission.NOT_MEASURED: [] if is_measured else self._suspects,
         }
         return [Unchecked(why, tuple(names)) for why, names in groups.items() if names]
@@ -162,6 +171,11 @@ class Comparison:
 
     def precision(self, name: str) -> int:
         return self.allowance.arithmetic.precision(self.allowance.case, owner(name, self._case.outputs))
+
+    def _escapes_metric(self, name: str) -> bool:
+        return bool(
+            self.criteria.metric and name in self._outputs and not self.criteria.metric_for(self.expected[name])
+        )
 
     def _least_allowed(self, name: str) -> float:
         return sum(least_allowed(self.expected[name].dtype, self.precision(name)))
@@ -262,8 +276,7 @@ class Comparison:
         if wide == TensorProto.DOUBLE:
             allowance = self._of_source()
             true = allowance.run(allowance.restored(wide))
-            observed = overflow.damage(self.actual, true.outputs if true else {}, [name])
-            large = overflow.in_activations(allowance, [name], observed, wide)
+            large = overflow.in_activations(allowance, [name], self.actual, true.outputs if true else {}, wide)
         else:
             large = overflow.in_constants(self._case, [owner(name, self._case.outputs)])
         return Blame(CauseKind.OVERFLOW if large else CauseKind.ROUNDING, StepName.MODEL, overflow=large)

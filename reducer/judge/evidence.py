@@ -144,6 +144,15 @@ class Measured:
 
 
 @dataclass(frozen=True)
+class TooLarge:
+    """Both errors are relative to the output's size."""
+
+    output: str
+    error: float
+    usable: float
+
+
+@dataclass(frozen=True)
 class Exceeds:
     """The error over what the arithmetic allows."""
 
@@ -311,9 +320,9 @@ class FirstDivergence(Private):
 
 
 Evidence = (
-    Says | Runs | Rejects | Differs | Agrees | NoSecondVote | AgreesWithSource | Measured | Exceeds | PassesWith
-    | EndsWithRepair | NeedsEarlierRuns | OutOfRange | InfiniteConstant | Amplifies | RegionError | Miswired
-    | OtherOpset | InTrainingMode | OneSize | NotFiniteEither | RejectsProfile | Producer | SourceLine
+    Says | Runs | Rejects | Differs | Agrees | NoSecondVote | AgreesWithSource | Measured | Exceeds | TooLarge
+    | PassesWith | EndsWithRepair | NeedsEarlierRuns | OutOfRange | InfiniteConstant | Amplifies | RegionError
+    | Miswired | OtherOpset | InTrainingMode | OneSize | NotFiniteEither | RejectsProfile | Producer | SourceLine
     | ChangedConstant | IndexOutOfRange | TakesOtherValues | Shapes | LargestSize | FirstDivergence
 )  # fmt: skip
 

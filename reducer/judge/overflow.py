@@ -19,7 +19,7 @@ from reducer.graph.node import Node, label, walk
 from reducer.graph.source import source_of
 from reducer.graph.tensor import numpy_type
 from reducer.judge.allowance import Allowance, Outputs
-from reducer.judge.errors import Truth, peak, rms
+from reducer.judge.errors import Truth, count_non_finite, peak, rms
 from reducer.judge.evidence import InfiniteConstant, OutOfRange
 from reducer.judge.thresholds import UNFAITHFUL
 
@@ -35,10 +35,17 @@ def damage(got: Outputs, want: Outputs, names: Collection[str]) -> float:
     return max(map(of, names), default=0.0)
 
 
+def non_finite(got: Outputs, want: Outputs, names: Collection[str]) -> float:
+    """The damage where the failure is NaN or Inf: 1 if any of these outputs has a new one, wherever it is."""
+    return float(any(count_non_finite(got[name], want[name]) for name in names if name in got and name in want))
+
+
 def in_activations(
-    allowance: Allowance, names: Collection[str], observed: float, wide: int = TensorProto.FLOAT
+    allowance: Allowance, names: Collection[str], got: Outputs, want: Outputs, wide: int = TensorProto.FLOAT
 ) -> OutOfRange | None:
     """The first place that does the observed damage. Many healthy models overflow somewhere, as in a mask."""
+    measure = non_finite if non_finite(got, want, names) else damage
+    observed = measure(got, want, names)
     types, case = allowance.narrow_types(wide), allowance.blueprint.case
     if not types or not (true := allowance.run(unharmed := allowance.as_written({}, wide))):
         return None
@@ -57,7 +64,7 @@ def in_activations(
 
     def damage_up_to(count: int) -> float:
         ran = allowance.run(allowance.as_written({name: types[name] for _, name in large[:count]}, wide))
-        return damage(ran.outputs, true.outputs, names) if ran else 0.0
+        return measure(ran.outputs, true.outputs, names) if ran else 0.0
 
     # An overflow leaves no room for chance. A runtime that is far nearer to the truth has kept that tensor wide.
     if not (large and observed / UNFAITHFUL <= damage_up_to(len(large)) <= observed * UNFAITHFUL):

@@ -73,6 +73,11 @@ class Regions:
         output = self._test.outputs.get(name)
         return self._outputs[name], rms(output.errors) if output else math.inf
 
+    def mistakes(self) -> list[Region]:
+        """Every region that counts against the conversion."""
+        found = _suspects(self._fidelity, UNFAITHFUL) if self._glance else []
+        return [self._outputs[name] for name in found if self._matters(name)]
+
     def losses(self, usable: float) -> list[tuple[Region, float, bool]]:
         """What each loses with real rounding, worst first: its relative error, and whether a slice of it is lost."""
         found = []

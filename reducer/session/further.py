@@ -180,7 +180,9 @@ class FurtherChecks:
             return
         trials, varied = InputTrials(runner, reference, source, runs.timeout), set[str]()
         for growth in _GROWTHS:
-            other = self._generated(case, replace(runs.recipe, growth=growth))
+            # A converter may drop a mask. A runtime's fused kernels, though, may leave anything in the padded places.
+            padded = growth > 1 and bool(case.original or first.judge.subject.tool)
+            other = self._generated(case, replace(runs.recipe, growth=growth, padded=padded))
             if other and other.key != case.key and trials.takes(_arrays(other.original or other)):
                 found = dynamic_sizes(case, {name: feed.shape for name, feed in other.tensor_feeds.items()})
                 varied.update(each for each in sizes if found.get(each) != sizes[each])

@@ -31,6 +31,7 @@ class Omission(StrEnum):
     NO_REFERENCE = "no reference"
     NOT_RUN = "not run"
     NOT_MEASURED = "not measured"
+    NO_METRIC = "no metric"
     NOT_RECORDED = "not recorded"
     UNUSED_RECORD = "unused record"
     SHARED_KERNELS = "shared kernels"

@@ -241,3 +241,26 @@ def test_a_documented_loss_of_accuracy_is_unsupported(one_cause, tmp_path):
     np.savez("inputs.npz", x=np.full((4, 16), 250, np.uint8))
     found = one_cause(write(tmp_path, graph), "--inputs", "inputs.npz", "--runtime", f"ort-cpu:python={python}")
     assert found["kind"] == "unsupported" and "x64quantprecision" in found["evidence"]
+
+
+def test_a_workaround_leaves_none_of_two_mistakes(cli, check, tmp_path):
+    arguments = save_pair(tmp_path, "dynamic", w1=lambda w: 1.2 * w, b2=lambda b: b + np.eye(10)[0] * 0.25)
+    assert cli("workaround", *arguments, "-o", "out").status == 0
+    feeds = dict(np.load(arguments[-1]))
+    got, true = (evaluate(onnx.load(path), feeds)["y"] for path in ("out/workaround.onnx", arguments[2]))
+    assert abs((got - true).mean(0)).max() < 0.1 and check("out/workaround.onnx", *arguments[1:])["exit"] == 0
+
+
+def test_generated_inputs_show_a_mask_that_a_converter_dropped(check, tmp_path):
+    graph = "g (float[b,s] x, float[b,s] attention_mask) => (float[b,s] y) { t = Tanh(x)  y = %s }"
+    original = write(tmp_path, graph % "Mul(t, attention_mask)", "original.onnx")
+    assert check(write(tmp_path, graph % "Identity(t)"), "--against", original)["cause"]["kind"] == "bug"
+
+
+def test_a_metric_that_does_not_apply_is_listed_as_unchecked(check, tmp_path):
+    graph = "g (float[4096,2] x) => (int64[4096,1] y) { %s  y = ArgMax<axis = 1>(t) }"
+    original = write(tmp_path, graph % "t = Identity(x)", "original.onnx")
+    np.savez("inputs.npz", x=1 + noise(4096, 2) / 100)
+    converted = write(tmp_path, graph % "t = Cast<to = 10>(x)")
+    found = check(converted, "--against", original, "--inputs", "inputs.npz", "--metric", "top:1")
+    assert found["exit"] == 0 and "--metric does not apply to 'y'" in found["unchecked"][0]

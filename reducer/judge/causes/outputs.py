@@ -64,9 +64,10 @@ def _overflow(d: Diagnosis, blame: Blame) -> Answer:
 
 def _rounding(d: Diagnosis, comparison: Comparison, blame: Blame) -> Answer:
     what = "quantisation" if comparison.allowance.is_quantised else "rounding"
+    size = places.too_large(comparison)
     if blame.step is StepName.CONVERT:
-        return d.answer(Reason.CONVERSION_LOSES, *places.losses(comparison), what=what, step=blame.step)
-    return d.answer(Reason.AMPLIFIES, *places.amplifiers(comparison), what=what, step=blame.step)
+        return d.answer(Reason.CONVERSION_LOSES, size, *places.losses(comparison), what=what, step=blame.step)
+    return d.answer(Reason.AMPLIFIES, size, *places.amplifiers(comparison), what=what, step=blame.step)
 
 
 def _of_conversion(d: Diagnosis, result: Result, comparison: Comparison, blame: Blame) -> Answer:

@@ -16,7 +16,17 @@ from reducer.graph.node import Node, label
 from reducer.graph.source import source_of
 from reducer.graph.tensor import Array
 from reducer.judge.comparison import Comparison
-from reducer.judge.evidence import Amplifies, ChangedConstant, Evidence, Miswired, OtherOpset, Producer, RegionError
+from reducer.judge.errors import HUGE
+from reducer.judge.evidence import (
+    Amplifies,
+    ChangedConstant,
+    Evidence,
+    Miswired,
+    OtherOpset,
+    Producer,
+    RegionError,
+    TooLarge,
+)
 from reducer.judge.fidelity import least_allowed
 from reducer.judge.quantisation import unrounded
 from reducer.judge.simulation import Draw
@@ -37,7 +47,16 @@ def mistake(comparison: Comparison) -> list[Evidence]:
     if model.opset != source.opset:
         found.append(OtherOpset(model.opset, source.opset))
     producer = f"{model.shell.producer_name} {model.shell.producer_version}".strip()
-    return [*found, Producer(producer)] if producer else found
+    return (
+        [*found, Producer(producer)] if producer and model.shell.producer_name != source.shell.producer_name else found
+    )
+
+
+def too_large(comparison: Comparison) -> TooLarge | None:
+    """None unless it is the size of the error that makes the output useless."""
+    name = _output(comparison)
+    usable, error = comparison.criteria.usable(comparison.precision(name)), comparison.qualities[name].error
+    return TooLarge(name, error, usable) if comparison.criteria.automatic and usable < error < HUGE**0.5 else None
 
 
 def losses(comparison: Comparison) -> list[RegionError]:

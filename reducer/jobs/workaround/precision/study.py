@@ -12,7 +12,7 @@ from onnx import TensorProto
 from reducer.align.alignment import Alignment
 from reducer.align.divergence import uncontradicted
 from reducer.align.drift import region_errors, relative_error
-from reducer.base.failure import Stage
+from reducer.base.failure import Stage, StepName
 from reducer.edits.pair.view import Side
 from reducer.edits.precision import bounded, infinite_constants, widened, widened_finite, with_float_outputs
 from reducer.edits.samples import sampled
@@ -98,16 +98,31 @@ class Study:
             unlinked = unlinked.difference(Side.of(wide).data) if self.case.original else unlinked
             matches |= {name: name for name in unlinked}
         types = Trace(self._runner, case).types, Trace(self._runner, wide).types
-        return Splice(case, wide, matches, types, backend if self._pins else None, everything=not self.narrowed)
+        everything = not self.narrowed or bool(self.case.original and self._unfaithful)
+        return Splice(case, wide, matches, types, backend if self._pins else None, everything)
+
+    @cached_property
+    def _unfaithful(self) -> Comparison | None:
+        """The failing comparison, if more than lost precision is wrong with it."""
+        examined = self.baseline.judge.examined(self.baseline.case, RunOptions(self._timeout))
+        found = examined[1] if examined and examined[1].failures else None
+        return found if found and found.blame.kind not in (CauseKind.OVERFLOW, CauseKind.ROUNDING) else None
+
+    @cached_property
+    def _mistaken(self) -> list[Part]:
+        """Each mistake of the converter must go, even one that leaves the outputs of use."""
+        wrong = self._unfaithful
+        regions = wrong.regions.mistakes() if wrong and wrong.blame.step is StepName.CONVERT else []
+        origins = {region.origin for region in regions}
+        return [part for part in self.mix.parts if not origins.isdisjoint(part.outputs)] if origins else []
 
     def goal(self) -> Goal | None:
         """None if no reference runs the wide model. A converter's mistake must end, and not merely be of use."""
         baseline, expected, bars = self.baseline, self._expected, {}
         if len(expected) < len(self.samples):
             return None
-        examined = baseline.judge.examined(baseline.case, RunOptions(self._timeout))
-        if examined and examined[1].failures and examined[1].blame.kind not in (CauseKind.OVERFLOW, CauseKind.ROUNDING):
-            bars = {each.name: FAITHFUL * examined[1].allowed(each.name) for each in examined[1].errors}
+        if wrong := self._unfaithful:
+            bars = {each.name: FAITHFUL * wrong.allowed(each.name) for each in wrong.errors}
 
         def compare(run: Run, truth: Run) -> Comparison:
             sample = self.samples[expected.index(truth)]
@@ -140,7 +155,7 @@ class Study:
 
         backend = self.runtime.backend
         width = 1 if backend.on_gpu or backend.builds_slowly else self._session.settings.workers
-        return Trial(self.built, judge, width)
+        return Trial(self.built, judge, width, self._mistaken)
 
     def in_simulation(self, goal: Goal) -> Trial:
         def judge(case: Case, sample: int) -> Score:

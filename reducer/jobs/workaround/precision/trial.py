@@ -11,6 +11,7 @@ from typing import NamedTuple
 from reducer.graph.case import Case
 from reducer.jobs.workaround.precision.mix import Part
 from reducer.judge.comparison import Comparison
+from reducer.judge.thresholds import UNFAITHFUL
 from reducer.subjects.runs import Run
 
 Kept = Collection[Part]
@@ -52,7 +53,11 @@ class Goal:
 class Trial:
     """On the runtime, or in the simulation. No choice is run twice on one sample."""
 
-    def __init__(self, build: Callable[[Kept], Case], judge: Callable[[Case, int], Score], width: int) -> None:
+    def __init__(
+        self, build: Callable[[Kept], Case], judge: Callable[[Case, int], Score], width: int, needed: Kept = ()
+    ) -> None:
+        """A choice without all the `needed` parts misses the goal, whatever its outputs."""
+        self._needed = frozenset(needed)
         self._build = functools.lru_cache(2 * width)(build)
         self._judge, self._width = judge, width
         self._scores: dict[tuple[frozenset[Part], int], Score] = {}
@@ -64,7 +69,10 @@ class Trial:
 
     def score(self, kept: Kept, sample: int) -> Score:
         if (key := (frozenset(kept), sample)) not in self._scores:
-            self._scores[key] = self._judge(self._build(key[0]), sample)
+            found = self._judge(self._build(key[0]), sample)
+            self._scores[key] = (
+                found if self._needed <= key[0] else found._replace(excess=max(found.excess, UNFAITHFUL))
+            )
         return self._scores[key]
 
     def scores(self, asked: Iterable[tuple[Kept, int]]) -> list[Score]:

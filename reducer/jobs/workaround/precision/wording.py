@@ -16,7 +16,7 @@ def shown(quality: Quality, metric: str | None) -> str:
         return "NaN, Inf or a wrong shape"
     if metric and quality["score"] is not None:
         return Metric.parse(metric).shown(quality["score"])
-    return f"an error of {math.sqrt(quality['excess']):.3g} times what is allowed"
+    return f"an error of {math.sqrt(quality['excess']):.3g} times the acceptable one"
 
 
 def headline(found: Precision) -> str:
