@@ -23,7 +23,8 @@ from reducer.judge.allowance import Allowance, Outputs
 from reducer.judge.apart import nodes_on_runtime
 from reducer.judge.errors import HUGE, are_equal, count_non_finite, in_types_of, numbers, rms
 from reducer.judge.evidence import CauseKind, InfiniteConstant, OutOfRange
-from reducer.judge.fidelity import Fidelity, Output, Standing, StepTest, least_allowed
+from reducer.judge.fidelity import Fidelity, Standing, StepTest
+from reducer.judge.output import Output, least_allowed
 from reducer.judge.quality import Criteria, Quality, half_the_digits
 from reducer.judge.regions import Regions
 from reducer.judge.thresholds import FAITHFUL, UNFAITHFUL

@@ -173,8 +173,8 @@ class Executor:
             if job.work and reply.status is not Status.CANCELLED and Stage.BUILD in reply.stages:
                 self._throttle(job.launch).record(reply.seconds, job.work, max(beside, len(pool.busy) - 1))
             fatal = job.launch.fatal_errors
-            spoilt = reply.status is Status.ERROR and fatal and re.search(fatal, reply.message + reply.log)
-            if spoilt or self._is_bloated(worker, job, reply):
+            is_fatal = reply.status is Status.ERROR and fatal and re.search(fatal, reply.message + reply.log)
+            if is_fatal or self._is_bloated(worker, job, reply):
                 worker.recycle()  # The new process runs the known-good model before it takes a job.
         if reply.log.strip():
             _log.debug("%s", textwrap.indent(reply.log.rstrip(), f"  {job.launch.name} | "))
@@ -183,7 +183,7 @@ class Executor:
         if reply.status is Status.ERROR and (full := next((n for n in NO_ROOM if os.strerror(n) in reply.message), 0)):
             raise OSError(full, os.strerror(full), str(self.scratch))
         if reply.status is Status.ERROR and reply.stage is Stage.WORKER and not reply.ran_out_of_memory:
-            if not spoilt:
+            if not is_fatal:
                 raise CannotDo(f"{job.launch.name} cannot do what was asked: {reply.message}")
             reply.stage = Stage.RUN  # A fault on the device shows at whichever call comes next.
         return reply, crowded

@@ -27,7 +27,7 @@ from reducer.judge.evidence import (
     RegionError,
     TooLarge,
 )
-from reducer.judge.fidelity import least_allowed
+from reducer.judge.output import least_allowed
 from reducer.judge.quantisation import unrounded
 from reducer.judge.simulation import Draw
 from reducer.judge.thresholds import UNFAITHFUL
