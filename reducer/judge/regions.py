@@ -7,22 +7,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
 from onnx import ValueInfoProto, helper
 
 from reducer.align.alignment import Alignment, Region
 from reducer.align.divergence import borne_out, suspects, uncontradicted
 from reducer.align.drift import fed_apart
-from reducer.edits.pair.sides import converted_to, facts_of_original
-from reducer.edits.probes import exposing
+from reducer.edits.pair.sides import facts_of_original, only
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.lineage import narrowing
+from reducer.graph.names import rename_tensors
 from reducer.graph.node import Node
-from reducer.graph.tensor import FLOATS, Tensor
-from reducer.judge.allowance import Allowance, Outputs
+from reducer.graph.tensor import Tensor
+from reducer.judge.allowance import Allowance, Outputs, in_float32
 from reducer.judge.apart import giving, part_of, settled, shown_as
-from reducer.judge.errors import HUGE, Truth, in_types_of, rms
+from reducer.judge.errors import Truth, in_types_of, rms
 from reducer.judge.fidelity import Fidelity, Standing, StepTest
 from reducer.judge.overflow import damage
 from reducer.judge.quality import loss
@@ -87,7 +86,6 @@ class Regions:
                     continue  # The two sides hold it in another form.
                 if (got := run.outputs.get(name)) and (want := self._want.get(name)) and got.shape == want.shape:
                     errors = (truth := Truth(want)).errors(got)
-                    errors *= errors < HUGE  # Noise takes a mask at the very end of its type's range to infinity.
                     found.append((loss(errors, truth, usable), region, rms(errors)))
         found.sort(key=lambda each: -each[0])
         return [(region, error, share > error / usable) for share, region, error in found if error]
@@ -147,33 +145,27 @@ class Regions:
             self._mattering[name] = bool(exact and mended and is_nearer and self._move(exact, mended) > MATERIAL)
         return self._mattering[name]
 
-    @np.errstate(invalid="ignore", over="ignore")
     def _mended(self, region: Region) -> Run | None:
-        """The exact run, with the region's own error taken out of its result. What it inherits stays."""
-        allowance, store, true = self._allowance, self._runner.store, self._true[region.origin]
-        case, own = unrounded(allowance.wide, allowance.blueprint), self._own_result(region)
-        if not ((node := case.index.producer.get(region.output)) and own):
+        """The exact run, with the original's own nodes in the place of the region."""
+        allowance, source = self._allowance, in_float32(self._source, self._runner.store)
+        case = unrounded(allowance.wide, allowance.blueprint)
+        if not (old := case.index.producer.get(region.output)):
             return None
-        if true.finite and not own.finite:  # The true values that it was fed may not fit its type.
-            return None
-        proto, before, change = node.copy_proto(), f"{region.output} unmended", f"{region.output} mended"
-        proto.output[list(proto.output).index(region.output)] = before
-        value = converted_to(true, own.dtype, store)
-        mend = helper.make_node("Identity", [change], [region.output])
-        if own.dtype in FLOATS and own.shape == true.shape:
-            value = store.put(np.nan_to_num(value.array() - own.array(), nan=0, posinf=0, neginf=0))
-            mend = helper.make_node("Add", [before, change], [region.output])
-        pair = Node.of(node.id, proto), Node.of(max(case.index.nodes) + 1, mend)
-        nodes = tuple(new for each in case.nodes for new in (pair if each is node else [each]))
-        return allowance.run(case.replace(nodes=nodes, constants={**case.constants, change: value.named(change)}))
-
-    def _own_result(self, region: Region) -> Tensor | None:
-        """All of it, from the true values."""
-        apart = self._apart
-        if apart.exact and region.output not in apart.exact.outputs:
-            run = apart.run(exposing(unrounded(apart.wide, apart.blueprint), [region.output]))
-            return run.outputs.get(region.output) if run else None
-        return apart.exact.outputs[region.output] if apart.exact else None
+        linked = {each.origin: each.output for each in self._alignment.regions if each.origin != region.origin}
+        theirs = source.index.upstream([region.origin], linked)
+        inner = {name for node in theirs for name in node.outputs}.union(source.constants) - linked.keys()
+        names = {**linked, **{name: f"{name} of the original" for name in inner}, region.origin: region.output}
+        graph = helper.make_graph([node.copy_proto() for node in theirs], "", [], [])
+        rename_tensors(graph, names)
+        for node in graph.node:
+            node.name = ""
+        displaced = old.copy_proto()
+        displaced.output[list(displaced.output).index(region.output)] += " displaced"
+        new = [Node.of(max(case.index.nodes) + at, node) for at, node in enumerate((displaced, *graph.node), 1)]
+        read = {name for node in theirs for name in node.reads} & source.constants.keys()
+        constants = {**case.constants, **{names[name]: source.constants[name].named(names[name]) for name in read}}
+        case = case.replace(nodes=(*(node for node in case.nodes if node is not old), *new), constants=constants)
+        return allowance.run(only(case, case.index.upstream(case.outputs)))
 
     def _distance(self, got: Outputs) -> float:
         return sum(damage(got, self._truth, [name]) ** 2 for name in self._truth)

@@ -24,6 +24,7 @@ from reducer.graph.scopes import all_graphs, attribute
 from reducer.graph.tensor import Tensor
 from reducer.graph.types import element_type, is_container
 from reducer.judge.arithmetic import Arithmetic
+from reducer.judge.errors import numbers, peak
 from reducer.judge.thresholds import KERNEL_ULPS, NARROW_SUM_ULPS
 
 _FLOAT = TensorProto.FLOAT
@@ -33,7 +34,7 @@ _CANCELLING = {
     "DFT", "STFT", "BlackmanWindow", "HammingWindow", "HannWindow", "Sigmoid", "Tanh", "Erf", "Elu", "Selu", "Celu",
     "Softplus", "Gelu", "Mish", "Sin", "Cos", "Log", "LogSoftmax", "Sinh", "Asinh", "Atanh", "Acosh", "HardSigmoid",
 }  # fmt: skip
-_FIRST_OPSET_WITH = {"CumSum": 11, "bfloat16": 13}
+_FIRST_OPSET_WITH_CUMSUM = 11
 
 
 class Blueprint:
@@ -60,14 +61,27 @@ class Blueprint:
     def is_scalar(self, name: str) -> bool:
         return name in self.held and math.prod(self.held[name].shape) == 1
 
-    def is_simple(self, name: str) -> bool:
-        """Whether it is a number such as 2 or 0.5, which no type rounds."""
-        return self.is_scalar(name) and math.frexp(float(self.held[name].array().ravel()[0]))[0] * 16 % 1 == 0
+    @np.errstate(invalid="ignore")
+    def is_arbitrary(self, name: str) -> bool:
+        """Whether it is stored, and holds other numbers than those like 1 and 0.5, which no type rounds."""
+        tensor = self.case.tensor_feeds.get(name) or self.held.get(name)
+        pieces = map(numbers, tensor.pieces() if tensor else ())
+        return any(((piece * 16 % 1 > 0) | (abs(piece) > 16)).any() for piece in pieces)
 
     @cached_property
     def stepped(self) -> set[str]:
         """The tensors in which a small error upstream can show as a jump."""
         return self.case.index.downstream(n for n in self.case.nodes if any(map(self._is_step, walk(n.proto))))
+
+    @cached_property
+    def extremes(self) -> set[str]:
+        """A mask's constant at the very end of float32, and what carries it on. Any error would overflow there."""
+        floats = (name for name, value in self.held.items() if value.dtype == _FLOAT and self.is_scalar(name))
+        found = {name for name in floats if LARGEST[_FLOAT] / 2 < peak(self.held[name]) < math.inf}
+        for node in self.nodes if found else ():
+            if (node.op_type in EXACT or node.op_type in BASIC) and not found.isdisjoint(node.input):
+                found.update(node.output)
+        return found
 
     @cached_property
     def counted(self) -> set[str]:
@@ -149,7 +163,11 @@ class Noise(Writer):
 
     def jittered(self, value: str, like: str, reach: float) -> str:
         """Multiplied by numbers near 1. `like` is the tensor that `value` stands for."""
-        return self.op("Mul", value, self.op("Add", self.random(value, reach), self.number(1, self._wide(like))))
+        wide = self._wide(like)
+        if wide == _FLOAT and like in self.blueprint.extremes:
+            limit = LARGEST[_FLOAT] / (1 + 2 * reach * abs(self._draw.gain))
+            value = self.clipped(value, -limit, limit, wide)
+        return self.op("Mul", value, self.op("Add", self.random(value, reach), self.number(1, wide)))
 
     def _wide(self, name: str) -> int:
         return TensorProto.DOUBLE if self.blueprint.types[name] == TensorProto.DOUBLE else _FLOAT
@@ -163,20 +181,23 @@ class Noise(Writer):
         plan, op, reach = self.blueprint, node.op_type, 0.0
         is_stored = name not in plan.data or name in plan.case.feeds
         computes = op not in EXACT or op in STEPS or name in plan.case.feeds
-        if (narrow := self._narrow(name)) and is_stored and computes and not plan.is_simple(name):
-            reach = ULP[narrow] / 2 if node.output[0] in plan.data else 0.0
+        value = name
+        if (narrow := self._narrow(name)) and is_stored and computes and node.output[0] in plan.data:
+            # What a weight was before it was rounded is not known.
+            reach = ULP[narrow] / 2 if plan.is_arbitrary(name) else 0.0
+            value = name if reach else self._rounded(name, narrow, self._wide(name))
         if op in PRODUCTS and self._arithmetic.tf32 and plan.types[name] == _FLOAT:
             reach = max(reach, ULP[TensorProto.FLOAT16])  # Tensor cores may cut digits off, and not round them.
         elif op not in EXACT and op not in BASIC and name == node.input[0]:
             reach = max(reach, _KERNEL)  # An error in each term is what a sum that cancels amplifies.
-        value = self.jittered(name, name, reach) if reach else name
+        value = self.jittered(value, name, reach) if reach else value
         quantises = op in PRODUCTS and TensorProto.INT8 in self._arithmetic.types and name in node.input[:2]
         return self.in_8_bits(value) if quantises or (_quantises_inside(op) and name == node.input[0]) else value
 
     def _result(self, node: NodeProto, name: str, value: str) -> None:
         """The last node that this writes gives the result."""
         plan, op, narrow, wide = self.blueprint, node.op_type, self._narrow(name), self._wide(name)
-        if op in SUMS and self.opset >= _FIRST_OPSET_WITH["CumSum"]:
+        if op in SUMS and self.opset >= _FIRST_OPSET_WITH_CUMSUM:
             value = self.dithered(value, self.op("Mul", value, self._drift(node.input[0], value, wide)), math.sqrt(3))
         if op in _CANCELLING and not narrow:  # In 16 bits, a division by a true zero may be the very fault to find.
             unit = self.peak(value) if op in ("DFT", "STFT") else self.number(1, wide)
@@ -188,14 +209,24 @@ class Noise(Writer):
             reach = ULP[narrow] / 2  # The rows of a table were rounded when they were stored.
         rounds = narrow and (op not in EXACT or op in ("Cast", "CastLike", "DequantizeLinear"))
         rounds = rounds and (name in plan.data or plan.types[name] in NARROW)
-        can_cast = narrow == TensorProto.FLOAT16 or self.opset >= _FIRST_OPSET_WITH["bfloat16"]
         if rounds and name in plan.data:
             # Less than half a step leaves a value that the type holds as it is, and makes each draw round anew.
-            reach = max(reach, ULP[narrow] * (0.24 if can_cast else 0.5))
+            reach = max(reach, ULP[narrow] * 0.24)
         value = self.jittered(value, name, reach) if reach else value
-        if rounds and can_cast:
+        if rounds:
+            self._rounded(value, narrow, wide)
+
+    def _rounded(self, value: str, narrow: int, wide: int) -> str:
+        """What is beyond the type's range stays as large as it is."""
+        if narrow == TensorProto.FLOAT16:
             inside = self.clipped(value, -LARGEST[narrow], LARGEST[narrow], wide)
-            self.op("Add", self.cast(self.cast(inside, narrow), wide), self.op("Sub", value, inside))
+            rounded = self.cast(self.cast(inside, narrow), wide)
+        else:  # Veltkamp's split, since old opsets have no Cast to bfloat16.
+            factor = ULP[narrow] / ULP[wide] + 1
+            inside = self.clipped(value, -LARGEST[narrow] / factor, LARGEST[narrow] / factor, wide)
+            large = self.op("Mul", inside, self.number(factor, wide))
+            rounded = self.op("Sub", large, self.op("Sub", large, inside))
+        return self.op("Add", rounded, self.op("Sub", value, inside))
 
     def _drift(self, terms: str, result: str, wide: int) -> str:
         """The relative error of adding up as many terms as one of these sums has, one after the other."""

@@ -112,3 +112,21 @@ def test_repeated_indices_of_a_scatter_may_go_either_way(verdict):
     feeds = {"x": np.zeros(3, np.float32), "i": np.array([0, 0, 2]), "u": np.float32([1, 2, 3])}
     assert verdict(graph, feeds, np.float32([1, 0, 3]), np.float32([2, 0, 3])) == "pass"
     assert verdict(graph, feeds, np.float32([2, 0, 1]), np.float32([2, 0, 3])) == "bug"
+
+
+def test_a_mask_at_the_end_of_float32_excuses_nothing(verdict):
+    graph = """g (float[64,32] x, float[32] padding) => (float[64,32] y) <float lowest = {-3.4028235e38}> {
+        bias = Mul(padding, lowest)  s = Add(x, bias)  y = Softmax(s) }"""
+    feeds = {"x": noise(64, 32), "padding": np.float32(np.arange(32) > 27)}
+    weights, in_half = np.exp(feeds["x"]) * (1 - feeds["padding"]), frozenset({TensorProto.FLOAT16})
+    true = weights / weights.sum(1, keepdims=True)
+    assert verdict(graph, feeds, half(true), true, types=in_half) == "pass"
+    assert verdict(graph, feeds, true * np.float32(1.02), true, types=in_half) == "bug"
+
+
+@pytest.mark.parametrize("narrow", [TensorProto.FLOAT16, TensorProto.BFLOAT16])
+def test_the_ones_of_a_mask_are_never_rounded(verdict, narrow):
+    graph = """g (float[64,32] x, float[32] mask) => (float[64,32] y) <float one = {1}, float low = {-1e4}> {
+        off = Sub(one, mask)  bias = Mul(off, low)  y = Add(x, bias) }"""
+    feeds = {"x": noise(64, 32), "mask": np.ones(32, np.float32)}
+    assert verdict(graph, feeds, feeds["x"] * np.float32(1.04), feeds["x"], types=frozenset({narrow})) == "bug"
