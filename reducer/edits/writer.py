@@ -49,7 +49,7 @@ class Writer:
     def cast(self, name: str, dtype: int) -> str:
         return self.op("Cast", name, to=dtype)
 
-    def number(self, value: float | tuple[int, ...], dtype: int = TensorProto.INT64) -> str:
+    def number(self, value: float | tuple[float, ...], dtype: int = TensorProto.INT64) -> str:
         if (value, dtype) not in self._numbers:
             tensor = numpy_helper.from_array(np.array(value, numpy_type(dtype)))
             self._numbers[value, dtype] = self.op("Constant", value=tensor)

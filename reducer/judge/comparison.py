@@ -12,7 +12,7 @@ import numpy as np
 from onnx import TensorProto
 
 from reducer.base.failure import Failure, Kind, StepName, Wrong
-from reducer.graph.arithmetic import is_quantised
+from reducer.graph.arithmetic import NARROW, is_quantised
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
 from reducer.graph.lineage import is_narrow, narrowing
@@ -54,6 +54,7 @@ class Blame:
     step: StepName
     excess: float = 0.0
     overflow: OutOfRange | InfiniteConstant | None = None
+    measured: bool = True  # False if the excess is over a fixed tolerance.
 
 
 @dataclass(eq=False)
@@ -116,12 +117,18 @@ class Comparison:
         if large and self.source and narrowing(allowance.case, self.source):
             step = StepName.CONVERT
         kind = CauseKind.OVERFLOW if large else _KINDS[found.standing]
-        if kind is CauseKind.BUG and first.kind is Kind.NAN and step is StepName.RUN and self._is_nan_as_written(names):
+        if kind is CauseKind.BUG and first.kind is Kind.NAN and step is StepName.RUN and self._may_round_to_nan(names):
             return Blame(CauseKind.ROUNDING, StepName.MODEL)
-        return Blame(kind, step, found.excess, large)
+        return Blame(kind, step, found.excess, large, found.measured)
 
-    def _is_nan_as_written(self, names: list[str]) -> bool:
-        """Rounding may lead to an overflow that no true value has, and the simulated runs never overflow."""
+    def _may_round_to_nan(self, names: list[str]) -> bool:
+        """Rounding may lead to an overflow or a zero that no true value has, and the simulated runs never overflow.
+
+        Where it ruins the output anyway, whether it does so is a matter of chance.
+        """
+        floats = (name for name in names if name in self._outputs and self.precision(name) in NARROW)
+        if any(self.allowed(name) > self.criteria.usable(self.precision(name)) for name in floats):
+            return True
         run = self.allowance.run_as_written() if self.allowance.narrow_types() else None
         return run is not None and bool(overflow.non_finite(run.outputs, self._unrounded, names))
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 import numpy as np
 from onnx import TensorProto
@@ -22,6 +23,8 @@ from reducer.judge.allowance import Allowance, Outputs
 from reducer.judge.errors import Truth, count_non_finite, peak, rms
 from reducer.judge.evidence import InfiniteConstant, OutOfRange
 from reducer.judge.thresholds import UNFAITHFUL
+
+Measure = Callable[[Outputs, Outputs, Collection[str]], float]
 
 
 def damage(got: Outputs, want: Outputs, names: Collection[str]) -> float:
@@ -44,8 +47,6 @@ def in_activations(
     allowance: Allowance, names: Collection[str], got: Outputs, want: Outputs, wide: int = TensorProto.FLOAT
 ) -> OutOfRange | None:
     """The first place that does the observed damage. Many healthy models overflow somewhere, as in a mask."""
-    measure = non_finite if non_finite(got, want, names) else damage
-    observed = measure(got, want, names)
     types, case = allowance.narrow_types(wide), allowance.blueprint.case
     if not types or not (true := allowance.run(unharmed := allowance.as_written({}, wide))):
         return None
@@ -62,16 +63,19 @@ def in_activations(
         # A tensor in a body cannot be probed, so any of them may be too large.
         large += [(node, name) for inner in list(walk(node.proto))[1:] for name in inner.output if name in types]
 
-    def damage_up_to(count: int) -> float:
+    def damage_up_to(count: int, measure: Measure) -> float:
         ran = allowance.run(allowance.as_written({name: types[name] for _, name in large[:count]}, wide))
         return measure(ran.outputs, true.outputs, names) if ran else 0.0
 
-    # An overflow leaves no room for chance. A runtime that is far nearer to the truth has kept that tensor wide.
-    if not (large and observed / UNFAITHFUL <= damage_up_to(len(large)) <= observed * UNFAITHFUL):
-        return None
-    count = bisect.bisect_left(range(len(large)), True, 1, key=lambda at: damage_up_to(at) >= observed / UNFAITHFUL)
-    node, name = large[count - 1]
-    return _out_of_range(name, peaks.get(name), types[name], node)
+    # Kernels differ in what they make of an infinity, so NaN is also explained by an output that is ruined otherwise.
+    for measure in (non_finite, damage) if large else ():
+        least, most = (measure(got, want, names) * factor for factor in (1 / UNFAITHFUL, UNFAITHFUL))
+        # An overflow leaves no room for chance. A runtime that is far nearer to the truth has kept that tensor wide.
+        if 0 < least <= damage_up_to(len(large), measure) <= most:
+            count = bisect.bisect_left(range(len(large)), least, 1, key=partial(damage_up_to, measure=measure))
+            node, name = large[count - 1]
+            return _out_of_range(name, peaks.get(name), types[name], node)
+    return None
 
 
 def in_constants(case: Case, outputs: Sequence[str]) -> InfiniteConstant | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx.defs
@@ -35,6 +35,8 @@ _CANCELLING = {
     "Softplus", "Gelu", "Mish", "Sin", "Cos", "Log", "LogSoftmax", "Sinh", "Asinh", "Atanh", "Acosh", "HardSigmoid",
 }  # fmt: skip
 _FIRST_OPSET_WITH_CUMSUM = 11
+_LAST_OPSET_WITH_RANDOM_KERNELS = 21  # The references lack those of later ones.
+_TABLE_SIZE = 16381  # A prime, so that no two rows of a tensor get the same numbers.
 
 
 class Blueprint:
@@ -147,11 +149,28 @@ class Noise(Writer):
                 self._result(node, name, value)
                 (self.nodes[-1] if len(self.nodes) > start else node).output[at * (len(self.nodes) == start)] = name
 
-    def random(self, like: str, reach: float, **attributes: Any) -> str:
-        """Numbers up to `reach` from 0, in the shape of `like`."""
-        reach, seed = reach * abs(self._draw.gain), float(self._seeds.integers(1 << 24))
-        value = self.op("RandomUniformLike", like, low=-reach, high=reach, seed=seed, **attributes)
+    def random(self, like: str, reach: float, dtype: int | None = None) -> str:
+        """Numbers up to `reach` from 0, in the shape of `like` and by default in its type."""
+        reach, seed = reach * abs(self._draw.gain), int(self._seeds.integers(1 << 24))
+        if self.opset <= _LAST_OPSET_WITH_RANDOM_KERNELS:
+            value = self.op("RandomUniformLike", like, low=-reach, high=reach, seed=float(seed), dtype=dtype)
+        else:
+            value = self.op("Mul", self._from_table(like, seed % _TABLE_SIZE), self.number(reach, _FLOAT))
+            value = self.cast(value, dtype) if dtype else self.op("CastLike", value, like)
         return self.op("Neg", value) if self._draw.gain < 0 else value
+
+    @cached_property
+    def _table(self) -> tuple[float, ...]:
+        return tuple(self._seeds.uniform(-1, 1, _TABLE_SIZE).tolist())
+
+    def _from_table(self, like: str, start: int) -> str:
+        """Numbers between -1 and 1, read from a table that is repeated as often as needed."""
+        size = self.number((_TABLE_SIZE,))
+        end = self.op("Add", self.op("Size", like), self.number((start,)))
+        rows = self.op("Add", self.op("Div", end, size), self.number((1,)))
+        repeated = self.op("Expand", self.number(self._table, _FLOAT), self.op("Concat", rows, size, axis=0))
+        read = self.op("Slice", self.op("Reshape", repeated, self.number((-1,))), self.number((start,)), end)
+        return self.op("Reshape", read, self.op("Shape", like), allowzero=1)
 
     def dithered(self, value: str, step: str, reach: float = 0.5) -> str:
         """Moved by up to so many steps."""
@@ -173,9 +192,9 @@ class Noise(Writer):
         return TensorProto.DOUBLE if self.blueprint.types[name] == TensorProto.DOUBLE else _FLOAT
 
     def _narrow(self, name: str) -> int:
-        """The 16-bit type in which the tensor may be held, or 0."""
+        """The coarsest 16-bit type in which the tensor may be held, or 0."""
         declared = self.blueprint.types.get(name)
-        return declared if declared in NARROW else self._arithmetic.coarsest
+        return next((dtype for dtype in NARROW if dtype in (declared, self._arithmetic.coarsest)), 0)
 
     def _operand(self, node: NodeProto, name: str) -> str:
         plan, op, reach = self.blueprint, node.op_type, 0.0

@@ -12,12 +12,14 @@ from tests.helpers import case_of
 def verdict(runner):
     """Judge outputs that the test has computed itself. Gives `pass` or the cause."""
 
-    def judge(graph, feeds, actual, expected, criteria=None, **arithmetic):
+    def judge(graph, feeds, actual, expected, criteria=None, opset=17, **arithmetic):
         def stored(arrays):
             named = arrays if isinstance(arrays, dict) else {"y": arrays}
             return {name: runner.store.put(np.asarray(array)) for name, array in named.items()}
 
-        allowance = Allowance(runner, case_of(graph).replace(feeds=stored(feeds)), Arithmetic(**arithmetic))
+        allowance = Allowance(
+            runner, case_of(graph, opset=opset).replace(feeds=stored(feeds)), Arithmetic(**arithmetic)
+        )
         comparison = Comparison(allowance, criteria or Criteria(), stored(actual), stored(expected))
         judge.failures = [(failure.kind, failure.code) for failure in comparison.failures]
         return comparison.blame.kind if comparison.failures else "pass"

@@ -1,5 +1,6 @@
 """The judge on outputs that numpy has computed, rightly or wrongly."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -43,11 +44,12 @@ def test_the_verdict_does_not_depend_on_the_scale(verdict, scale):
     assert verdict(PRODUCT, feeds, true * np.float32(1.001), true) == "bug"
 
 
-def test_faithful_rounding_that_ruins_the_result_is_no_bug(verdict):
+@pytest.mark.parametrize("opset", [9, 17, 23])
+def test_faithful_rounding_that_ruins_the_result_is_no_bug(verdict, opset):
     graph = "g (float[512] x) => (float[512] y) <float k = {3e6}> { up = Add(x, k)  y = Sub(up, k) }"
     x, k = noise(512), np.float32(3e6)
-    assert verdict(graph, {"x": x}, (x + k) - k, x) == "rounding"
-    assert verdict(graph, {"x": x}, x + 20, x) == "bug"
+    assert verdict(graph, {"x": x}, (x + k) - k, x, opset=opset) == "rounding"
+    assert verdict(graph, {"x": x}, x + 20, x, opset=opset) == "bug"
 
 
 def test_a_true_value_beyond_the_type_is_an_overflow(verdict):
@@ -130,3 +132,12 @@ def test_the_ones_of_a_mask_are_never_rounded(verdict, narrow):
         off = Sub(one, mask)  bias = Mul(off, low)  y = Add(x, bias) }"""
     feeds = {"x": noise(64, 32), "mask": np.ones(32, np.float32)}
     assert verdict(graph, feeds, feeds["x"] * np.float32(1.04), feeds["x"], types=frozenset({narrow})) == "bug"
+
+
+def test_a_runtime_may_hold_float16_in_a_coarser_type(verdict):
+    graph = "g (float16[64,256] a, float16[256,32] b) => (float16[64,32] y) { y = MatMul(a, b) }"
+    feeds = {name: np.float16(value) for name, value in FACTORS.items()}
+    a, b = (np.float32(value.astype(ml_dtypes.bfloat16)) for value in feeds.values())
+    got, true = np.float16(a @ b), np.float32(feeds["a"]) @ np.float32(feeds["b"])
+    assert verdict(graph, feeds, got, true, types=frozenset({TensorProto.BFLOAT16})) == "pass"
+    assert verdict(graph, feeds, got, true) == "bug"

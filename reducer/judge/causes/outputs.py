@@ -111,8 +111,8 @@ def _of_run(d: Diagnosis, result: Result, comparison: Comparison, blame: Blame) 
 
 
 def _excess(comparison: Comparison, blame: Blame) -> Exceeds | None:
-    """None if it was a single region that decided."""
-    is_telling = blame.excess > (UNFAITHFUL if blame.kind is CauseKind.BUG else FAITHFUL)
+    """None if it was a single region or a fixed tolerance that decided."""
+    is_telling = blame.measured and blame.excess > (UNFAITHFUL if blame.kind is CauseKind.BUG else FAITHFUL)
     return Exceeds(blame.excess) if is_telling and comparison.failures[0].wrong_values else None
 
 
