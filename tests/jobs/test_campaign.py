@@ -91,7 +91,7 @@ def test_a_campaign_finds_real_bugs_resumes_and_skips_known_ones(cli, tmp_path):
 def test_each_planted_fault_is_one_finding_and_a_replay_tells_which_are_fixed(cli, tmp_path):
     (tmp_path / "mine.py").write_text(FAULTY)
     chosen = "Sin,Cos,HardSigmoid,ArgMax,ArgMin"
-    ran = cli("fuzz", "--runtime", "mine.py", "--ops", chosen, "--models", "260", "-o", "out", "--json")
+    ran = cli("fuzz", "--runtime", "mine.py", "--ops", chosen, "--models", "520", "-o", "out", "--json")
     found = {path.name: (ops(path / "model.onnx")[0][:3], *report(path)["needs"]) for path in bundles(tmp_path / "out")}
     assert sorted(found.values()) == [("Arg", "select_last_index"), ("Cos",), ("Har", "alpha"), ("Har", "beta")], ran
     assert all(each["title"].startswith("Your runtime") for each in json.loads(ran.out)["findings"])
@@ -107,7 +107,7 @@ def test_each_planted_fault_is_one_finding_and_a_replay_tells_which_are_fixed(cl
     mended = FAULTY.replace("os.abort()", "pass").replace("+= 0.3", "+= 0")
     assert replay(mended) == (1, {"Arg": "fails", "Cos": "fixed", "Har": "fixed"})
     assert replay(mended.replace(".i = 0", ".i += 0"))[0] == 0
-    resumed = cli("fuzz", "--runtime", "mine.py", "--ops", chosen, "--models", "260", "-o", "out", "--json")
+    resumed = cli("fuzz", "--runtime", "mine.py", "--ops", chosen, "--models", "520", "-o", "out", "--json")
     assert "keeping 4 findings unchecked" in resumed.err
     unnamed = cli("check", "out")
     assert unnamed.status == 2 and "never runs any" in " ".join(unnamed.out.split())

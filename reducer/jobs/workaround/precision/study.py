@@ -110,8 +110,8 @@ class Study:
 
     @cached_property
     def _mistaken(self) -> list[Part]:
-        """Each mistake of the converter must go, even one that leaves the outputs of use."""
-        wrong = self._unfaithful
+        """Each mistake of the converter must go, even one that the noise of a narrow type hides."""
+        wrong = self._unfaithful if self.narrowed else None
         regions = wrong.regions.mistakes() if wrong and wrong.blame.step is StepName.CONVERT else []
         origins = {region.origin for region in regions}
         return [part for part in self.mix.parts if not origins.isdisjoint(part.outputs)] if origins else []
