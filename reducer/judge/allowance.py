@@ -73,9 +73,13 @@ class Allowance:
         return Blueprint(case, tools.infer_types(self.runner.executor, case))
 
     @cached_property
+    def exact_model(self) -> Case:
+        return unrounded(self.wide, self.blueprint)
+
+    @cached_property
     def exact(self) -> Run | None:
         """With no rounding but that of the stored weights."""
-        return self.run(unrounded(self.wide, self.blueprint))
+        return self.run(self.exact_model)
 
     @cached_property
     def unsaturated(self) -> Run | None:
@@ -85,7 +89,7 @@ class Allowance:
     @cached_property
     def reordered(self) -> Run | None:
         """As `exact`, with the other choice wherever the standard leaves an order open."""
-        return self.run(in_reverse_order(unrounded(self.wide, self.blueprint), self.blueprint))
+        return self.run(in_reverse_order(self.exact_model, self.blueprint))
 
     def draws(self, count: int) -> list[Run]:
         """Each has its own random errors. Those that the reference cannot run are left out."""

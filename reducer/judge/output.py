@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from onnx import TensorProto
 
 from reducer.graph.arithmetic import NARROW, PRODUCTS, ULP
 from reducer.graph.containers import owner
@@ -16,11 +15,10 @@ from reducer.judge.decisions import Decision
 from reducer.judge.errors import HUGE, Truth, is_measure, rms
 from reducer.judge.excess import Excess, excess
 from reducer.judge.quality import Criteria, loss
-from reducer.judge.thresholds import FAITHFUL, FAR, KERNEL_ULPS
+from reducer.judge.simulation import KERNEL_ERROR
+from reducer.judge.thresholds import FAITHFUL, FAR
 from reducer.judge.undefined import depends_on_order
 from reducer.subjects.runs import Run
-
-_KERNEL = KERNEL_ULPS * ULP[TensorProto.FLOAT]
 
 
 def least_allowed(dtype: int, precision: int) -> tuple[float, float]:
@@ -28,7 +26,7 @@ def least_allowed(dtype: int, precision: int) -> tuple[float, float]:
     if numpy_type(dtype).kind in "biuO":
         return 0.0, 0.0
     # One rounding is off by up to half a step, and must be faithful.
-    return max(_KERNEL, ULP[precision] / 2 / FAITHFUL if precision in NARROW else 0.0), _KERNEL
+    return max(KERNEL_ERROR, ULP[precision] / 2 / FAITHFUL if precision in NARROW else 0.0), KERNEL_ERROR
 
 
 class Output:

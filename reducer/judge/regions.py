@@ -25,7 +25,6 @@ from reducer.judge.errors import Truth, in_types_of, rms
 from reducer.judge.fidelity import Fidelity, Standing, StepTest
 from reducer.judge.overflow import damage
 from reducer.judge.quality import loss
-from reducer.judge.quantisation import unrounded
 from reducer.judge.thresholds import DRAWS, FAITHFUL, FAR, MATERIAL, UNFAITHFUL
 from reducer.subjects.runs import Run
 from reducer.tracing.trace import Trace
@@ -148,7 +147,7 @@ class Regions:
     def _mended(self, region: Region) -> Run | None:
         """The exact run, with the original's own nodes in the place of the region."""
         allowance, source = self._allowance, in_float32(self._source, self._runner.store)
-        case = unrounded(allowance.wide, allowance.blueprint)
+        case = allowance.exact_model
         if not (old := case.index.producer.get(region.output)):
             return None
         linked = {each.origin: each.output for each in self._alignment.regions if each.origin != region.origin}

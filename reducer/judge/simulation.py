@@ -28,7 +28,7 @@ from reducer.judge.errors import numbers, peak
 from reducer.judge.thresholds import KERNEL_ULPS, NARROW_SUM_ULPS
 
 _FLOAT = TensorProto.FLOAT
-_KERNEL = KERNEL_ULPS * ULP[_FLOAT]
+KERNEL_ERROR = KERNEL_ULPS * ULP[_FLOAT]  # Relative, in float32.
 # Their small results are differences of numbers near 1, or sums that cancel, so their error does not shrink with them.
 _CANCELLING = {
     "DFT", "STFT", "BlackmanWindow", "HammingWindow", "HannWindow", "Sigmoid", "Tanh", "Erf", "Elu", "Selu", "Celu",
@@ -208,7 +208,7 @@ class Noise(Writer):
         if op in PRODUCTS and self._arithmetic.tf32 and plan.types[name] == _FLOAT:
             reach = max(reach, ULP[TensorProto.FLOAT16])  # Tensor cores may cut digits off, and not round them.
         elif op not in EXACT and op not in BASIC and name == node.input[0]:
-            reach = max(reach, _KERNEL)  # An error in each term is what a sum that cancels amplifies.
+            reach = max(reach, KERNEL_ERROR)  # An error in each term is what a sum that cancels amplifies.
         value = self.jittered(value, name, reach) if reach else value
         quantises = op in PRODUCTS and TensorProto.INT8 in self._arithmetic.types and name in node.input[:2]
         return self.in_8_bits(value) if quantises or (_quantises_inside(op) and name == node.input[0]) else value
@@ -221,7 +221,7 @@ class Noise(Writer):
         if op in _CANCELLING and not narrow:  # In 16 bits, a division by a true zero may be the very fault to find.
             unit = self.peak(value) if op in ("DFT", "STFT") else self.number(1, wide)
             value = self.dithered(value, unit, ULP[_FLOAT])
-        reach = 0.0 if op in EXACT else ULP[_FLOAT] * (name in plan.data) if op in BASIC else _KERNEL
+        reach = 0.0 if op in EXACT else ULP[_FLOAT] * (name in plan.data) if op in BASIC else KERNEL_ERROR
         if narrow and op in PRODUCTS and self._arithmetic.narrow_sums:
             reach = NARROW_SUM_ULPS * ULP[narrow]
         elif narrow and op == "Gather" and node.input[0] not in plan.data and name in plan.data:

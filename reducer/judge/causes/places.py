@@ -28,7 +28,6 @@ from reducer.judge.evidence import (
     TooLarge,
 )
 from reducer.judge.output import least_allowed
-from reducer.judge.quantisation import unrounded
 from reducer.judge.simulation import Draw
 from reducer.judge.thresholds import UNFAITHFUL
 
@@ -81,7 +80,7 @@ def amplifiers(comparison: Comparison) -> list[Amplifies]:
         run = allowance.run(probed) if probes else None
         return {name: run.outputs[probe].array() for name, probe in probes.items()} if run else {}
 
-    exact, noisy = samples(unrounded(allowance.wide, plan)), samples(allowance.noisy(Draw(0)))
+    exact, noisy = samples(allowance.exact_model), samples(allowance.noisy(Draw(0)))
     errors = {name: _relative_error(noisy[name], exact[name]) for name in exact.keys() & noisy.keys()}
     floor, found = least_allowed(next(iter(ULP)), comparison.precision(output))[0], []
     for node in nodes:
