@@ -86,6 +86,7 @@ class Cost:
     ratio: float  # It fails above so many times the reference's figure,
     floor: float  # if the excess is also above this.
     release: str = ""  # The reference's, if it runs in another interpreter.
+    borne_out: float | None = None  # The margin in the processor's time, for a run that computes and does not wait.
 
     @property
     def excess(self) -> float:
@@ -94,7 +95,8 @@ class Cost:
     @property
     def margin(self) -> float:
         """The excess, as a multiple of what is allowed."""
-        return self.excess / max(self.floor, (self.ratio - 1) * self.expected)
+        margin = self.excess / max(self.floor, (self.ratio - 1) * self.expected)
+        return margin if self.borne_out is None else min(margin, self.borne_out)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
-"""Writes that a crash cannot leave half done, and paths that ONNX can name."""
+"""Text as users save it, writes that a crash cannot leave half done, and paths that ONNX can name."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import io
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -34,6 +36,11 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def decoded(data: bytes) -> str:
+    """Decode UTF-8, or the UTF-16 that PowerShell and Excel write. Every line then ends in a newline."""
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
 
 
 def write_text(path: Path, text: str) -> None:

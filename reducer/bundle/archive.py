@@ -9,10 +9,12 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from reducer.base.files import replacing, write_text
+from reducer.base.files import replacing
 from reducer.bundle import private, wording
+from reducer.bundle.edited import write_merged, write_stamped
 from reducer.bundle.page import page_text
-from reducer.bundle.report import REPORT, Report, write_json
+from reducer.bundle.privacy.marks import Marks
+from reducer.bundle.report import REPORT, Report, parse_report, write_json
 from reducer.bundle.templating import render
 from reducer.graph.case import Case
 
@@ -31,26 +33,35 @@ def write_documents(folder: Path, report: Report, case: Case) -> None:
     for name, data in (item for item in raw.items() if not os.path.lexists(folder / item[0])):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(data)
-    _write_texts(folder, report, case)
+    _write_texts(folder, report, case, _issue_as_written(folder))
     members = [name for name in (*_SHARED, *raw) if _lies_in(folder, name)]
-    if not report["withheld"] and _note_marks(folder, members, report):
-        report["withheld"] = True
-        _write_texts(folder, report, case)
+    issue, marks = _issue(report), private.read_marks(folder)
+    if marks and not report["withheld"] and _note_marks(folder, members, marks, report):
+        report["withheld"] = marks.withholds
+        _write_texts(folder, report, case, issue)
     if not report["withheld"]:
         _write_zip(folder, members)
 
 
-def _write_texts(folder: Path, report: Report, case: Case) -> None:
-    write_text(folder / "ISSUE.md", render("issue.md.j2", report=report, wording=wording))
-    write_text(folder / "report.html", page_text(report, case))
+def _write_texts(folder: Path, report: Report, case: Case, earlier_issue: str | None) -> None:
+    write_merged(folder / "ISSUE.md", _issue(report), earlier_issue)
+    write_stamped(folder / "report.html", page_text(report, case))
     write_json(folder / REPORT, report)
 
 
-def _note_marks(folder: Path, members: Sequence[str], report: Report) -> bool:
+def _issue(report: Report) -> str:
+    return render("issue.md.j2", report=report, wording=wording)
+
+
+def _issue_as_written(folder: Path) -> str | None:
+    """What ISSUE.md held before the user edited it. It follows from the report that it was made with."""
+    if not ((folder / "ISSUE.md").exists() and (folder / REPORT).exists()):
+        return None
+    return _issue(parse_report((folder / REPORT).read_bytes(), REPORT))
+
+
+def _note_marks(folder: Path, members: Sequence[str], marks: Marks, report: Report) -> bool:
     """Add each mark that the files hold to the report's list of what remains."""
-    marks = private.read_marks(folder)
-    if marks is None:
-        return False
     found: dict[str, str] = {}
     for name in members:
         for mark in itertools.chain(*marks.found_in(folder / name)):

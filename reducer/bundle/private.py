@@ -28,11 +28,8 @@ SIDE_FINDINGS = "side-findings"
 _INLINE_BYTES = 16 << 20
 
 
-def write_marks(folder: Path, marks: Marks | None) -> None:
-    """They stay with a scrubbed result, for the commands that write its zip again without seeing the original."""
-    if marks is None:
-        Workspace(folder).marks.unlink(missing_ok=True)
-        return
+def write_marks(folder: Path, marks: Marks) -> None:
+    """They stay with the result, for the commands that write its zip again without seeing the original."""
     with replacing(Workspace(folder).marks) as partial:
         partial.write_bytes(msgspec.json.encode(marks))
 
@@ -42,7 +39,7 @@ def read_marks(folder: Path) -> Marks | None:
     try:
         return msgspec.json.decode(path.read_bytes(), type=Marks) if path.exists() else None
     except msgspec.DecodeError as error:
-        raise ReducerError(f"{path} is damaged ({error}); run the reduction with --scrub again") from None
+        raise ReducerError(f"{path} is damaged ({error}); run the reduction again") from None
 
 
 def original_nodes(case: Case, original: Case) -> list[OriginalNode]:

@@ -13,7 +13,6 @@ from reducer.bundle.excerpt.cutting import Excerpt, excerpt, joined, without_unu
 from reducer.bundle.excerpt.folding import Tasks
 from reducer.bundle.excerpt.source import literal
 from reducer.bundle.inline import rebuilding
-from reducer.bundle.privacy.scrub import HIDDEN
 from reducer.bundle.templating import render
 from reducer.graph.case import Case
 from reducer.graph.containers import flatten, nest, owner
@@ -22,7 +21,7 @@ from reducer.graph.types import is_container
 from reducer.judge.metric import Metric
 from reducer.sandbox.launch import source_of
 from reducer.sandbox.worker.peak import peak_bytes
-from reducer.subjects.messages import MessageReader
+from reducer.subjects.messages import HIDDEN, MessageReader
 from reducer.subjects.subject import ScriptPlan
 
 _FRAME_IMPORTS = [
@@ -55,7 +54,7 @@ class Repro:
     def script(self) -> str:
         fragments = None
         if self.failure.kind is Kind.ERROR:
-            message = self.failure.message.replace(HIDDEN, "\n")
+            message = HIDDEN.sub("\n", self.failure.message)
             fragments = self.messages.fragments(message, self.case.names, self.case.ops)
         return self._render(
             "repro.py.j2",

@@ -160,7 +160,7 @@ def remaining(report: Report) -> str:
     """What of the user's is in the zip."""
     left, parts = report["privacy"], []
     if found := left.get("found"):
-        parts.append(f"The search found these of the original: {', '.join(found)}.")
+        parts.append(f"A search of the files found these of yours: {', '.join(found)}.")
     if left["values"]:
         listed = (f"{v['name']} ({v['elements']:,} of {plural(v['of'], 'element')})" for v in left["values"])
         parts.append(f"Original values remain in {', '.join(listed)}.")

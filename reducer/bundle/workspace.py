@@ -14,6 +14,7 @@ from pathlib import Path
 import filelock
 
 from reducer.base.errors import ReducerError
+from reducer.bundle.edited import EDITED_COPY
 from reducer.bundle.report import TOOL
 
 _WORK = ".onnx-reduce"
@@ -25,7 +26,7 @@ _RESULTS = (
     "original.onnx", "earlier.npz", "repro_inner.py",
 )  # fmt: skip
 _ONLY_WHEN_FINISHED = ("ISSUE.md", "report.html", "repro.zip", "private.json", "workaround.onnx", "workaround.json")
-_ALSO_OURS = re.compile(r"\..+\.partial|previous-\d+|__pycache__|\.DS_Store")
+_ALSO_OURS = re.compile(rf"\..+\.partial|previous-\d+|__pycache__|\.DS_Store|{EDITED_COPY}")
 
 
 class Workspace:

@@ -52,7 +52,12 @@ def translate(arguments: argparse.Namespace) -> list[str]:
     """Fold these flags into ours, and return notes for the user. Those typed by themselves win over the line's."""
     line = flags.Flags() if arguments.from_trtexec is None else flags.read_line(arguments.from_trtexec).accepted()
     typed = flags.read_words(arguments.builder_flags).accepted()
+    own = Runtime.parse(arguments.runtime).settings if arguments.runtime else {}
+    line.drop_unbinding_layers({**own, **typed.options})
+    typed.drop_unbinding_layers({**own, **line.options})
     options = {**line.options, **typed.options}
+    if line.program and not (arguments.inputs or arguments.data_loader_script or arguments.shapes):
+        line.settings["shapes"] = ",".join(filter(None, [line.settings.get("shapes"), flags.ONES]))
     for key in line.options.keys() & typed.options.keys() & {"plugins", "dynamic-plugins"}:
         options[key] = f"{line.options[key]}+{typed.options[key]}"
     for name, value in line.settings.items():

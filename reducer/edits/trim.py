@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from onnx import AttributeProto
+
 from reducer.edits.base import tidy, without_functions
 from reducer.edits.draft import Draft
 from reducer.graph.facts import Candidate
@@ -56,17 +58,33 @@ class DropPort:
 
 @dataclass(frozen=True)
 class DropAttribute:
-    """Drop an attribute that has its default value."""
+    """Drop an attribute, or make its value an ordinary one."""
 
     site: Site
     name: str
+    is_default: bool = True  # It has the value that it would have if it were left out.
+    keeps_name: bool = False
 
     @classmethod
     def apply(cls, edits: Sequence[DropAttribute], base: Candidate) -> Candidate | None:
         draft = Draft(base.case)
-        for site, place in draft.places.items():
-            keep_only(place.node.attribute, lambda entry, site=site: DropAttribute(site, entry.name) not in edits)
-        return Candidate(draft.case(), base.facts)
+        for edit in (edit for edit in edits if edit.site in draft.places):
+            attributes = draft.places[edit.site].node.attribute
+            if edit.keeps_name:
+                for entry in (entry for entry in attributes if entry.name == edit.name):
+                    _make_ordinary(entry)
+            else:
+                keep_only(attributes, lambda entry, edit=edit: entry.name != edit.name)
+        case = draft.case()
+        return Candidate(case, base.facts if all(edit.is_default for edit in edits) else base.facts.renewed(case))
+
+
+def _make_ordinary(entry: AttributeProto) -> None:
+    for field, plain in (("i", 1), ("f", 1.0), ("s", b"")):
+        if entry.HasField(field):
+            setattr(entry, field, plain)
+    entry.ints[:], entry.floats[:] = [1] * len(entry.ints), [1.0] * len(entry.floats)
+    entry.strings[:] = [b""] * len(entry.strings)
 
 
 @dataclass(frozen=True)

@@ -72,8 +72,9 @@ def load_verbatim(path: Path) -> ModelProto:
     """A file that a worker wrote. Nothing in it is checked, as its faults may be what is looked for."""
     model, scanned = wire.scan(str(path))
     for tensor in model_tensors(model):
-        if any(entry.value == scanned for entry in tensor.external_data):
-            _resolve(tensor, [], scanned)
+        places = [entry.value for entry in tensor.external_data if entry.key == "location"]
+        if any(place == scanned or (path.parent / place).is_file() for place in places):
+            _resolve(tensor, [path.parent], scanned)
     _inline_attributes([*model.graph.node, *(node for function in model.functions for node in function.node)])
     return model
 

@@ -39,8 +39,8 @@ class WeightsFile:
         self._copied: dict[Span, Span] = {}
         self._lock = threading.Lock()
 
-    def relocated(self, case: Case) -> ModelProto:
-        model = case.model()
+    def relocate(self, model: ModelProto) -> ModelProto:
+        """Change the model so that it refers to this file, and return it."""
         with self._lock, self.path.open("ab") as file:
             for tensor in model_tensors(model):
                 if span := span_of(tensor):
@@ -54,7 +54,7 @@ class WeightsFile:
 
 
 def write_model(case: Case, path: Path, weights: WeightsFile, inline_limit: int) -> None:
-    model = self_contained(case) if case.weight <= inline_limit else weights.relocated(case)
+    model = self_contained(case) if case.weight <= inline_limit else weights.relocate(case.model())
     path.write_bytes(model.SerializeToString())
 
 

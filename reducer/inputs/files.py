@@ -21,9 +21,9 @@ from onnx import TensorProto, ValueInfoProto, numpy_helper
 from reducer.base.errors import ReducerError
 from reducer.graph.tensor import Array, byte_length
 from reducer.graph.types import dims_of, element_type, is_container
-from reducer.inputs.flat import Dims, looks_like_int32, read_raw, read_text
+from reducer.inputs.flat import Dims, looks_like_int32, read_numbers, read_raw
 from reducer.inputs.formats import Format, format_by_suffix, format_of
-from reducer.inputs.parts import from_proto, parse_proto
+from reducer.inputs.parts import from_proto, is_table_of_maps, parse_proto
 
 Sample = dict[str, Any]  # Arrays. A sequence may be a list, a map a dict, and an optional None.
 
@@ -166,10 +166,12 @@ class Reader:
                 if isinstance(content, list) and not any(isinstance(item, dict) for item in content):
                     return content if is_container(declared) else np.asarray(content)
                 return _pick(_polygraphy_samples(content, self._containers), name, path)
+            if is_table_of_maps(declared) and kind is Format.TEXT:
+                return read_numbers(path, name, TensorProto.FLOAT, [None, None], self.notes.append)
             if is_container(declared):
                 raise ReducerError(f"'{name}' is no plain tensor, so {path} must be .npz, .npy, .pb or .json")
             if kind is Format.TEXT and not _is_raw_bytes(path, dtype, dims):
-                return read_text(path, name, dtype, dims)
+                return read_numbers(path, name, dtype, dims, self.notes.append)
             if dtype == TensorProto.INT64 and looks_like_int32(path, name, dims) and self._takes_int32():
                 self.notes.append(f"{path} was read as int32, in which this release takes '{name}'")
                 return read_raw(path, name, TensorProto.INT32, dims).astype(np.int64)
@@ -216,7 +218,7 @@ def _read_npy(path: Path) -> Array:
 
 
 def _read_json(path: Path) -> Any:
-    return json.loads(path.read_text(encoding="utf-8-sig"))
+    return json.loads(path.read_bytes())
 
 
 def _pick(samples: Sequence[Sample], name: str, path: Path) -> Any:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from onnx import TensorProto
 from reducer.base.errors import ReducerError
 from reducer.graph.tensor import Array, Shape, numpy_type, type_name
 from reducer.graph.types import Dim, format_shape
+from reducer.inputs.table import read_table
 
 Dims = Sequence[Dim] | None
 
@@ -44,24 +44,19 @@ def looks_like_int32(path: Path, name: str, dims: Dims) -> bool:
     return bool(values.min() < limits.min or values.max() > limits.max)
 
 
-def read_text(path: Path, name: str, dtype: int, dims: Dims) -> Array:
-    """What `numpy.savetxt` writes. The caller converts the type."""
+def read_numbers(path: Path, name: str, dtype: int, dims: Dims, note: Callable[[str], None]) -> Array:
+    """Read a table in a text file. The caller converts the type."""
     _refuse_strings(path, name, dtype)
     # savetxt writes integers as floats, and a double does not hold all of 64 bits.
     kind = np.longdouble if dtype in (TensorProto.INT64, TensorProto.UINT64) else np.float64
-    delimiter = "," if path.suffix.lower() == ".csv" else None
-    try:
-        with warnings.catch_warnings(), path.open(encoding="utf-8-sig") as file:
-            warnings.simplefilter("ignore")  # Of an empty file.
-            table = np.loadtxt(file, kind, delimiter=delimiter, ndmin=2)
-    except ValueError as error:
-        raise ReducerError(
-            f"{path} is read as UTF-8 text of numbers, with spaces between them or, in a .csv file, commas: {error}"
-        ) from None
-    if not table.size:
-        raise ReducerError(f"{path} holds no numbers")
-    numbered = delimiter and min(table.shape) > 1 and np.array_equal(table[0], np.arange(table.shape[1]))
-    if numbered and not (dims and all(isinstance(dim, int) for dim in dims)):
+    rows = read_table(path, note)
+    table: Array = np.array(rows, kind)
+    numbered = min(table.shape) > 1 and rows[0] == list(map(str, range(table.shape[1])))
+    size = math.prod(dims) if dims and all(isinstance(dim, int) for dim in dims) else None  # type: ignore[arg-type]
+    if numbered and size == table[1:].size:
+        note(f"the first row of {path} numbers the columns, so it was left out")
+        table = table[1:]
+    elif numbered and size is None and path.suffix.lower() != ".txt":
         raise ReducerError(
             f"the first row of {path} is 0,1,..., which may be the header that pandas writes; "
             "save it with header=False, or give the shape with --shapes"

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from enum import Enum
 from pathlib import Path
 
 from reducer.base.errors import ReducerError
+from reducer.base.files import decoded
 from reducer.graph.signatures import LFS_POINTER, PICKLE, WEB_PAGE
 
 
@@ -30,7 +32,6 @@ _SIGNATURES = (
     (rb"\x89PNG\r\n|\xff\xd8\xff.{3}(JFIF|Exif)|GIF8[79]a|RIFF.{4}(WAVE|WEBP)", f"an image or a sound; {_ADVICE}"),
     (rb"\x89HDF\r\n|MATLAB \d\.\d", f"an HDF5 or MATLAB file; {_ADVICE}"),
     (rb'.{4}\0{4}\{"[ -~]{8}', f"a safetensors file; {_ADVICE}"),
-    (rb"\xff\xfe([\t-~]\0){4}|\xfe\xff(\0[\t-~]){4}", "UTF-16 text; save it as UTF-8"),
 )
 _SHORT_SIGNATURES = (
     (PICKLE, f"a pickle, which is never loaded; {_ADVICE}"),
@@ -40,6 +41,7 @@ _FOREIGN_SUFFIXES = (
     ".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".mp3", ".flac", ".pt", ".pth", ".pkl", ".tar",
     ".parquet", ".onnx",
 )  # fmt: skip
+_TEXT_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _NUMBER = rb"[-+]?(\d+(\.\d*)?|\.\d+|nan|inf)(e[-+]?\d+)?"
 
 
@@ -64,7 +66,7 @@ def format_of(path: Path) -> Format:
         raise ReducerError(f"{path} {state}: it does not start as an {path.suffix} file does")
     if path.suffix.lower() in _FOREIGN_SUFFIXES:
         raise ReducerError(f"{path} is not an .npz file, and {path.suffix} files are not read; {_ADVICE}")
-    text = head.removeprefix(b"\xef\xbb\xbf")
+    text = decoded(head).encode() if head.startswith(_TEXT_MARKS) else head
     if claimed in (Format.RAW, Format.UNKNOWN) and _is_text(text, claimed):
         return Format.JSON if text.lstrip()[:1] in b"[{" else Format.TEXT
     return claimed

@@ -47,6 +47,11 @@ def parts_of(name: str, value: Any, declared: TypeProto) -> dict[str, Any]:
     return parts or {f"{name}[]": np.zeros(0, np.float32)}
 
 
+def is_table_of_maps(declared: TypeProto) -> bool:
+    """Whether it is a sequence of maps, such as the scores of each class that a ZipMap gives."""
+    return declared.sequence_type.elem_type.HasField("map_type")
+
+
 def parse_proto(data: bytes, declared: TypeProto | None) -> Any:
     """The message in a .pb file of ONNX's test data. Only the declared type tells which kind it is."""
     kind = _MESSAGES.get(declared.WhichOneof("value") if declared else None, TensorProto)

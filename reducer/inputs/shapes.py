@@ -14,19 +14,22 @@ from reducer.graph.tensor import Shape
 from reducer.graph.types import Dim, dims_of, element_type, format_shape, static_shape
 from reducer.inputs.files import match_name
 from reducer.inputs.fit import check_shape
-from reducer.inputs.solve import dimension_names
+from reducer.inputs.solve import EVERY_OTHER, dimension_names
 
 Shapes = Mapping[str, Shape]
 
 
 def split_sizes(text: str | None, case: Case) -> tuple[str, dict[str, int]]:
-    """Take out the sizes of named dimensions, `batch=2` or `batch:2`. With a colon, an input of that name wins."""
+    """Take out the sizes of named dimensions, `batch=2` or `batch:2`. With a colon, an input of that name wins.
+
+    `*=1` is the size of every dimension of which nothing else is said.
+    """
     rest, sizes, known = [], {}, dimension_names(case) if text else []
     for item in (text or "").split(","):
         match = re.fullmatch(r"\s*'?(.+?)'?\s*([:=])\s*(\d+)\s*", item)
         if not match or (match[2] == ":" and (match_name(match[1], case.free_inputs) or "*" in match[1])):
             rest.append(item)
-        elif match[1] in known:
+        elif match[1] in (*known, EVERY_OTHER):
             sizes[match[1]] = int(match[3])
         else:
             raise ReducerError(
@@ -41,7 +44,7 @@ def split_sizes(text: str | None, case: Case) -> tuple[str, dict[str, int]]:
 def with_sizes(case: Case, sizes: Mapping[str, int]) -> dict[str, list[Dim]]:
     """The inputs' declared dimensions, with these sizes in place of their names."""
     return {
-        name: [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in dims]
+        name: [dim if isinstance(dim, int) else sizes.get(dim or "", sizes.get(EVERY_OTHER, dim)) for dim in dims]
         for name, value in case.free_inputs.items()
         if (dims := dims_of(value.type)) is not None
     }

@@ -14,6 +14,7 @@ from reducer.inputs.decoder import Decoder, Size, find_decoder
 from reducer.inputs.formulas import Formula
 
 Guess = Callable[[str, int, int], int]  # A size from a dimension's name, its axis and the rank.
+EVERY_OTHER = "*"  # In place of a dimension's name.
 _UNNAMED = "\0"  # Starts the key of a dimension that has no name.
 _LARGEST = 1 << 40
 
@@ -66,6 +67,11 @@ def solve_shapes(
     `past` is the guess for the length of a decoder's cache; with None, no decoder is looked for.
     """
     dims = _dims(case)
+    if (size := sizes.get(EVERY_OTHER)) is not None:  # As trtexec does it, with no regard for what the model needs.
+        return {
+            name: shapes.get(name) or tuple(sizes.get(dim, size) if isinstance(dim, str) else dim for dim in shape)
+            for name, shape in dims.items()
+        }
     known = {
         dim: size
         for name, shape in shapes.items()

@@ -103,5 +103,5 @@ def _diagnosed(session: Session, baseline: Baseline, is_repro: bool = False) -> 
     if diagnosis is None or answer.kind is CauseKind.INVALID_MODEL:
         return checked
     session.progress.begin("find every blocker")
-    blockers = find_blockers(diagnosis, session.settings.last_stage)
+    blockers = find_blockers(diagnosis, session.settings.last_stage, session.settings.deadline)
     return replace(checked, blockers=list(map(causes.blocker_record, blockers.found)), all_blockers=blockers.complete)

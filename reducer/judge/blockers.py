@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import time
 from collections.abc import Collection, Hashable
 from typing import NamedTuple
@@ -39,13 +40,14 @@ class Blockers(NamedTuple):
     case: Case  # The one that the places are in: its functions are inlined.
 
 
-def find_blockers(diagnosis: Diagnosis, last: Stage) -> Blockers:
+def find_blockers(diagnosis: Diagnosis, last: Stage, limit: float = math.inf) -> Blockers:
+    """Once the time `limit` has passed, only the nodes that the runtime refuses first are listed."""
     refused: list[tuple[Place, str]] = []
     base, complete = Candidate(diagnosis.case, Trace(diagnosis.runner, diagnosis.case)), False
     if diagnosis.failure.stage is not Stage.RUN and diagnosis.runtime.backend.messages.is_refusal(diagnosis.failure):
         try:
             base = _without_functions(base)
-            complete = _collect(diagnosis, base, last, refused)
+            complete = _collect(diagnosis, base, last, refused, limit)
         except EXPERIMENT_ERRORS:
             if debugging():
                 raise
@@ -67,7 +69,9 @@ def _grouped(diagnosis: Diagnosis, said: list[str]) -> list[tuple[int, str]]:
     return [(len(group), group[0]) for group in sorted(alike.values(), key=len, reverse=True)]
 
 
-def _collect(diagnosis: Diagnosis, base: Candidate | None, last: Stage, found: list[tuple[Place, str]]) -> bool:
+def _collect(
+    diagnosis: Diagnosis, base: Candidate | None, last: Stage, found: list[tuple[Place, str]], limit: float
+) -> bool:
     """Add to `found`, and say whether the rest is built."""
     backend, failure = diagnosis.runtime.backend, diagnosis.failure
     slow = backend.builds_slowly and diagnosis.case.size.bytes > _QUICK_BUILD_BYTES
@@ -82,7 +86,7 @@ def _collect(diagnosis: Diagnosis, base: Candidate | None, last: Stage, found: l
             break  # What was fed in place of a refused node does not fit its readers.
         refused = _locate(base, backend.messages.refused(run.failure, run.reply.log))
         found += refused
-        if not refused or (slow and run.failure.stage is Stage.BUILD):
+        if not refused or time.monotonic() > limit or (slow and run.failure.stage is Stage.BUILD):
             break
         base = _cut_out(base, {place.site for place, _ in refused})
     return False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,12 @@ from reducer.graph.containers import owner
 from reducer.graph.dtypes import NUMPY_TYPES
 from reducer.graph.lineage import is_narrow
 from reducer.graph.node import label
+from reducer.graph.scopes import attribute
 from reducer.graph.source import source_of
 from reducer.graph.tensor import FLOATS, Array, Tensor, numpy_type
 from reducer.graph.types import dims_of
 from reducer.inputs.files import Reader, match_name
-from reducer.inputs.parts import parts_of
+from reducer.inputs.parts import is_table_of_maps, parts_of
 from reducer.judge import mismatch
 from reducer.judge.comparison import Comparison
 from reducer.judge.errors import Truth
@@ -37,17 +38,24 @@ _MOST_NAMED = 3
 Record = Mapping[str, Any]  # Arrays by name, a container's as its parts. None for an optional that is absent.
 
 
-def read_recorded(source: str | os.PathLike[str] | Mapping[str, Any], case: Case, samples: int) -> list[Record]:
-    found = (
-        [source]
-        if isinstance(source, Mapping)
-        else Reader(case.outputs, _output_shapes(case), "output").samples(source)
-    )
+def read_recorded(
+    source: str | os.PathLike[str] | Mapping[str, Any], case: Case, samples: int, note: Callable[[str], None]
+) -> list[Record]:
+    """`note` hears of all that the record holds and that is not compared."""
+    reader = Reader(case.outputs, _output_shapes(case), "output")
+    found = [source] if isinstance(source, Mapping) else reader.samples(source)
     if len(found) != samples:
         raise ReducerError(f"--expected holds {len(found)} samples, and the inputs {samples}")
     records = [_parts(sample, case) for sample in found]
+    keys = dict.fromkeys(owner(name, case.outputs) for record in records for name in record)
     if any(case.outputs.keys().isdisjoint(owner(name, case.outputs) for name in record) for record in records):
-        raise ReducerError(f"--expected names none of the model's outputs, which are {', '.join(case.outputs)}")
+        raise ReducerError(
+            f"--expected holds {', '.join(keys)}, and none of the model's outputs, which are {', '.join(case.outputs)}"
+        )
+    for text in reader.notes:
+        note(text)
+    if unused := [key for key in keys if key not in case.outputs and key not in case.index.producer]:
+        note(f"--expected holds {', '.join(map(repr, unused))}, which is not used: the model has no such tensor")
     return records
 
 
@@ -55,8 +63,29 @@ def _parts(sample: Mapping[str, Any], case: Case) -> Record:
     parts: dict[str, Any] = {}
     for given, value in sample.items():
         name = match_name(given, case.outputs) or given
-        parts |= parts_of(name, value, case.outputs[name].type) if name in case.outputs else {name: value}
+        if name not in case.outputs:
+            parts[name] = value
+        else:
+            declared = case.outputs[name].type
+            parts |= parts_of(name, _as_maps(name, value, case) if is_table_of_maps(declared) else value, declared)
     return parts
+
+
+def _as_maps(name: str, value: Any, case: Case) -> Any:
+    """A matrix, as `predict_proba` returns it, has a column for each label of the ZipMap that makes the output."""
+    if any(isinstance(row, Mapping) for row in (value if np.iterable(value) else ())):
+        return value
+    makers = (node.proto for node in reversed(case.index.upstream([name])) if node.op == "ZipMap")
+    if (maker := next(makers, None)) is None:
+        return value
+    labels = attribute(maker, "classlabels_int64s") or [s.decode() for s in attribute(maker, "classlabels_strings", [])]
+    matrix = np.atleast_2d(value)
+    if matrix.shape[1:] != (len(labels),):
+        raise ReducerError(
+            f"--expected has the shape {list(matrix.shape)} for '{name}', which needs a column for each of its "
+            f"{len(labels)} classes"
+        )
+    return [dict(zip(labels, row, strict=True)) for row in matrix]
 
 
 def against_record(judge: Judge, case: Case, record: Record, timeout: float) -> Observation | None:

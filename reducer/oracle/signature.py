@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from reducer.base.failure import ONLY_WHEN_ASKED, Difference, Failure, Kind, Wrong
 from reducer.graph.case import Case
 from reducer.oracle.complaint import exception_in, last_line
-from reducer.subjects.messages import MessageReader, names_in
+from reducer.subjects.messages import HIDDEN, HIDDEN_NAME, MessageReader, names_in
 from reducer.subjects.observation import Observation
 
 _FRAMES = 2
@@ -91,7 +91,10 @@ class Signature:
                 return first.code == other.code or (first.wrong_values and other.code != Wrong.DECLARATION)
             return first.wrong_values and self._is_significant(other.difference)
         if first.kind is Kind.CHECK:
-            alike = bool(self.demands.codes or other.code == first.code) and other.message == first.message
+            alike = bool(self.demands.codes or other.code == first.code) and first.message in (
+                other.message,
+                HIDDEN_NAME,
+            )
             return alike and self._complains_alike(other, case)
         if (
             self.significant
@@ -102,12 +105,17 @@ class Signature:
             return False
         if messages.is_device_fault(first.message) and messages.is_device_fault(other.message):
             return True
-        if other.code != first.code or first.kind in (Kind.NAN, Kind.HANG):
+        if first.code not in (other.code, HIDDEN_NAME) or first.kind in (Kind.NAN, Kind.HANG):
             return other.code == first.code
         if first.frames and other.frames and first.frames[:_FRAMES] != other.frames[:_FRAMES]:
             return False
         # Both messages lose the names of both models, or a word that is also a name would tell them apart.
         names = {*names_in(first.message + "\n" + other.message, self.names | case.names)}
+        if HIDDEN.search(first.message):
+            return messages.fits(first.message, other.message, names, self.ops)
+        places = [messages.raised_in(failure.message) for failure in (first, other)]
+        if all(places) and places[0] != places[1]:
+            return False
         a, b = (messages.words(failure.message, names, self.ops) for failure in (first, other))
         common = min(len(a), len(b)) - 1
         return a == b or (messages.may_be_cut_off(first) and common >= _ENOUGH_WORDS and a[:common] == b[:common])

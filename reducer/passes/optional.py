@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
+from dataclasses import replace
 
 import onnx.defs
 from onnx import AttributeProto, NodeProto, helper
@@ -28,9 +30,33 @@ def ports(context: Context) -> Iterator[DropPort]:
 
 
 def attributes(context: Context) -> Iterator[DropAttribute]:
+    """Those with their default values, and all that the standard does not define, since they may be confidential."""
     for site, _, node in places(context.case.model().graph):
-        if schema := _schema(context, node):
-            yield from (DropAttribute(site, entry.name) for entry in node.attribute if _is_default(entry, schema))
+        schema = _schema(context, node)
+        for entry in node.attribute:
+            if schema and _is_default(entry, schema):
+                yield DropAttribute(site, entry.name)
+            elif not (entry.HasField("g") or _is_defined(node, entry.name)):
+                yield DropAttribute(site, entry.name, is_default=False)
+
+
+def attribute_values(context: Context) -> Iterator[DropAttribute]:
+    """A runtime may need an attribute of a custom operator, and not its value."""
+    for each in attributes(context):
+        if not each.is_default:
+            yield replace(each, keeps_name=True)
+
+
+def _is_defined(node: NodeProto, name: str) -> bool:
+    return name in _defined_attributes().get(("" if node.domain in STANDARD else node.domain, node.op_type), ())
+
+
+@functools.cache
+def _defined_attributes() -> dict[tuple[str, str], set[str]]:
+    found: dict[tuple[str, str], set[str]] = {}
+    for schema in onnx.defs.get_all_schemas_with_history():
+        found.setdefault((schema.domain, schema.name), set()).update(schema.attributes)
+    return found
 
 
 def _is_default(entry: AttributeProto, schema: onnx.defs.OpSchema) -> bool:

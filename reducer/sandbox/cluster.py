@@ -212,6 +212,7 @@ class ClusterExecutor(Executor):
             "timeout": job.timeout,
             "fresh": job.fresh,
             "work": job.work,
+            "weights_beside": job.weights_beside,
         }
 
     def _shipped_feed(self, feed: TensorMessage, actor: _Actor) -> TensorMessage:

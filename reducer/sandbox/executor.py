@@ -13,6 +13,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Stage
@@ -24,7 +25,10 @@ from reducer.sandbox.pool import Cancelled, Pool
 from reducer.sandbox.process import Unavailable, Worker
 from reducer.sandbox.reply import Reply, Status
 from reducer.sandbox.throttle import Throttle
-from reducer.sandbox.worker.protocol import MODEL_FILE, Request
+from reducer.sandbox.worker.protocol import DATA_SUFFIX, MODEL_FILE, Request
+
+if TYPE_CHECKING:
+    from reducer.graph.save import WeightsFile
 
 _log = logging.getLogger(__name__)
 # A worker that has loaded this much keeps part of it in its heap, so it is replaced, if that is quick.
@@ -50,6 +54,7 @@ class Job:
     fresh: bool = False  # Use a process that has served nothing before.
     cancel: threading.Event = field(default_factory=threading.Event)
     work: float = 0.0  # If it builds on a GPU: how much there is to build, in any unit.
+    weights_beside: bool = False  # The weights that the model refers to must be copied to where `onnx.load` takes them.
 
 
 class Executor:
@@ -67,6 +72,7 @@ class Executor:
         self._pools: dict[str, Pool] = {}
         self._throttles: dict[tuple[int, ...], Throttle] = {}
         self._versions: dict[str, dict[str, str] | Unavailable] = {}
+        self._weights: WeightsFile | None = None
         self._closed = False
 
     def __enter__(self) -> Executor:
@@ -143,6 +149,7 @@ class Executor:
             yield reply, output
         finally:
             output.unlink(missing_ok=True)
+            output.with_suffix(DATA_SUFFIX).unlink(missing_ok=True)
 
     def run_script(self, launch: Launch, folder: Path, timeout: float, warm: bool = False) -> Reply:
         """Run a bundle's repro.py where the runtime is. A `warm` worker has started the runtime already."""
@@ -165,9 +172,9 @@ class Executor:
                     f"{job.launch.name} holds {format_bytes(idle)} before it has seen a model, and a worker may have "
                     f"only {format_bytes(self.memory_limit)}; raise --memory"
                 )
-            model = worker.folder / MODEL_FILE
-            model.write_bytes(job.model)
+            model = self._write_model(job, worker)
             request: Request = {**job.request, "model": str(model), "output": str(output)}
+            request["weights_beside"] = job.weights_beside
             reply = worker.call(request, job.timeout, self.memory_limit, job.cancel.is_set)
             crowded |= self._is_crowded()
             if job.work and reply.status is not Status.CANCELLED and Stage.BUILD in reply.stages:
@@ -187,6 +194,20 @@ class Executor:
                 raise CannotDo(f"{job.launch.name} cannot do what was asked: {reply.message}")
             reply.stage = Stage.RUN  # A fault on the device shows at whichever call comes next.
         return reply, crowded
+
+    def _write_model(self, job: Job, worker: Worker) -> Path:
+        if not job.weights_beside:
+            (worker.folder / MODEL_FILE).write_bytes(job.model)
+            return worker.folder / MODEL_FILE
+        from onnx import ModelProto
+
+        from reducer.graph.save import WeightsFile
+
+        with self._lock:  # All workers share one copy of each weight.
+            weights = self._weights = self._weights or WeightsFile(self.scratch / f"weights-{next(self._numbers)}")
+        path = self.scratch / f"{worker.folder.parent.name}-{worker.folder.name}.onnx"
+        path.write_bytes(weights.relocate(ModelProto.FromString(job.model)).SerializeToString())
+        return path
 
     def _is_bloated(self, worker: Worker, job: Job, reply: Reply) -> bool:
         if not (reply.ran_out_of_memory or job.weight > _RECYCLE_BYTES):

@@ -15,6 +15,7 @@ from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.launch import Launch
 from reducer.sandbox.pool import Cancelled
 from reducer.sandbox.reply import Reply
+from reducer.sandbox.worker.protocol import DATA_SUFFIX
 
 
 class RemoteExecutor:
@@ -46,6 +47,8 @@ class RemoteExecutor:
         job = replace(Job(**fields), cancel=self._cancels.setdefault(number, threading.Event()))
         try:
             with self._executor.run(job) as (reply, output):
+                if output.with_suffix(DATA_SUFFIX).exists():
+                    raise ReducerError("a tool's output of over 2 GB cannot come back from a cluster; drop --ray")
                 return reply, output.read_bytes() if output.exists() else None
         except (ReducerError, Cancelled) as error:
             return error

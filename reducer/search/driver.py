@@ -35,6 +35,7 @@ _SMALL_BYTES = 1 << 20
 _QUICK_MEASURE_SECONDS = 0.05
 _PATIENCE = 10  # A flaky failure is measured for so many times longer.
 _FINAL_MEASURE_SECONDS = 20.0
+_NODES_WRITTEN_IN_A_SECOND, _BYTES_WRITTEN_IN_A_SECOND, _WORTH_SAVING = 1000, 200e6, 0.4
 
 
 class OutOfTime(Exception):
@@ -86,7 +87,7 @@ class Search:
     def run(self) -> bool:
         """Reach a fixed point, with as many repeats as the failure's rate demands. False if time ran out first."""
         # Checks that are no longer wanted may still be running, so there are threads for both.
-        self._pool = ThreadPoolExecutor(2 * self._jobs)
+        self._pool, self._began = ThreadPoolExecutor(2 * self._jobs), time.monotonic()
         try:
             self._open()
             while True:
@@ -263,7 +264,7 @@ class Search:
 
     def _try(self, queue: deque[Group], first_only: bool = False) -> list[tuple[Group, Candidate]]:
         """Check the queue's next candidates side by side, and return those that keep the failure."""
-        if time.monotonic() > self.deadline:
+        if self._seconds_left() < 0:
             raise OutOfTime
         parent, cancel = self.best, threading.Event()
         running: dict[str, tuple[Group, Candidate, Future[Verdict]]] = {}
@@ -303,9 +304,15 @@ class Search:
         return future
 
     def _await(self, future: Future[Verdict]) -> Verdict:
-        if not wait([future], None if math.isinf(self.deadline) else self.deadline - time.monotonic()).done:
+        if not wait([future], None if math.isinf(self.deadline) else self._seconds_left()).done:
             raise OutOfTime
         return future.result()
+
+    def _seconds_left(self) -> float:
+        """A large case is slow to verify and to write. So the search goes on for as long as it may save that time."""
+        size = self.best.case.size
+        saved = size.nodes / _NODES_WRITTEN_IN_A_SECOND + size.bytes / _BYTES_WRITTEN_IN_A_SECOND
+        return (max(self.deadline, self._began) + saved if saved > _WORTH_SAVING else self.deadline) - time.monotonic()
 
     def _accept(self, candidate: Candidate) -> None:
         self.history.append(candidate)
@@ -325,6 +332,7 @@ class Search:
     def _measure(self, seconds: float) -> bool:
         """Measure the best case's rate, and say whether that calls for more searching."""
         self._progress.begin("measure the failure's rate")
+        seconds = min(seconds, max(0.0, self.deadline - time.monotonic()))
         before, repeats = self.best, self._oracle.repeats
         patience = _PATIENCE * (
             _FINAL_MEASURE_SECONDS if self._measured_early or seconds > _QUICK_MEASURE_SECONDS else 0.5

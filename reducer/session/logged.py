@@ -49,5 +49,6 @@ def _find_window(session: Session, case: Case, cache: Cache, told: LogFailure) -
             signature = Signature.of(failure, window.case, session.subject.messages, runs.demands)
             baseline = with_control(runs, Baseline(runs.judge, window.case, signature, seen.seconds, runs.timeout))
             return replace(baseline, case=case), window
-    session.progress.note("no small part of the model shows the log's failure, so the whole model is run")
+    if tried:
+        session.progress.note("no small part of the model shows the log's failure, so the whole model is run")
     return None

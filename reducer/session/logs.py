@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import json
 import os
 import re
 from collections import Counter
@@ -11,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from reducer.base.errors import ReducerError
+from reducer.base.files import decoded
 from reducer.session.settings import Settings
 from reducer.subjects import registry
 from reducer.subjects.backend import LogReading
@@ -18,6 +21,11 @@ from reducer.subjects.messages import without_colours
 from reducer.subjects.runtime import Runtime
 
 _ENOUGH_ENTRIES = 5000
+# PowerShell names the program before the first line of its stderr, and says after it where the call stood.
+_POWERSHELL = re.compile(
+    r"^\S+ : ((?:.+\n)+?)At .*:\d+ char:\d+\n(?:\s*\+ .*\n|\s.*\n)*? *\+ FullyQualifiedErrorId.*\n(?: *\n)?",
+    re.MULTILINE,
+)
 
 
 def read_log(path: str | os.PathLike[str], runtime: Runtime | None) -> tuple[Runtime, LogReading]:
@@ -25,23 +33,34 @@ def read_log(path: str | os.PathLike[str], runtime: Runtime | None) -> tuple[Run
     if Path(path).is_fifo():
         raise ReducerError(f"the log {path} is a pipe, which can be read only once; save it in a file")
     try:
-        text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+        text = decoded(Path(path).read_bytes())
     except OSError as error:
         raise ReducerError(f"cannot read the log {path}: {error.strerror}") from None
-    if text and not re.search(r'^(?!\{"|$)', text, re.MULTILINE):
-        raise ReducerError(f"{path} holds lines of JSON; give the text in them, as `docker logs` prints it")
-    text = _without_prefixes(without_colours(text))
+    text = _without_prefixes(_as_printed(text))
     readings = [(Runtime(name), found) for name, each in registry.backends().items() if (found := each.read_log(text))]
     if not readings:
         raise ReducerError(
-            f"{path} holds no error, crash or command line of a runtime that is known here; "
-            "it may be cut short, or not be UTF-8 text"
+            f"{path} holds no error, crash or command line of a runtime that is known here; it may be cut short"
         )
     author, reading = max(
         readings,
         key=lambda each: (each[0] == (runtime and Runtime(runtime.name)), each[1].certainty, each[0].installed),
     )
     return runtime or author, reading
+
+
+def _as_printed(text: str) -> str:
+    """Undo what Docker's log driver, PowerShell, a terminal or a web page has added."""
+    text = re.sub(r'^\{"log":.*\n?', _from_docker, text, flags=re.MULTILINE)
+    text = text.replace("\0", "").replace("\xa0", " ")  # ONNX Runtime on Windows writes UTF-16 amid other text.
+    text = _POWERSHELL.sub(lambda block: block[1].replace("\n", "") + "\n", without_colours(text))
+    return re.sub(r"^```.*\n?", "", text, flags=re.MULTILINE)
+
+
+def _from_docker(line: re.Match[str]) -> str:
+    with contextlib.suppress(ValueError):
+        return str(json.loads(line[0])["log"]).replace("\r\n", "\n")
+    return line[0]
 
 
 def _without_prefixes(text: str) -> str:
@@ -81,6 +100,9 @@ def with_log(settings: Settings, own_line: bool = False) -> tuple[Settings, Path
     own_shapes = not settings.generates_inputs or settings.min_shapes or settings.opt_shapes or settings.max_shapes
     if own_shapes and not reading.typed:  # The log's may be its tool's guess.
         given.pop("shapes", None)
+    has_own_inputs = settings.inputs is not None or settings.data_loader_script is not None
+    if applies and reading.default_shapes and not (has_own_inputs or settings.shapes):
+        given["shapes"] = ",".join(filter(None, [given.get("shapes"), reading.default_shapes]))
     options = {key: value for key, value in reading.options.items() if key not in foreign}
     runtime = Runtime(runtime.name, {**options, **runtime.settings})
     return replace(settings, runtime=str(runtime), **given), model, notes

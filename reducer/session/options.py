@@ -148,8 +148,8 @@ class Options:
         "--memory", parse=lambda size: parse_bytes(str(size)), metavar="SIZE",
         help="for one worker, like 8G (default: 90%% of what is free)")
     time_budget: float | None = _limit(
-        "--time-budget", commands=_SEARCHING, type=float, metavar="SECONDS",
-        help="stop searching then, and verify what there is")
+        "--time-budget", type=float, metavar="SECONDS",
+        help="for the whole command: stop searching then, and verify and write what there is")
     repeat: int | None = _limit(
         "--repeat", type=int, metavar="N", help="runs that must all pass, for a rare failure (default: measured)")
     ray: str | None = _limit(

@@ -20,7 +20,7 @@ def departing_sample(runs: OriginalRuns, samples: Sequence[Case], first: int) ->
     """
     expected = runs.session.settings.expected
     assert expected is not None
-    records, passes = read_recorded(expected, samples[0], len(samples)), []
+    records, passes = read_recorded(expected, samples[0], len(samples), runs.session.progress.note), []
     for at in dict.fromkeys([first, *range(len(samples))]):
         seen = against_record(runs.judge, samples[at], records[at], runs.timeout)
         if seen is None:

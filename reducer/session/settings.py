@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import os
 import re
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from reducer.base.cores import usable_cores
@@ -31,6 +32,8 @@ def _is_model(against: object) -> bool:
 
 @dataclass(frozen=True)
 class Settings(Options):
+    started: float = field(default_factory=time.monotonic, compare=False)  # The time budget counts from here.
+
     @classmethod
     def of_user(cls, **given: Any) -> Settings:
         """As they are typed, which is before a transform has moved to `runtime`."""
@@ -143,6 +146,15 @@ class Settings(Options):
         others |= {"--min-good": self.min_good or None, "--from-log": self.from_log}
         if flag := next((flag for flag, value in others.items() if value is not None), None):
             raise ReducerError(f"{flag} does not go with an original model to compare with; drop one")
+
+    @property
+    def deadline(self) -> float:
+        """When the time budget is spent, by `time.monotonic`."""
+        return self.started + (self.time_budget or math.inf)
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() > self.deadline
 
     @property
     def last_stage(self) -> Stage:

@@ -26,6 +26,8 @@ _MOST_ROUNDS, _PATIENCE_SECONDS = 9, 60.0
 _ROUND_SECONDS = 0.03  # A side runs for about so long in a round,
 _FEWEST_RUNS, _MOST_RUNS = 3, 25  # within these bounds.
 _SCRIPT_RUNS = 10
+_NOISE = 3.0  # A run that takes so many times its processor's time waits for something.
+_BEYOND_DOUBT = 20.0
 _AGAINST_PYTHON = "AGAINST_PYTHON"
 
 
@@ -49,8 +51,9 @@ class _NoFigure(Exception):
 class CostSubject(Pipeline):
     """Time or peak memory, against the reference's.
 
-    Other programs only ever add to a run's time. So the two sides take turns, and the best figure of each counts.
-    On a busy machine even that is off by a factor of two, so the processor's time, which holds still, must bear it out.
+    The time is that on the clock. Other programs only ever add to it, so the two sides take turns, and the best figure
+    of each counts. On a busy machine even that is off by a factor of two. So the processor's time must bear it out, or
+    else the run must lose to the reference's usual time too.
     """
 
     kind: Kind
@@ -118,11 +121,12 @@ class CostSubject(Pipeline):
         work = self._cost(min(ours.processor), min(theirs.processor))
         if clock.actual <= clock.floor:
             return clock, True
-        if work.margin > 1:
-            return min(clock, work, key=lambda cost: cost.margin), rounds > 2 and min(clock.margin, work.margin) > 2
+        if work.margin > 1 and clock.actual < _NOISE * work.actual:
+            clock = replace(clock, borne_out=work.margin)
+            return clock, rounds > 2 and clock.margin > 2
         # It waits, or uses fewer cores, or the reference had one lucky run. So it must lose to the usual ones too.
         usual = replace(clock, expected=statistics.median(theirs.clock))
-        return usual, rounds > 1 and usual.margin <= 1
+        return usual, (rounds > 1 and usual.margin <= 1) or (rounds > 2 and usual.margin > _BEYOND_DOUBT)
 
     def _peaks(self, runtime: Runtime, case: Case, options: RunOptions, runs: list[Run]) -> dict[Stage, Cost]:
         """In new processes, since a peak never falls. That of loading counts by itself, as a run's may hide it."""

@@ -12,18 +12,23 @@ from reducer.base.failure import Failure, Kind, Stage
 from reducer.sandbox.reply import Reply, Status
 
 NEVER = r"(?!)"  # A pattern that matches nothing.
+HIDDEN_PATH, HIDDEN_NAME = "<path>", "<name>"  # These stand for the user's own words in a bundle's messages.
+HIDDEN = re.compile(f"{HIDDEN_PATH}|{HIDDEN_NAME}")
 _MASK = "\0"
+_WILD = "anyHiddenWords"
 _TOKEN = re.compile(r"[\w/#@$%](?:[\w./:\-+#@$%~]*[\w/])?")
 _SOURCE_FILE = re.compile(r"(?:.*/)?(\w+\.(?:cpp|cc|cu|cuh|h|hpp|py))(?:::?\d+|::\w+)*")
 _DTYPE = re.compile(r"(?:k?u?int|b?float|mlfloat|complex|bf|fp|[fiu])(?:4|8|16|32|64|128)(?:e\dm\d\w*|_t)?", re.I)
 _QUOTES_AND_PATHS = r"""(?<!\w)'[^'\n]*'(?!\w)|(?<!\w)"[^"\n]*"
-    | (?<=hostname=)\S+ | <path> | (?<![\w.])/(?:[\w.+-]+/)+(?![\w.+-]+\.(?:cpp|cc|cu|cuh|h|hpp|py)\b|[\w.+-]+/)[\w.+-]+
+    | (?<=hostname=)\S+ | <path> | <name>
+    | (?<![\w.])/(?:[\w.+-]+/)+(?![\w.+-]+\.(?:cpp|cc|cu|cuh|h|hpp|py)\b|[\w.+-]+/)[\w.+-]+
 """
 _PLACES = r"""\[\w+\.(?:cpp|cc|cu|h)::?[^\]\n]*\] | \ In\ [\w()]+\ at\ \S+?:\d+
     | (?<![\w.])[\w/.+-]+\.(?:cpp|cc|cu|cuh|h|hpp):\d+:?
       # The function's name or signature.
       (?:\ (?:[\w:<>,*&]+\ ){0,4}?[\w~<>]+::[\w:<>~]+\([^()]*\)(?:\ const)?(?:\ \[with\ [^\]]*\])?)?
 """
+_RAISED_IN = re.compile(r"\s?In ([\w()~]+) at \S+?:\d+")
 _SHAPES = r"\[[\w,\ ?*+-]*\] | \{[\w,\ ?*+-]*\}"
 _LAST_WORDS = re.compile(r"assert|terminate called|what\(\)|corrupt|free\(\)|malloc|check failed|fatal", re.I)
 _REFUSAL = r"not (currently |yet )?supported|unsupported|(does not|no|only) support|not implemented|is invalid"
@@ -141,7 +146,17 @@ class MessageReader:
 
     def words(self, message: str, names: Collection[str], ops: Collection[str]) -> list[str]:
         """What remains of a message without names, counters, shapes, addresses and source lines."""
-        return _TOKEN.findall(self._mask(message, names, ops))
+        return _TOKEN.findall(self._mask(_RAISED_IN.sub("", message), names, ops))
+
+    def fits(self, scrubbed: str, message: str, names: Collection[str], ops: Collection[str]) -> bool:
+        """Whether a message is the same as one of a bundle, in which some words are hidden."""
+        words = self.words(HIDDEN.sub(_WILD, scrubbed), names, ops)
+        pattern = "".join("(?:\\S+ ){0,8}" if _WILD in word else re.escape(f"{word} ") for word in words)
+        return bool(re.fullmatch(pattern, "".join(f"{word} " for word in self.words(message, names, ops))))
+
+    def raised_in(self, message: str) -> list[str]:
+        """The functions that a message names at its end, as only the newer releases of a runtime may."""
+        return _RAISED_IN.findall(message)
 
     def readable(self, message: str, names: Collection[str], ops: Collection[str]) -> str:
         return " ".join(re.sub(r"\0(?:[\s,:.+-]*\0)*", "*", self._mask(message, names, ops)).split())

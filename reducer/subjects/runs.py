@@ -13,7 +13,6 @@ from pathlib import Path
 
 from onnx import TensorProto
 
-from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Stage
 from reducer.graph.case import Case
 from reducer.graph.save import self_contained
@@ -31,7 +30,7 @@ from reducer.subjects.runtime import Runtime
 _NODES_LIKE_A_START = 20  # What any build costs.
 _MOST_MEASURED_BYTES = 100 << 20
 _log = logging.getLogger(__name__)
-_MOST_BYTES_IN_ONE_FILE = (2 << 30) - 1
+_MOST_BYTES_IN_ONE_FILE = 2_000_000_000  # protobuf takes 2 GiB, and a tool adds annotations.
 
 
 @dataclass(frozen=True)
@@ -112,10 +111,6 @@ class Run:
 
 def job_for(runtime: Runtime, case: Case, options: RunOptions) -> Job:
     # A case's own bytes have their fields in an unusual order, which a stranger's reader may not know for ONNX.
-    as_it_is = not (case.weight or runtime.backend.runs_own_code)
-    in_place = (runtime.backend.reads_weights_in_place and not _as_one_file(case, options)) or as_it_is
-    if not in_place and case.model_bytes > _MOST_BYTES_IN_ONE_FILE:
-        raise ReducerError(f"{runtime.name} takes a model as one file, which cannot hold more than 2 GB")
     request = Request(
         task=dict(runtime.backend.task(runtime, workload_of(runtime, case, options))),
         until=options.until.value,
@@ -126,10 +121,16 @@ def job_for(runtime: Runtime, case: Case, options: RunOptions) -> Job:
         ],
         measures_peak=options.purpose is Purpose.MEASURE,
     )
-    model = case.wire if in_place else self_contained(case).SerializeToString()
     job = Job(
-        runtime.launch, request, model, case.weight + case.feed_bytes, options.timeout, options.fresh, options.cancel
+        runtime.launch, request, b"", case.weight + case.feed_bytes, options.timeout, options.fresh, options.cancel
     )
+    as_it_is = not (case.weight or runtime.backend.runs_own_code)
+    if as_it_is or (runtime.backend.reads_weights_in_place and not _as_one_file(case, options)):
+        job = replace(job, model=case.wire)
+    elif case.model_bytes > _MOST_BYTES_IN_ONE_FILE:
+        job = replace(job, model=case.wire, weights_beside=True)
+    else:
+        job = replace(job, model=self_contained(case).SerializeToString())
     if runtime.backend.times_kernels and options.until is not Stage.PARSE:
         job = replace(job, work=case.size.nodes + _NODES_LIKE_A_START)
     return job
@@ -167,6 +168,7 @@ def workload_of(runtime: Runtime, case: Case, options: RunOptions) -> Workload:
         if options.reuse and not options.fresh
         else "",
         weights_folder=DATA_ROOT if in_worker and not _as_one_file(case, options) else None,
+        external_weights=case.model_bytes > _MOST_BYTES_IN_ONE_FILE,
         in_order=options.in_order and bool(case.earlier),
         runs=options.runs,
         verbose=in_worker and _log.isEnabledFor(logging.DEBUG),

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import shutil
 import weakref
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reducer.base.failure import Failure, Kind, Stage, StepName
@@ -16,6 +18,7 @@ from reducer.graph.store import Store
 from reducer.graph.tensor import FLOATS
 from reducer.graph.types import element_type
 from reducer.sandbox.reply import Status
+from reducer.sandbox.worker.protocol import DATA_SUFFIX
 from reducer.subjects.backend import Purpose
 from reducer.subjects.messages import clip
 from reducer.subjects.observation import Observation
@@ -83,10 +86,13 @@ class Rewrite(Step):
         with pipeline.executor.run(job) as (reply, file):
             if reply.status is not Status.OK or "objection" not in reply.result:
                 return Run(tool, reply), None
-            path = file.replace(file.with_suffix(".kept"))
+            folder = file.with_suffix(".kept")
+            folder.mkdir()
+            for written in filter(Path.exists, (file, file.with_suffix(DATA_SUFFIX))):
+                written.replace(folder / written.name)
         store = Store(pipeline.executor.scratch / "store")
-        output = _fed_like(case, Case.of(model := load_verbatim(path)), store).verbatim(model)
-        weakref.finalize(output, path.unlink, missing_ok=True)
+        output = _fed_like(case, Case.of(model := load_verbatim(folder / file.name)), store).verbatim(model)
+        weakref.finalize(output, shutil.rmtree, folder, ignore_errors=True)
         return Run(tool, reply), output
 
 

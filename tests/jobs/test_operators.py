@@ -2,7 +2,6 @@
 
 import os
 import random
-import time
 import warnings
 
 import numpy as np
@@ -48,7 +47,7 @@ def reduced(case, op, executor, folder):
         Reduction(
             Session.open(settings, start_runtimes(settings, executor), executor, Progress(), workspace.scratch),
             workspace,
-        ).run(case.model, time.monotonic())
+        ).run(case.model)
     return onnx.load(folder / "model.onnx")
 
 

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from reducer.backends.cuda_support.common import TF32, gpu_fields
-from reducer.backends.ort.messages import OrtMessages, OrtTensorRTMessages
+from reducer.backends.ort.messages import OrtMessages, OrtTensorRTMessages, in_pythons_words
 from reducer.backends.tensorrt import builder
 from reducer.base.errors import ReducerError
 from reducer.graph.dtypes import STRING, is_beyond_numpy
@@ -36,12 +36,13 @@ _LEVELS = {
     "none": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
     "extended": "ORT_ENABLE_EXTENDED",
+    "layout": "ORT_ENABLE_LAYOUT",
     "all": "ORT_ENABLE_ALL",
 }
 _SWITCHES = {"mem-reuse": "enable_mem_reuse", "mem-pattern": "enable_mem_pattern", "arena": "enable_cpu_mem_arena"}
 _ANY_VALUE = Setting(".+", "a value")
 _SETTINGS = {
-    "opt": Setting("|".join(_LEVELS), "none, basic, extended or all"),
+    "opt": Setting("|".join(_LEVELS), "none, basic, extended, layout or all"),
     "disable": Setting(r"\w+(\+\w+)*", "optimisers' names, like MatmulTransposeFusion+GeluFusionL2"),
     **dict.fromkeys(_SWITCHES, Setting("0|1", "0 or 1")),
     "threads": Setting(r"[1-9]\d*", "a number of threads"),
@@ -121,6 +122,7 @@ class OnnxRuntime(Backend):
         return {}
 
     def read_log(self, text: str) -> LogReading | None:
+        text = in_pythons_words(text)
         errors = "\n".join(
             line for line in text.splitlines() if "[E:onnxruntime" in line or "[ONNXRuntimeError]" in line
         )
@@ -279,7 +281,7 @@ class TensorRTProvider(OnnxRuntime):
     def provider_options(self, options: Options, workload: Workload) -> dict[str, str]:
         chosen = {f"trt_{key}_enable": "True" for key in builder.PRECISIONS if key in options}
         if "workspace" in options:
-            chosen["trt_max_workspace_size"] = str(int(options["workspace"]) << 20)
+            chosen["trt_max_workspace_size"] = str(builder.workspace_bytes(options))
         if "level" in options:
             chosen["trt_builder_optimization_level"] = options["level"]
         if "tactics" in options:
@@ -295,16 +297,16 @@ class TensorRTProvider(OnnxRuntime):
                 "with int8 and no Q/DQ nodes, the provider cannot build any model without ranges; give "
                 "ep.trt_int8_calibration_table_name=FILE, or use --runtime trt, which makes them up as trtexec does"
             )
-        return options
+        return _without_removed_tactics(options)
 
     def uses_tf32(self, options: Options) -> bool:
         return True
 
     def variations(self, case: Case) -> Iterable[Options]:
-        return [*super().variations(case), *builder.variations(case)]
+        return [*super().variations(case), *(each for each in builder.variations(case) if "tactics" not in each)]
 
     def cheaper_options(self, options: Options, versions: Mapping[str, str]) -> Iterable[Options]:
-        return builder.cheaper(options)
+        return [each for each in builder.cheaper(options) if "tactics" not in each]
 
     def has_int64(self, found: Mapping[str, str]) -> bool:
         return builder.has_int64(found)
@@ -323,6 +325,12 @@ class TensorRTProvider(OnnxRuntime):
         from reducer.backends.tensorrt import trtexec
 
         return trtexec.attachments(case, found)
+
+
+def _without_removed_tactics(options: Options) -> Options:
+    """The provider only adds sources to TensorRT's own, so it ignores one that is to be removed."""
+    added = "".join(re.findall(r"\+\w+", options.get("tactics", "")))
+    return {key: added if key == "tactics" else value for key, value in options.items() if key != "tactics" or added}
 
 
 class WebGpu(OnnxRuntime):

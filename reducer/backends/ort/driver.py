@@ -52,6 +52,11 @@ def start(task: Task) -> None:
             raise RuntimeError("the provider finds no device that it supports")
 
 
+def check(task: Task) -> None:
+    if not hasattr(ort.GraphOptimizationLevel, task.level):
+        raise ValueError(f"onnxruntime {ort.__version__} has no level {task.level}")
+
+
 def versions(task: Task) -> dict[str, str]:
     provider = task.provider or devices[0].ep_name
     found = {"onnxruntime": ort.__version__, "provider": provider, "installation": installation()}

@@ -19,6 +19,20 @@ _WRAPPERS = re.compile(
     r"|\s+Stacktrace:[\s\S]*|(?: when)? using \[.*ExecutionProvider[\s\S]*"  # The last is Python's, on falling back.
 )
 
+# How an error begins in C++, C#, Java and JavaScript.
+_IN_OTHER_LANGUAGES = re.compile(
+    r"Ort::Exception'?:?\s*(?:what\(\):)?[ \t]*(?=\S)|OnnxRuntimeException: \[ErrorCode:\w+\] "
+    r"|OrtException: Error code - \w+ - message: |ERROR_CODE: \d+, ERROR_MESSAGE: "
+    r"|^\s*what\(\):\s*(?=Non-zero status code|Load model from|\S*onnxruntime)",
+    re.MULTILINE,
+)
+
+
+def in_pythons_words(log: str) -> str:
+    """Make each exception begin as Python's does, and drop the frames that follow it. Its code is not compared."""
+    log = _IN_OTHER_LANGUAGES.sub("[ONNXRuntimeError] : 1 : FAIL : ", log)
+    return re.sub(r"^(?:[ \t]+at \S+\(.*|Aborted\b.*)$", "", log, flags=re.MULTILINE)
+
 
 class OrtMessages(CudaMessages):
     varying = r"(?<=with\ name:\ ).*?(?=\ and\ operator:) | (?:(?<=node\ \()|(?<=Node\ \()|(?<=arg\ \())[^()\n]*"

@@ -51,8 +51,10 @@ def versions(task: Task) -> dict[str, str]:
 
 
 def release(package: str) -> str:
+    """Empty for one that was installed from a folder or a repository, whose name may be confidential."""
     try:
-        return metadata.version(package)
+        found = metadata.distribution(package)
+        return "" if found.read_text("direct_url.json") else found.version
     except metadata.PackageNotFoundError:
         return ""
 

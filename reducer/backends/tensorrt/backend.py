@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sysconfig
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from reducer.backends.cuda_support.common import gpu_fields
 from reducer.backends.tensorrt import builder, logs, named
 from reducer.backends.tensorrt.messages import TensorRTMessages
 from reducer.base.failure import Stage
-from reducer.graph.dtypes import NUMPY_TYPES, is_beyond_numpy
+from reducer.graph.dtypes import BFLOAT16, FLOAT16, NUMPY_TYPES, is_beyond_numpy
 from reducer.subjects.backend import NO_BLAS_THREADS, Backend, LogReading, Options, Purpose, Workload, system_fields
 from reducer.subjects.runtime import Runtime
 
@@ -33,6 +34,7 @@ class TensorRT(Backend):
     driver = "reducer.backends.tensorrt.driver"
     modules = ("tensorrt",)
     extra, package = "trt", "tensorrt"
+    companions = ("nvidia-cuda-runtime-cu12",)  # Polygraphy needs one, and this works with every later driver too.
     settings = MappingProxyType(builder.SETTINGS)
     messages: TensorRTMessages = TensorRTMessages()
     environment = MappingProxyType({"POLYGRAPHY_AUTOINSTALL_DEPS": "0", **NO_BLAS_THREADS})
@@ -67,6 +69,7 @@ class TensorRT(Backend):
         return {
             "rtx": self.modules != TensorRT.modules,
             "in_worker": in_worker,
+            "packages": sysconfig.get_path("purelib") if in_worker else "",
             "severity": "INFO" if workload.verbose else "WARNING",
             "plugins": "plugins" in runtime.settings,
             "dynamic_plugins": "dynamic-plugins" in runtime.settings,
@@ -74,7 +77,7 @@ class TensorRT(Backend):
             "flags": [*(flag for key, flag in _FLAGS.items() if key in options), *constraints],
             "best": "best" in options,
             "tf32": self.uses_tf32(options),
-            "workspace": int(options.get("workspace", 0)),
+            "workspace": builder.workspace_bytes(options),
             "level": int(options["level"]) if "level" in options else None,
             "tactics": re.findall(r"([+-])(\w+)", options.get("tactics", "")),
             "layer_types": {
@@ -125,6 +128,11 @@ class TensorRT(Backend):
     def is_local(self, key: str, value: str) -> bool:
         return key in ("calib", "timing-cache")
 
+    def precisions(self, options: Options, found: Mapping[str, str]) -> set[int]:
+        ports = options.get("input-formats", "") + options.get("output-formats", "")
+        narrow = {dtype for name, dtype in (("fp16", FLOAT16), ("bf16", BFLOAT16)) if re.search(rf"\b{name}/", ports)}
+        return super().precisions(options, found) | narrow
+
     def uses_tf32(self, options: Options) -> bool:
         return options.get("tf32") != "0"
 
@@ -143,7 +151,7 @@ class TensorRT(Backend):
         return {**options, "constraints": options.get("constraints", "obey"), **layers}
 
     def option_code(self, options: Options) -> list[str]:
-        size, task = options.get("workspace"), self.task(Runtime("trt", options), Workload())
+        size, task = builder.workspace_bytes(options), self.task(Runtime("trt", options), Workload())
         lines = [f"config.set_flag(trt.BuilderFlag.{flag})" for flag in task["flags"]]
         for sign, source in task["tactics"]:
             change = (
@@ -161,7 +169,7 @@ class TensorRT(Backend):
             lines.append(f"# For {self.program}: {trtexec.layer_flags(options)}")
         forms = {
             "level": f"config.builder_optimization_level = {options.get('level')}",
-            "workspace": f"config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, {size} << 20)",
+            "workspace": f"config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, {size})",
             "static": builder.STATIC_ADVICE,
             "typed": "builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))",
             **({} if self.uses_tf32(options) else {"tf32": "config.clear_flag(trt.BuilderFlag.TF32)"}),
@@ -205,10 +213,10 @@ class TensorRTRTX(TensorRT):
 
 
 def _formats(text: str) -> dict[str, list[Any]]:
-    """For each name, TensorRT's names of its type and its layouts."""
-    pairs = {name: value.partition("/") for name, value in named.entries(text).items()}
+    """For each name, TensorRT's names of its type, if one is given, and of its layouts."""
+    pairs = {name: value.rpartition("/") for name, value in named.entries(text).items()}
     return {
-        name: [builder.TYPES[dtype], [builder.LAYOUTS[each] for each in layouts.split("|")]]
+        name: [builder.TYPES.get(dtype), [builder.LAYOUTS[each] for each in layouts.split("|")]]
         for name, (dtype, _, layouts) in pairs.items()
     }
 

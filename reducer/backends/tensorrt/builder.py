@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from reducer.backends.cuda_support.common import TF32
+from reducer.base.units import MIB
 from reducer.graph.dtypes import BFLOAT16, FLOAT16, INT8
 from reducer.subjects.backend import DEVICE, Options, Setting, Workload, libraries
 
@@ -25,17 +26,17 @@ LAYOUTS = {
 _TYPE, _LAYOUT = f"({'|'.join(TYPES)})", f"({'|'.join(LAYOUTS)})"
 
 
-def _list_of(entry: str, takes: str, precision: int = 0) -> Setting:
-    return Setting(rf"{entry}(\+{entry})*", f"{takes}, or several joined by +", precision=precision)
+def _list_of(entry: str, takes: str) -> Setting:
+    return Setting(rf"{entry}(\+{entry})*", f"{takes}, or several joined by +")
 
 
 _FORMATS = _list_of(
-    rf"([^+]+:)?{_TYPE}/{_LAYOUT}(\|{_LAYOUT})*", "a type and a layout like fp16/chw", precision=FLOAT16
+    rf"([^+]+:)?({_TYPE}/)?{_LAYOUT}(\|{_LAYOUT})*", "a layout like chw, or a type and a layout like fp16/chw"
 )
 SHARED_SETTINGS = {
     "device": DEVICE,
     "static": Setting(),
-    "workspace": Setting(r"[1-9]\d*", "a number of MiB", limits_memory=True),
+    "workspace": Setting(r"\d+(\.\d+)?", "a number of MiB", limits_memory=True),
     "level": Setting("[0-5]", "a number from 0 to 5"),
     "fp16": Setting(precision=FLOAT16),
     "bf16": Setting(precision=BFLOAT16),
@@ -62,11 +63,16 @@ SETTINGS = {
     "dynamic-plugins": libraries("DYNAMIC_PLUGINS"),
 }
 STATIC_ADVICE = "build with a profile whose min, opt and max are equal"
+_ROOMY_MIB = 1024
 NO_LIBRARY_TACTICS = "-CUBLAS-CUBLAS_LT-CUDNN"
 
 
 def has_int64(found: Mapping[str, str]) -> bool:
     return not found.get("tensorrt", "").startswith("8.")
+
+
+def workspace_bytes(options: Options) -> int | None:
+    return round(float(options["workspace"]) * MIB) if "workspace" in options else None
 
 
 def ranges(options: Options, workload: Workload) -> dict[str, list[Sequence[int]]]:
@@ -81,7 +87,7 @@ def variations(case: Case) -> Iterator[Options]:
     if case.profiles:
         yield {"static": ""}
     if "workspace" in case.options:
-        yield {"workspace": str(8 * int(case.options["workspace"]))}
+        yield {"workspace": str(max(round(8 * float(case.options["workspace"])), _ROOMY_MIB))}
     yield {"fp16": ""}
 
 

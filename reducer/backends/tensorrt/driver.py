@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import glob
 import os
-from typing import TYPE_CHECKING, Any
+import sys
+from typing import TYPE_CHECKING, Any, Iterator
 
 import numpy as np
 
@@ -39,6 +42,26 @@ def start(task: Task) -> None:
     if task.dynamic_plugins:
         for library in filter(None, os.environ.get("DYNAMIC_PLUGINS", "").split(os.pathsep)):
             builder.get_plugin_registry().load_library(library)
+    if task.in_worker:
+        find_cuda_runtime([*sys.path, task.packages])
+
+
+def find_cuda_runtime(folders: list[str]) -> None:
+    """Polygraphy finds CUDA's runtime in a toolkit and in the wheel for CUDA 12, but not in the wheel for CUDA 13.
+
+    An interpreter that has none gets that of onnx-reducer's own environment, which is the last of the folders.
+    """
+    with contextlib.suppress(ImportError):
+        from polygraphy import cuda
+        from polygraphy.logger import G_LOGGER
+
+        with contextlib.suppress(Exception), G_LOGGER.verbosity(G_LOGGER.CRITICAL):
+            cuda.wrapper()
+            return
+    patterns = [os.path.join(glob.escape(folder), "nvidia", "cu*", "**", "*cudart*") for folder in folders]
+    found = [os.path.dirname(file) for pattern in patterns for file in glob.glob(pattern, recursive=True)]
+    variable = "PATH" if os.name == "nt" else "LD_LIBRARY_PATH"
+    os.environ[variable] = os.pathsep.join(filter(None, [os.environ.get(variable), *found]))
 
 
 def cannot_execute(task: Task) -> str:
@@ -57,9 +80,13 @@ def check(task: Task) -> None:
             advice = "" if hasattr(trt.BuilderFlag, "FP16") else "; it takes every type from the model, so convert that"
             raise ValueError(f"{release} has no setting {flag.lower()}{advice}")
     ports = [*task.input_formats.values(), *task.output_formats.values()]
+    if any(dtype for dtype, _ in ports) and not trt.ITensor.dtype.fset:
+        raise ValueError(
+            f"{release} takes the types of inputs and outputs from the model; give only a layout, like chw"
+        )
     needs = [
         *(("DataType", name) for types in (task.layer_types.values(), *task.layer_outputs.values()) for name in types),
-        *(("DataType", dtype) for dtype, _ in ports),
+        *(("DataType", dtype) for dtype, _ in ports if dtype),
         *(("TensorFormat", layout) for _, layouts in ports for layout in layouts),
         *(("TacticSource", source) for _, source in task.tactics),
         *([("ILayer", "precision")] if task.layer_types or task.layer_outputs else []),
@@ -96,13 +123,12 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> Any:
     for flag in task.flags:
         config.set_flag(getattr(trt.BuilderFlag, flag))
     if task.best:
-        for flag in ("FP16", "BF16", "INT8"):
-            if hasattr(trt.BuilderFlag, flag):
-                config.set_flag(getattr(trt.BuilderFlag, flag))
+        for flag in best_flags(capability()):
+            config.set_flag(getattr(trt.BuilderFlag, flag))
     if not task.tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
-    if task.workspace:
-        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, task.workspace << 20)
+    if task.workspace is not None:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, task.workspace)
     if task.level is not None:
         config.builder_optimization_level = task.level
     for sign, source in task.tactics:
@@ -143,6 +169,20 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> Any:
         return execute(plan, inputs, task)
 
 
+def capability() -> tuple[int, ...]:
+    """The GPU's compute capability."""
+    cuda, parts = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1"), (ctypes.c_int(), ctypes.c_int())
+    for attribute, part in enumerate(parts, 75):
+        cuda.cuDeviceGetAttribute(ctypes.byref(part), attribute, 0)
+    return tuple(part.value for part in parts)
+
+
+def best_flags(gpu: tuple[int, ...]) -> list[str]:
+    """Those that trtexec sets for --best on a GPU of this compute capability."""
+    wanted = {"FP16": True, "BF16": gpu >= (8, 0), "INT8": gpu != (10, 3)}
+    return [flag for flag in wanted if wanted[flag] and hasattr(trt.BuilderFlag, flag)]
+
+
 def read_shared_cache(folder: str) -> bytes:
     """The workers of one runtime share what they have measured, so that a crash loses none of it."""
     try:
@@ -176,7 +216,8 @@ def set_formats(ports: Any, formats: dict[str, Any]) -> None:
     for port in ports:
         is_float = port.dtype in (trt.DataType.FLOAT, trt.DataType.HALF)
         if chosen := formats.get(port.name) or (is_float and formats.get("*")):
-            port.dtype = getattr(trt.DataType, chosen[0])
+            if chosen[0]:
+                port.dtype = getattr(trt.DataType, chosen[0])
             port.allowed_formats = sum(1 << int(getattr(trt.TensorFormat, layout)) for layout in chosen[1])
 
 
@@ -235,7 +276,7 @@ def execute(plan: Any, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
             for name in inputs.keys() & map(engine.get_tensor_name, range(engine.num_io_tensors)):
                 if narrow := {"INT32": np.int32, "FLOAT": np.float32}.get(engine.get_tensor_dtype(name).name):
                     inputs[name] = inputs[name].astype(narrow)
-        with TrtRunner(engine) as runner:
+        with freeing_outputs(TrtRunner(engine)) if task.in_worker else TrtRunner(engine) as runner:
             if task.in_order:
                 for earlier in task.earlier_inputs():
                     feeds = {name: value.astype(inputs[name].dtype) for name, value in earlier.items()}
@@ -253,6 +294,17 @@ def execute(plan: Any, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
     for name, dtype in task.converted_outputs.items():
         outputs[name] = outputs[name].astype(dtype)
     return dict(outputs)
+
+
+@contextlib.contextmanager
+def freeing_outputs(runner: Any) -> Iterator[Any]:
+    """Polygraphy frees the inputs' buffers on the device, and not those of the outputs."""
+    with runner:
+        try:
+            yield runner
+        finally:
+            for buffer in runner.output_allocator.buffers.values():
+                buffer.free()
 
 
 def layout_of(engine: Any, name: str, shape: Any) -> Any:
@@ -278,31 +330,28 @@ def infer_formatted(engine: Any, inputs: dict[str, Any]) -> dict[str, Any]:
 
     context, buffers = engine.create_execution_context(), {}
     names = [engine.get_tensor_name(at) for at in range(engine.num_io_tensors)]
-    for name in sorted(names, key=lambda name: name not in inputs):
-        if name in inputs:
-            context.set_input_shape(name, inputs[name].shape)
-        positions = layout_of(engine, name, context.get_tensor_shape(name))
-        host = np.zeros(
-            positions.max(initial=0) + 64, DataType.from_dtype(engine.get_tensor_dtype(name), "tensorrt").numpy()
-        )
-        host[positions] = inputs.get(name, 0)
-        device = cuda.DeviceArray.raw((host.nbytes,)).copy_from(host.view(np.uint8))
-        on_host = name in inputs and engine.is_shape_inference_io(name)
-        context.set_tensor_address(name, host.ctypes.data if on_host else device.ptr)
-        buffers[name] = host, device, positions
-    with cuda.Stream() as stream:
+    with contextlib.ExitStack() as held:
+        for name in sorted(names, key=lambda name: name not in inputs):
+            if name in inputs:
+                context.set_input_shape(name, inputs[name].shape)
+            positions = layout_of(engine, name, context.get_tensor_shape(name))
+            dtype = DataType.from_dtype(engine.get_tensor_dtype(name), "tensorrt").numpy()
+            host = np.zeros(positions.max(initial=0) + 64, dtype)
+            host[positions] = inputs.get(name, 0)
+            device = held.enter_context(cuda.DeviceArray.raw((host.nbytes,))).copy_from(host.view(np.uint8))
+            on_host = name in inputs and engine.is_shape_inference_io(name)
+            context.set_tensor_address(name, host.ctypes.data if on_host else device.ptr)
+            buffers[name] = host, device, positions
+        stream = held.enter_context(cuda.Stream())
         if not context.execute_async_v3(stream.ptr):
             raise RuntimeError("the engine failed")
         stream.synchronize()
-    outputs = {}
-    for name, (host, device, positions) in buffers.items():
-        outputs[name] = device.numpy().view(host.dtype)[positions]
-        device.free()
+        outputs = {name: device.numpy().view(host.dtype)[at] for name, (host, device, at) in buffers.items()}
     return {name: outputs[name] for name in names if name not in inputs}
 
 
 def infer_bytes(runner: Any, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
-    """numpy has no bf16 or float8. The .npz files hold bf16 as float32, and float8 as its bits."""
+    """numpy lacks these types. The .npz files hold bf16 as float32, and narrower ones as a byte for each element."""
     from polygraphy.common import FormattedArray
     from polygraphy.datatype import DataType
 
@@ -311,14 +360,20 @@ def infer_bytes(runner: Any, inputs: dict[str, Any], task: Task) -> dict[str, An
         data = np.ravel(inputs[name])
         if engine.get_tensor_dtype(name).name == "BF16":
             data = (data.view(np.uint32) >> 16).astype(np.uint16)
+        elif engine.get_tensor_dtype(name).name in ("INT4", "FP4"):  # Two to a byte, the first in the low half.
+            data = np.append(data.view(np.uint8) & 15, np.zeros(data.size % 2, np.uint8))
+            data = data[::2] | data[1::2] << 4
         feeds[name] = FormattedArray(data.view(np.uint8), inputs[name].shape)
     for name, raw in runner.infer(feeds, check_inputs=False, return_raw_buffers=True).items():
         dtype, data = engine.get_tensor_dtype(name), np.array(raw.array)
         if dtype.name == "BF16":
             task.declare(name, 16)
             data = (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-        elif dtype.name == "FP8":
-            task.declare(name, 17)
+        elif dtype.name in ("FP8", "E8M0"):
+            task.declare(name, 17 if dtype.name == "FP8" else 24)
+        elif dtype.name in ("INT4", "FP4"):
+            task.declare(name, 22 if dtype.name == "INT4" else 23, 4)
+            data = np.stack([data & 15, data >> 4], -1).ravel()[: int(np.prod(raw.shape))]
         else:
             data = data.view(DataType.from_dtype(dtype, "tensorrt").numpy())
         outputs[name] = data.reshape(tuple(raw.shape))

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 
 from reducer.backends.tensorrt import command_line, named
 from reducer.base.errors import ReducerError
-from reducer.base.units import MIB, parse_bytes
+from reducer.base.units import MIB, format_bytes
 
+ONES = "*=1"  # What trtexec makes of the dynamic dimensions for which it is given no shape.
 SWITCHES = {"fp16": "fp16", "bf16": "bf16", "int8": "int8", "best": "best", "stronglyTyped": "typed"}
 _SETTINGS = {
     "onnx": "model", "minShapes": "min_shapes", "optShapes": "opt_shapes", "maxShapes": "max_shapes",
@@ -24,6 +26,7 @@ _HARMLESS = re.compile(
     r"|separateProfileRun|timeDeserialize|monitorMemory|tempdir|tempfileControls|persistentCacheRatio|saveDebugTensors"
     r"|runtimeCacheFile|cpuOnly"
 )
+_UNITS = {"": MIB, "B": 1, "K": 1 << 10, "M": MIB, "G": 1 << 30}
 _LISTS = re.compile(
     r"(\w+S|s)hapes|loadInputs|layer\w+|tacticSources|\w+IOFormats"
 )  # A second would replace the first.
@@ -37,11 +40,19 @@ class Flags:
     refused: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     program: str = ""
+    has_units: bool = True  # Before release 10, trtexec reads every size as MiB.
 
     @property
     def notes(self) -> list[str]:
         ignored = [f"ignored from the trtexec line: {' '.join(self.ignored)}"] if self.ignored else []
         return [*ignored, *self.remarks]
+
+    def drop_unbinding_layers(self, other_options: Mapping[str, str]) -> None:
+        """trtexec applies the types of layers only under --precisionConstraints."""
+        for key, flag in (("layers", "layerPrecisions"), ("layer-outputs", "layerOutputTypes")):
+            if key in self.options and "constraints" not in {**other_options, **self.options}:
+                del self.options[key]
+                self.remarks.append(f"--{flag} is ignored, as in trtexec; add --precisionConstraints=obey to apply it")
 
     def accepted(self) -> Flags:
         if self.refused:
@@ -55,11 +66,11 @@ class Flags:
 def read_line(line: str) -> Flags:
     """It may come from a shell script or from a log, where it follows `&&&& RUNNING TensorRT.trtexec [...] #`."""
     program, words = command_line.split(line)
-    return replace(read_words(words), program=program)
+    return replace(read_words(words, not re.search(r"\[TensorRT v[5-9]\d{3}\]", line)), program=program)
 
 
-def read_words(words: Iterable[str]) -> Flags:
-    flags, seen = Flags(), set()
+def read_words(words: Iterable[str], has_units: bool = True) -> Flags:
+    flags, seen = Flags(has_units=has_units), set()
     for word in words:
         flag, _, value = word.removeprefix("--").partition("=")
         if flag in seen and _LISTS.fullmatch(flag):
@@ -94,12 +105,19 @@ def _option(key: str, convert: Callable[[str], str] = str) -> _Reader:
 def _pools(flags: Flags, word: str, value: str) -> None:
     for pool in value.split(","):
         name, _, size = pool.rpartition(":")
-        if name not in ("", "workspace"):
+        found = re.fullmatch(r"(\d+(?:\.\d+)?)([A-Za-z]*)", size)
+        last = found[2][-1:].upper() if found and flags.has_units and word.startswith("--memPoolSize") else ""
+        if name not in ("", "workspace") or not found or last not in _UNITS:
             flags.refused.append(f"--memPoolSize={pool}")
             continue
-        flags.options["workspace"] = str(max(1, parse_bytes(size) // MIB))
-        if parse_bytes(size) % MIB:
-            flags.remarks.append(f"the workspace is set in whole MiB, so {size} became {flags.options['workspace']}")
+        taken = int(float(found[1]) * _UNITS[last])
+        flags.options["workspace"] = f"{Decimal(taken) / MIB:f}"
+        if found[2] and _UNITS.get(found[2][0].upper()) != _UNITS[last]:
+            reason = "only the last letter of a unit counts" if last else "it takes no unit there"
+            flags.remarks.append(
+                f"trtexec reads the workspace {size} as {format_bytes(taken)}, because {reason}, and so it is here. "
+                "That may be the whole failure; a bare number is MiB in every release"
+            )
 
 
 def _choice(key: str, values: dict[str, str | None]) -> _Reader:
@@ -143,7 +161,7 @@ VALUED: dict[str, _Reader] = {
     "layerOutputTypes": _option("layer-outputs", _by_layer),
     "inputIOFormats": _option("input-formats", _formats),
     "outputIOFormats": _option("output-formats", _formats),
-    "tacticSources": _option("tactics", lambda value: value.replace(",", "").upper()),
+    "tacticSources": _option("tactics", lambda value: value.replace(",", "").upper().replace("BLASLT", "BLAS_LT")),
     "sparsity": _choice("sparsity", {"disable": None, "enable": ""}),  # `force` rewrites the weights.
     "calib": _option("calib"),
     "timingCacheFile": _timing_cache,

@@ -23,13 +23,24 @@ _GIVING_UP = re.compile(r"^()\[!\] .*\n?", re.MULTILINE)
 _VERBOSE = re.compile(r"^(?:(?:\[[\d/]+-[\d:]+\] )?(?:\[TRT\] )?\[[VX]\] .*\n)+", re.MULTILINE)
 _PASSED = re.compile(r"&&&& PASSED |PASSED \| Runtime: ")
 _POLYGRAPHY_FORMAT = re.compile(r"^(\[[EWIVX!]\] )(?:\([\d:]+(?: [AP]M)?\) )?(?:\[\S+\.py:\d+\] )? *", re.MULTILINE)
+# How TensorRT's own errors begin. By these they are known behind any prefix, or behind none.
+_OWN_WORDS = (
+    r"(?:\d+: )?\[\w+\.\w+::\S+\] Error Code \d|\w+::\w+: Error Code \d|In node -?\d+ (?:with name|\()"
+    r"|(?:\S*/)?ModelImporter\.cpp:\d+: (?:While parsing|--- |ERROR)|While parsing node number"
+)
 # Each tool marks TensorRT's entries in its own way. They become those of TensorRT's logger.
 _SPELLINGS = (
     (r"^.*?(?:\[[\d/]+-[\d:]+\] )?\[E\] (?:\[TRT\] |Error\[\d+\]: )", "[TRT] [E] "),
     (r"^.*?\[TRT\] \[([EFWIV])\] ", r"[TRT] [\1] "),
-    (r"^.*?\[TensorRT\] (?:INTERNAL )?ERROR: ", "[TRT] [E] "),
+    (r"^.*?(?:\[TensorRT\] (?:INTERNAL )?ERROR: |ERROR: \[TRT\]: )", "[TRT] [E] "),
+    (r"^.*?(?:\[TensorRT\] ([WIV])[A-Z]+: |\b([WI])[A-Z]+: \[TRT\]: )", r"[TRT] [\1\2] "),
     (r"^\[[\d/]+-[\d:]+\] (\[[EWIV]\] )", r"\1"),
-    (r"^\[E\] (?=\d+: \[|\w+::\w+: Error Code|.*Error Code \d+|ModelImporter|In node -?\d+)", "[TRT] [E] "),
+    (r"^\[E\] (?=\d+: \[|.*Error Code \d+|ModelImporter)", "[TRT] [E] "),
+    (rf"^(?!\[TRT\] |.*(?:\[[WIV]\]|(?i:warn)|Skipping|ONNXRuntimeError)).{{0,200}}?(?={_OWN_WORDS})", "[TRT] [E] "),
+    (r"^(?:ERROR|WARNING|INFO): (?!\S+ In function)", "[!] "),  # The program's own lines end an entry.
+)
+_OVERRIDDEN = re.compile(
+    r"for input: (.+), but no shapes were provided\. Automatically overriding shape to: (\d[\dx]*)"
 )
 _CODED_ENTRY = re.compile(r"^\[TRT\] \[E\] .*Error Code \d+.*\n(?:(?!\[).*\n?)*", re.MULTILINE)
 _PARSER_SUMMARY = re.compile(r"In node -?\d+[^\n]*(?:\n(?!\[|&&&& |Traceback)[^\n]+)*")
@@ -52,12 +63,18 @@ def read(text: str, messages: TensorRTMessages, program: str) -> LogReading | No
     line = _settings(run)
     if not (line.program or run.failure or polygraphy_log.TABLE in run.text):
         return None
+    if line.program:
+        line.drop_unbinding_layers({})
     notes = [f"the log holds {len(runs)} runs, and number {at + 1} is taken"] if len(runs) > 1 else []
     rtx = line.program == "tensorrt_rtx" or (not line.program and bool(re.search(r"(?i)tensorrt.rtx", text)))
     # A trtexec line alone says nothing against TensorRT-RTX, if that is what is installed.
     certainty = (3 if program == "tensorrt_rtx" else 1) if rtx else 2
     notes, typed = [*notes, *line.notes], bool(line.program)
-    return LogReading(certainty, run.failure, line.options, line.settings, notes, typed, line.refused, "--from-trtexec")
+    ones = [*(f"'{name}':{shape}" for name, shape in dict(_OVERRIDDEN.findall(run.text)).items()), flags.ONES]
+    shapes = ",".join(ones) if typed or len(ones) > 1 else ""
+    return LogReading(
+        certainty, run.failure, line.options, line.settings, notes, typed, line.refused, "--from-trtexec", shapes
+    )
 
 
 def _runs(text: str) -> list[str]:
@@ -97,7 +114,8 @@ def _read_run(text: str, messages: TensorRTMessages) -> _Run:
     for pattern, replacement in _SPELLINGS:
         log = re.sub(pattern, replacement, log, flags=re.MULTILINE)
     log = _CODED_ENTRY.sub(_without_what_follows, log)
-    log = messages.clean(re.sub(r"^(?:(?:\[TRT\] )?\[[IVW]\] .*\n?)+", "[I] \n", log, flags=re.MULTILINE))
+    idle = r"^(?:(?:\[TRT\] )?\[[IVW]\] (?!.*Skipping tactic).*\n?)+"
+    log = messages.clean(re.sub(idle, "[I] \n", log, flags=re.MULTILINE))
     causes, parser = messages.causes(log), messages.parser_errors(log)
     if not (causes or parser):
         return _Run(text, None, len(text))
@@ -105,7 +123,7 @@ def _read_run(text: str, messages: TensorRTMessages) -> _Run:
     until = len(text) if found < 0 else found
     if _PARSING.search(log):
         summary = _PARSER_SUMMARY.findall(log)
-        own = [entry for entry in parser if re.search(r"ERROR: |In function", entry)]
+        own = messages.parser_summaries(log)
         return _Run(text, messages.error(Stage.PARSE, "", [*summary, *own, *causes, *parser][0], log), until)
     running = causes and _RUNNING.search(text[:until].rpartition(polygraphy_log.TABLE)[2] + causes[0])
     return _Run(text, messages.error(Stage.RUN if running else Stage.BUILD, "", "", log), until)

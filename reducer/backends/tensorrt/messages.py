@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from reducer.backends.cuda_support.common import CudaMessages
 from reducer.base.failure import Failure, Kind, Stage
@@ -15,10 +16,16 @@ _CODE = re.compile(r"Error Code (\d+)")
 _WRAPPERS = re.compile(r"^\d+: (?=\[)|^IBuilder::\w+: |\(cudaError 35[^)]*\)")
 # The build goes on after these.
 HARMLESS = re.compile(r"Skipping tactic|driver version is insufficient|cudaError 35\b|Requested amount of GPU memory")
+# Running out of memory for one tactic is logged as an error, and the warning that it was skipped comes after it.
+_SKIPPED = re.compile(
+    r"(?:^\[TRT\] \[E\] .*(?:OutOfMemory|out of memory).*\n(?:(?!\[TRT\] \[E\] |.*Skipping tactic).*\n){0,8})+"
+    r"(?=.*Skipping tactic)",
+    re.MULTILINE,
+)
 _FROM_PARSER = re.compile(
     r"(\S*/)?(ModelImporter|parsers/onnx\S*)\.cpp|While parsing node|--- (Begin|End) node|In node -?\d+"
 )
-_PARSED_NODE = re.compile(r'While parsing node number -?\d+ \[(\w+) -> "(.*)"\]')
+_PARSED_NODE = re.compile(r'While parsing node number (?P<number>-?\d+) \[(?P<op>\S+) -> "(?P<output>.*)"\]')
 _PARSER_REASON = re.compile(r"ERROR: \S+ In function (\w+):\s+\[\d+\] ([\s\S]*)")
 _FUSED_NAME = re.compile(r"PWN\([^()]*\)|\(Unnamed Layer\* \d+\)(?: \[\w+\])?\w*")
 
@@ -35,7 +42,7 @@ class TensorRTMessages(CudaMessages):
     """
     invented_names = r"ONNXTRT_|node_of_|__my"
     logged_line = r"\[TRT\] "
-    entry_start = r"(?:\[[\d/]+-[\d:]+\] )?\[(?:[EFWIV!]|TRT|TensorRT)\] |&&&& "
+    entry_start = r"(?:\[[\d/]+-[\d:]+\] )?\[(?:[EFWIV!]|TRT|TensorRT)\] |&&&& |[A-Z]+: \[TRT\]: "
     chatter = r"^\[[\d/]+-[\d:]+\] (?:\[TRT\] \[[IV]\] .*\n?)?"
     refusals = (
         r"API Usage Error|OutOfMemory|must be a build.time constant|Plugin not found|not configured in the builder"
@@ -66,7 +73,7 @@ class TensorRTMessages(CudaMessages):
 
     def causes(self, log: str) -> list[str]:
         """The errors that TensorRT itself logged and did not get over."""
-        logged = filter(str.strip, _LOGGED_ERROR.findall(log))
+        logged = filter(str.strip, _LOGGED_ERROR.findall(_SKIPPED.sub("", log)))
         return [text for text in logged if not (HARMLESS.search(text) or _FROM_PARSER.match(text))]
 
     def parser_errors(self, log: str) -> list[str]:
@@ -78,16 +85,30 @@ class TensorRTMessages(CudaMessages):
             layer = re.search(r"\bnode_of_(\S+?)(?:_OutputLayer)?:? ", failure.message)
             refuses = layer and self.refuses_in_words(failure)
             return [Refusal(self.cause(failure.message), output=layer[1])] if layer and refuses else []
-        found, node = [], None
+        found = []
+        for node, reason in self._parser_reasons(log):
+            text = " ".join(reason[2].split())
+            text = f"UNSUPPORTED_NODE, from {reason[1]}" if text == "false" else self.cause(text)
+            # For a node in a body it names the outermost node, but the function is that of the inner one.
+            op = re.sub(r"^(check|import)", "", reason[1])
+            found += [Refusal(text, op, output=node["output"])] if node else []
+        return found
+
+    def parser_summaries(self, log: str) -> list[str]:
+        """One line for each error that the parser logged over several entries. No release logs its own summary."""
+        summaries = []
+        for node, reason in self._parser_reasons(log):
+            where = f"In node {node['number']} with name: {node['output']} and operator: {node['op']} " if node else ""
+            summaries.append(f"{where}({reason[1]}): {reason[2].strip()}")
+        return summaries
+
+    def _parser_reasons(self, log: str) -> Iterator[tuple[re.Match[str] | None, re.Match[str]]]:
+        node = None
         for entry in self.parser_errors(re.sub(self.chatter, "", log, flags=re.MULTILINE)):
             node = _PARSED_NODE.search(entry) or node
-            if node and (reason := _PARSER_REASON.search(entry)):
-                text = " ".join(reason[2].split())
-                text = f"UNSUPPORTED_NODE, from {reason[1]}" if text == "false" else self.cause(text)
-                # For a node in a body it names the outermost node, but the function is that of the inner one.
-                found.append(Refusal(text, re.sub(r"^(check|import)", "", reason[1]), output=node[2]))
+            if reason := _PARSER_REASON.search(entry):
+                yield node, reason
                 node = None
-        return found
 
     def hint(self, failure: Failure) -> str:
         """Myelin's own message names no node, and the entry that wraps it does."""

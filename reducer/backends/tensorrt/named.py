@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from reducer.base.errors import ReducerError
+from reducer.graph.dtypes import FLOAT16
 from reducer.subjects.backend import Options
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 ALL = "*"
 _UNNAMED = "node_of_"  # With its first output, the layer of a node that has no name.
 _INT8_MAX = 127
+_FLOAT = 1
 
 
 def entries(text: str) -> dict[str, str]:
@@ -45,15 +47,22 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
 
 
 def bound(options: Options, case: Case) -> Options:
+    from reducer.graph.types import element_type
+
     options = dict(options)
-    for key, ports in (("input-formats", list(case.free_inputs)), ("output-formats", list(case.outputs))):
+    for key, ports in (("input-formats", case.free_inputs), ("output-formats", case.outputs)):
         formats = options.get(key, "").split("+")
         if key in options and not any(":" in item for item in formats):
             if len(formats) not in (1, len(ports)):
                 raise ReducerError(
                     f"{key} has {len(formats)} formats, and the model has {len(ports)}: {', '.join(ports)}"
                 )
-            options[key] = joined({ALL: formats[0]} if len(formats) == 1 else dict(zip(ports, formats, strict=True)))
+            # One format is for every port, as in trtexec. `*` covers the floats, and so the ports that a cut adds.
+            others = [name for name, port in ports.items() if element_type(port.type) not in (_FLOAT, FLOAT16)]
+            one = len(formats) == 1
+            options[key] = joined(
+                dict.fromkeys([ALL, *others], formats[0]) if one else dict(zip(ports, formats, strict=True))
+            )
     for key in options.keys() & {"layers", "layer-outputs"}:
         given, layers = entries(options[key]), _layers(case)
         if unknown := [pattern for pattern in given if not matching(pattern, layers)]:

@@ -18,7 +18,8 @@ from reducer.graph.profile import shape_flags
 from reducer.graph.shape_text import quoted
 
 _CALIBRATION = "inputs/calibration.cache"
-_NUMPY_TYPES = {"fp32": "float32", "fp16": "float16"}
+_FLOATS = ("fp32", "fp16")
+_NUMPY_TYPES = {"fp32": "float32", "fp16": "float16", "int32": "int32", "int64": "int64"}
 _LAYER_FLAGS: dict[str, Callable[[str], str]] = {
     "constraints": lambda value: f"--precisionConstraints={value}",
     "layers": lambda value: f"--layerPrecisions={_by_layer(value)}",
@@ -30,7 +31,7 @@ def command(
     program: str, case: Case, libraries: Collection[str], found: Mapping[str, str], shape_tensors: Sequence[str] | None
 ) -> str:
     """`libraries` has the keys of the settings that name some. `found` has the versions."""
-    options = case.options
+    options, takes_types = case.options, (0,) < _release(found)[:1] < (11,)
     words = [program, "--onnx=model.onnx", *shape_flags(case, True, shape_tensors)]
     if files := _files(case):
         words.append("--loadInputs=" + ",".join(f"{quoted(name)}:{file}" for name, file in files.items()))
@@ -41,14 +42,14 @@ def command(
         "workspace": lambda value: f"--memPoolSize=workspace:{value}",
         "level": lambda value: f"--builderOptimizationLevel={value}",
         **_LAYER_FLAGS,
-        "input-formats": lambda value: f"--inputIOFormats={_formats(value, case, inputs=True)}",
-        "output-formats": lambda value: f"--outputIOFormats={_formats(value, case, inputs=False)}",
+        "input-formats": lambda value: f"--inputIOFormats={_formats(value, case, True, takes_types)}",
+        "output-formats": lambda value: f"--outputIOFormats={_formats(value, case, False, takes_types)}",
         "tactics": lambda value: f"--tacticSources={','.join(re.findall('[+-][A-Z_]+', value))}",
         "sparsity": lambda _: "--sparsity=enable",
         "ranges": lambda _: f"--calib={_CALIBRATION}",
         "timing-cache": lambda _: "--timingCacheFile=TIMING.cache",
     }
-    words += [spelt[key](value) for key, value in options.items() if key in spelt]
+    words += [spelt[key](value) for key, value in _binding(options).items() if key in spelt]
     if "plugins" in libraries:
         words.append("--plugins=PLUGIN.so" if _is_release_8(found) else "--staticPlugins=PLUGIN.so")
     if "dynamic-plugins" in libraries:
@@ -57,7 +58,12 @@ def command(
 
 
 def layer_flags(options: Mapping[str, str]) -> str:
-    return shlex.join(spell(options[key]) for key, spell in _LAYER_FLAGS.items() if key in options)
+    return shlex.join(_LAYER_FLAGS[key](value) for key, value in _binding(options).items() if key in _LAYER_FLAGS)
+
+
+def _binding(options: Mapping[str, str]) -> Mapping[str, str]:
+    """trtexec ignores the types of layers unless it is told how binding they are."""
+    return {"constraints": "prefer", **options} if options.keys() & {"layers", "layer-outputs"} else options
 
 
 def attachments(case: Case, found: Mapping[str, str]) -> dict[str, bytes]:
@@ -65,8 +71,9 @@ def attachments(case: Case, found: Mapping[str, str]) -> dict[str, bytes]:
     narrowed = {TensorProto.DOUBLE: "float32", **({TensorProto.INT64: "int32"} if _is_release_8(found) else {})}
     formats, files = named.entries(case.options.get("input-formats", "")), {}
     for name, file in _files(case).items():
-        feed, asked = case.feeds[name], (formats.get(name) or formats.get(named.ALL, "")).partition("/")[0]
-        dtype = _NUMPY_TYPES.get(asked) if feed.dtype in (TensorProto.FLOAT, TensorProto.FLOAT16) else None
+        feed = case.feeds[name]
+        for_all = formats.get(named.ALL, "") if feed.dtype in (TensorProto.FLOAT, TensorProto.FLOAT16) else ""
+        dtype = _NUMPY_TYPES.get(formats.get(name, for_all).partition("/")[0])
         dtype = dtype or {int(old): new for old, new in narrowed.items()}.get(feed.dtype)
         files[file] = feed.array().astype(dtype).tobytes() if dtype else feed.raw()
     if ranges := named.entries(case.options.get("ranges", "")):
@@ -99,8 +106,11 @@ def _by_layer(value: str) -> str:
     return ",".join(f"{name}:{types.replace('|', '+')}" for name, types in named.entries(value).items())
 
 
-def _formats(value: str, case: Case, inputs: bool) -> str:
-    """By position. `*` covers only floats, and a port of which nothing is said keeps its own type."""
+def _formats(value: str, case: Case, inputs: bool, takes_types: bool) -> str:
+    """By position. `*` covers only floats, and a port of which nothing is said keeps its own type.
+
+    From release 11 on, and in TensorRT-RTX, trtexec takes a layout alone.
+    """
     given, formats = named.entries(value), []
     spelling = {
         "FLOAT16": "fp16",
@@ -110,5 +120,6 @@ def _formats(value: str, case: Case, inputs: bool) -> str:
     }
     for name, declared in (case.free_inputs if inputs else case.outputs).items():
         own = spelling.get(TensorProto.DataType.Name(declared.type.tensor_type.elem_type), "fp32")
-        formats.append(given.get(name) or (own in _NUMPY_TYPES and given.get(named.ALL)) or f"{own}/chw")
+        chosen = given.get(name) or (own in _FLOATS and given.get(named.ALL)) or "chw"
+        formats.append(f"{own}/{chosen}" if ("/" in value or takes_types) and "/" not in chosen else chosen)
     return ",".join(item.replace("/", ":").replace("|", "+") for item in formats)

@@ -76,6 +76,7 @@ class Tool(Backend):
             "keywords": {**self.keywords(options), **hidden},
             "disabled": value_of(options["disable"], WORDS) if "disable" in self.settings.keys() & options else [],
             "quantises": False,
+            "external_weights": workload.external_weights,
             "in_worker": workload.purpose is not Purpose.SCRIPT,
         }
 

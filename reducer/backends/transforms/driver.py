@@ -92,6 +92,8 @@ def passes(task: Task) -> list[list[str]]:
 
 
 def transform(path: str, inputs: dict[str, Any], task: Task) -> Any:
+    if task.external_weights and task.tool in ("fp16", "fp16-ort", "opset", "infer-shapes"):
+        return transform_large(path, task)
     if not task.quantises:
         model = onnx.load(path)
     task.stage("transform")
@@ -117,6 +119,8 @@ def transform(path: str, inputs: dict[str, Any], task: Task) -> Any:
         options = task.keywords
         for key, kind, member in task.members:
             options[key] = getattr(getattr(quantization, kind), member)
+        if task.external_weights:
+            options["use_external_data_format"] = True
         with tempfile.TemporaryDirectory() as folder:
             output = os.path.join(folder, "quantised.onnx")
             if task.tool == "quantize-static":
@@ -130,6 +134,22 @@ def transform(path: str, inputs: dict[str, Any], task: Task) -> Any:
         return onnx.shape_inference.infer_shapes(model, **task.keywords)
     else:
         return definitions["transform"](model, **task.keywords)
+
+
+def transform_large(path: str, task: Task) -> Any:
+    """onnx's own tools take a model of over 2 GB only without its weights."""
+    model = onnx.load(path, load_external_data=False)
+    task.stage("transform")
+    if task.tool == "opset":
+        model = onnx.version_converter.convert_version(model, **task.keywords)
+    elif task.tool == "infer-shapes":
+        model = onnx.shape_inference.infer_shapes(model, **task.keywords)
+    elif not task.keywords.get("disable_shape_infer"):
+        model = onnx.shape_inference.infer_shapes(model)
+    onnx.load_external_data_for_model(model, os.path.dirname(path))
+    if task.tool in ("fp16", "fp16-ort"):
+        model = float16.convert_float_to_float16(model, **{**task.keywords, "disable_shape_infer": True})
+    return model
 
 
 def calibration_reader(inputs: dict[str, Any]) -> Any:

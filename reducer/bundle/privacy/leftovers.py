@@ -144,7 +144,10 @@ def _is_one_ordinary_number(proto: TensorProto) -> bool:
 
 def _settings(case: Case, runtime: Runtime | None) -> Iterator[RemainingValue]:
     for key, value in runtime.for_case(case).options.items() if runtime else ():
-        if runtime and (setting := runtime.setting(key)) and setting.holds_data:
+        is_own_keyword = runtime and runtime.backend.runs_own_code and runtime.backend.rewrites
+        if is_own_keyword and runtime and not runtime.backend.is_local(key, value):
+            yield _whole(f"the keyword {key}", "setting", 1)
+        elif runtime and (setting := runtime.setting(key)) and setting.holds_data:
             yield _whole(f"the setting {key}", "setting", value.count("+") + 1)
 
 

@@ -39,6 +39,12 @@ class Marks(msgspec.Struct):
     runs: set[bytes] = set()
     floats: set[float] = set()  # Sizes, as float32 holds them.
     integers: set[int] = set()
+    own: set[bytes] = set()  # The user's paths, and the names of the user, the machine and the user's code.
+    withholds: bool = True  # With --scrub, no zip is written that holds any mark.
+
+    def add_own(self, texts: Iterable[str]) -> None:
+        spellings = (form for text in texts for form in (text, text.replace("\\", "\\\\")))
+        self.own |= {data[:_LONGEST] for text in spellings if len(data := text.encode(errors="replace")) >= _SHORTEST}
 
     @classmethod
     def of(cls, original: Case, result: Case, keep_names: bool) -> Marks:
@@ -60,7 +66,7 @@ class Marks(msgspec.Struct):
 
     def found_in(self, path: Path) -> tuple[list[str], list[str]]:
         """The strings and the numbers that a file holds."""
-        held, needles, found = Marks(), self.texts | self.runs, set[bytes]()
+        held, needles, found = Marks(), self.texts | self.runs | self.own, set[bytes]()
         if path.suffix == ".npz":
             with zipfile.ZipFile(path) as archive, np.load(path) as arrays:
                 held._add(archive.namelist())
@@ -72,14 +78,15 @@ class Marks(msgspec.Struct):
         else:
             with path.open("rb") as file:
                 found = _occurring(needles, _chunks(file))
-            if path.suffix == ".onnx":
+            if path.suffix == ".onnx" and (self.floats or self.integers):
                 held._add(_leaves(ModelProto.FromString(path.read_bytes())))
-            elif path.suffix in _TEXT_SUFFIXES:
+            elif path.suffix in _TEXT_SUFFIXES and (self.floats or self.integers):
                 held._add(float(m[0]) if m[1] or m[2] else int(m[0][:30]) for m in _DECIMAL.finditer(path.read_bytes()))
         texts = [text.decode(errors="ignore") for text in sorted(found & self.texts)]
         numbers: list[float] = [*sorted(held.floats & self.floats), *sorted(held.integers & self.integers)]
         return (
-            [text for text in texts if not is_ordinary_text(text)],
+            [text for text in texts if not is_ordinary_text(text)]
+            + [text.decode(errors="ignore") for text in sorted(found & self.own)],
             [f"{n:.7g}" if isinstance(n, float) else str(n) for n in numbers if not is_ordinary_number(n)]
             + ["a run of bytes"] * bool(found & self.runs),
         )

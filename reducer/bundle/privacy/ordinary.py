@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import math
 import re
 from fractions import Fraction
 from pathlib import Path
 
+import numpy as np
 import onnx.defs
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\da-zA-Z_]+|\d{6,}")
@@ -33,6 +35,16 @@ def _public_text() -> str:
 @functools.cache
 def _public_words() -> frozenset[str]:
     return frozenset(map(str.lower, _WORD.findall(_public_text())))
+
+
+@functools.cache
+def _public_names() -> frozenset[str]:
+    return frozenset([*re.findall(r"\w+", _public_text()), *dir(builtins), *dir(np), *dir(np.ndarray)])
+
+
+def is_public_name(name: str) -> bool:
+    """Whether the standard, Python, numpy or our own source has this very word."""
+    return name in _public_names() or name.lower() in _public_words()
 
 
 def is_ordinary_text(text: str) -> bool:

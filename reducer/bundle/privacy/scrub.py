@@ -9,20 +9,24 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from reducer.base.failure import Failure, Kind
 from reducer.bundle.privacy import public
+from reducer.bundle.privacy.ordinary import is_ordinary_text
+from reducer.bundle.privacy.own_code import OwnCode
+from reducer.bundle.privacy.paths import parts_of, replace_paths
 from reducer.graph.case import Case
 from reducer.graph.scopes import all_nodes
 from reducer.oracle.signature import Signature
+from reducer.subjects.messages import HIDDEN_NAME, HIDDEN_PATH
 
-HIDDEN = "<path>"
 _Fields = TypeVar("_Fields")
-_PATH = re.compile(r"(?<![\w.<>/])/[^\s/:'\"()\[\],]+(?:/[^\s/:'\"()\[\],]+)+")
+_WORD = re.compile(r"(?<![\w<])[^\W\d]\w*")
+_ANYONES = {"root", "user", "out", "localhost", "model.onnx", "original.onnx", "inputs.npz", "expected.npz"}
 
 
 def anonymous(signature: Signature, original: Case) -> str:
@@ -43,34 +47,60 @@ def anonymous(signature: Signature, original: Case) -> str:
 
 
 class Scrubber:
-    def __init__(self, files: Iterable[object], hides_log: bool = False, hides_frames: bool = False) -> None:
-        """`files` are the user's own: the model, the inputs, the output folder."""
-        self._hides_log, self._hides_frames = hides_log, hides_frames
-        paths = [Path(file) for file in files if isinstance(file, (str, os.PathLike))]
-        folders = {str(p) for path in (*paths, Path.cwd(), Path.home(), Path(sys.prefix)) for p in _forms(path)}
-        self._paths = sorted((path for path in folders if path != "/"), key=len, reverse=True)
-        words = {
-            socket.gethostname(),
-            *(
-                path.name
-                for path in paths
-                if path.suffix and path.name not in ("model.onnx", "original.onnx", "inputs.npz")
-            ),
-        }
+    """Masks paths, the names of the user and the machine, and the names in the user's own code."""
+
+    def __init__(
+        self,
+        files: Iterable[object],
+        code: OwnCode = OwnCode(),  # noqa: B008
+        words: Iterable[str] = (),
+        shown: Collection[str] = (),
+        hides_log: bool = False,
+        hides_frames: bool = False,
+    ) -> None:
+        """`files` and `words` are the user's own. `shown` are names that the bundle holds in any case."""
+        self._code, self._hides_log, self._hides_frames = code, hides_log, hides_frames
+        self.shown = set(shown)
+        given = [Path(file) for file in files if isinstance(file, (str, os.PathLike))]
+        places = {str(p) for path in (*given, Path.cwd(), Path.home(), Path(sys.prefix)) for p in _forms(path)}
+        self._paths = sorted((path for path in places if len(parts_of(path)) > 1), key=len, reverse=True)
+        self._words = {socket.gethostname(), *words, *(path.name for path in given if path.suffix)} - _ANYONES
         with contextlib.suppress(KeyError, OSError):
-            words.add(getpass.getuser())
-        self._words = sorted((word for word in words - {"root", "user", "out"} if len(word) > 2), key=len, reverse=True)
+            self._words |= {getpass.getuser()} - _ANYONES
+        self._folders = {part for path in places for part in parts_of(path)}
+        self._hidden: set[str] = set()
+
+    def marks(self) -> set[str]:
+        """What no shared file may hold, for a search of their bytes."""
+        names = {word for word in self._words if not is_ordinary_text(word)}
+        return {*self._paths, *names, *self._code.defined, *self._hidden} - self.shown
 
     def text(self, text: str) -> str:
-        text = re.sub(r"(?<=hostname=)\S+", HIDDEN, text)
-        for path in self._paths:
-            text = (
-                re.sub(rf"/?\.?{re.escape(path[1:])}(?!\w)[^\s:'\"(),]*", HIDDEN, text) if path.count("/") > 1 else text
-            )
-        text = _PATH.sub(_hide_if_local, text)
-        for word in self._words:
-            text = re.sub(rf"(?<![\w.]){re.escape(word)}(?!\w)", HIDDEN, text)
-        return text
+        text = re.sub(r"(?<=hostname=)\S+", HIDDEN_PATH, text)
+        for path in self._paths:  # These are known whole, with whatever spaces and brackets they hold.
+            spelt = r"[/\\]+".join(map(re.escape, re.split(r"[/\\]+", path.lstrip("/"))))
+            text = re.sub(rf"/?\.?{spelt}(?!\w)(?=[/\\])", "~", text)
+            text = re.sub(rf"/?\.?{spelt}(?!\w)", HIDDEN_PATH, text)
+        text = replace_paths(text, self._hide_path, self.shown)
+        for word in sorted((word for word in self._words if len(word) > 2), key=len, reverse=True):
+            text = re.sub(rf"(?<![\w.<]){re.escape(word)}(?!\w)", HIDDEN_NAME, text)
+        return _WORD.sub(self._hide_word, text)
+
+    def _hide_path(self, path: str) -> str:
+        """A message may name one of its folders again, as that of a user or a product."""
+        self._folders.update(parts_of(path)[:-1])
+        self._hidden.add(path)
+        return HIDDEN_PATH
+
+    def _hide_word(self, match: re.Match[str]) -> str:
+        word, before, after = match[0], match.string[: match.start()][-2:], match.string[match.end() :][:2]
+        if word in self.shown:
+            return word
+        is_code = bool(re.search(r"\w\.$|::$|['`]$", before) or re.match(r"\(|\.[^\W\d]|::", after))
+        if self._code.owns(word, is_code):
+            self._hidden.add(word)
+            return HIDDEN_NAME
+        return HIDDEN_NAME if word in self._folders and len(word) > 3 and not is_ordinary_text(word) else word
 
     def fields(self, content: _Fields) -> _Fields:
         """Scrub every field that holds text, at any depth."""
@@ -87,18 +117,15 @@ class Scrubber:
 
     def failure(self, failure: Failure) -> Failure:
         if failure.kind is Kind.CHECK:  # The user's own program may print anything.
-            return replace(failure, message=failure.message.rpartition(".")[2], log="")
+            return replace(failure, message=self._exception(failure.message.rpartition(".")[2]), log="")
         frames = () if self._hides_frames else tuple(map(self.text, failure.frames))
         log = "" if self._hides_log else self.text(failure.log)
-        return replace(failure, message=self.text(failure.message), log=log, frames=frames)
+        message = self.text(failure.message)
+        code = self._exception(failure.code) if failure.kind is Kind.ERROR else failure.code
+        return replace(failure, code=code, message=message, log=log, frames=frames)
 
-
-def _hide_if_local(match: re.Match[str]) -> str:
-    """A runtime's messages also name source files on the machine that built it, which tell failures apart."""
-    path = Path(match[0])
-    if not os.path.exists(Path(*path.parts[:3])):
-        return match[0]
-    return path.name if path.suffix in (".h", ".hpp", ".cc", ".cpp", ".cu") else HIDDEN
+    def _exception(self, name: str) -> str:
+        return HIDDEN_NAME if name.isidentifier() and self._code.owns(name, is_used_as_code=True) else name
 
 
 def _forms(path: Path) -> set[Path]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from reducer.base.errors import ReducerError
 from reducer.base.progress import Progress
-from reducer.bundle.privacy.scrub import Scrubber
 from reducer.bundle.report import (
     Explanation,
     ExplanationRow,
@@ -25,6 +26,7 @@ from reducer.search import optimisers
 from reducer.search.journal import Journal
 from reducer.session.finished import finished_bundle, rewrite
 from reducer.session.oracle import make_oracle
+from reducer.session.privacy import scrubber_for
 from reducer.session.settings import Settings
 from reducer.tracing.trace import Trace
 
@@ -48,18 +50,23 @@ def explain_bundle(folder: Path, settings: Settings, progress: Progress) -> Expl
         elif baseline.case.original:
             progress.note("only options are varied: after an edit, the model would no longer stand for its original")
         oracle, options_only = make_oracle(session, baseline, Journal()), invalid or bool(baseline.case.original)
-        found = Scrubber([folder]).fields(explain(oracle, baseline.case, progress, options_only))
+        scrubber = scrubber_for(replay.settings, [folder], baseline.case.names | baseline.case.ops)
+        found = scrubber.fields(explain(oracle, baseline.case, progress, options_only, settings.deadline))
         rewrite(replay, {**replay.report, "explanation": found}, baseline.case)
     return found
 
 
-def explain(oracle: Oracle, case: Case, progress: Progress, options_only: bool = False) -> Explanation:
+def explain(
+    oracle: Oracle, case: Case, progress: Progress, options_only: bool = False, deadline: float = math.inf
+) -> Explanation:
     if case.size.nodes > _MOST_NODES:
         raise ReducerError(
             f"this repro has {case.size.nodes:,} nodes, and explain takes up to {_MOST_NODES}; finish reducing it"
         )
     rows = []
     for factor, change, variant in _variants(oracle, case, options_only):
+        if time.monotonic() > deadline:
+            break
         progress.begin(change)
         try:
             outcome = outcome_of(oracle, variant, change)
@@ -69,10 +76,11 @@ def explain(oracle: Oracle, case: Case, progress: Progress, options_only: bool =
             rows.append(_Row(factor, change, outcome))
         progress.checked(len(rows))
     progress.begin("find the optimiser")
-    found = optimisers.culprits(oracle, case)
+    is_late = time.monotonic() > deadline
+    found = [] if is_late else optimisers.culprits(oracle, case)
     disabled = [_Row("optimiser", f"{' and '.join(names)} disabled", Outcome(Result.PASSES)) for names in found]
     table = [ExplanationRow(factor=row.factor, change=row.change, outcome=str(row.outcome)) for row in rows + disabled]
-    return {"summary": _summary(rows, found), "optimisers": found, "rows": table}
+    return {"summary": _summary(rows, found, is_late), "optimisers": found, "rows": table}
 
 
 def _variants(oracle: Oracle, case: Case, options_only: bool) -> Iterator[tuple[str, str, Case]]:
@@ -92,7 +100,7 @@ def _variants(oracle: Oracle, case: Case, options_only: bool) -> Iterator[tuple[
             yield "option", change, case.replace(options=options)
 
 
-def _summary(rows: list[_Row], culprits: list[list[str]]) -> str:
+def _summary(rows: list[_Row], culprits: list[list[str]], is_late: bool) -> str:
     def listed(result: Result) -> str:
         changes = [row.change for row in rows if row.outcome.result is result]
         if len(changes) > _MOST_NAMED:
@@ -110,4 +118,6 @@ def _summary(rows: list[_Row], culprits: list[list[str]]) -> str:
     idle = [factor for factor in factors if all(r.outcome.result is Result.SAME for r in rows if r.factor == factor)]
     if idle:
         sentences.append(f"No tried change of {' or '.join(idle)} matters.")
+    if is_late:
+        sentences.append("The time budget ended before every change was tried.")
     return " ".join(sentences) or "No single change gave a valid model to try."

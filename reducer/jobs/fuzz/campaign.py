@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import hashlib
 import math
+import os
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import strategies
 from reducer.base.enums import StrEnum
@@ -28,10 +31,12 @@ from reducer.jobs.fuzz.tester import Tester
 from reducer.jobs.fuzz.triage import Triage
 from reducer.jobs.fuzz.trial import FAULTS, Tally
 from reducer.sandbox.executor import CannotDo
+from reducer.session.privacy import scrubber_for
 from reducer.session.resources import make_executor, os_errors
 from reducer.session.runtimes import start_runtimes
 from reducer.session.session import Session
-from reducer.session.settings import Settings
+from reducer.session.settings import NO_REFERENCE, Settings
+from reducer.subjects.runtime import Runtime
 
 _BATCH = 32  # Steering changes only between batches, so timing never changes which models are drawn.
 _DRAWN_FOR_A_PLACE = 2  # In a pack. The parser refuses many.
@@ -59,7 +64,7 @@ class Plan:
 
 
 def fuzz(folder: Path, settings: Settings, plan: Plan, progress: Progress) -> CampaignIndex:
-    started = time.monotonic()
+    started = settings.started
     ops = sorted({op for words in plan.ops for op in words.split(",") if op})
     if unknown := [op for op in ops if op not in strategies.OPERATORS]:
         raise ReducerError(f"--ops: no model is generated with {', '.join(unknown)}; {_choices(unknown)}")
@@ -90,21 +95,41 @@ def _choices(unknown: Sequence[str]) -> str:
     return f"choose from {', '.join(named.values())}" + (f". Did you mean {', '.join(close)}?" if close else "")
 
 
+def _without_private_names(campaign: dict[str, Any]) -> dict[str, Any]:
+    """The index may be shared, so it has a digest in the place of a file's name or of a setting that holds a path."""
+
+    def public(spec: str | None) -> str | None:
+        portable = spec and spec != NO_REFERENCE and str(Runtime.parse(spec).portable)
+        return f"{portable} ({_digest(spec)})" if spec and portable and portable != spec else spec
+
+    source = campaign["--from"] and _digest(campaign["--from"])
+    return {**campaign, **{key: public(campaign[key]) for key in ("runtime", "--against")}, "--from": source}
+
+
+def _digest(text: str) -> str:
+    """It is too short to confirm a guess of the text, and long enough to notice another."""
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:4]
+
+
 class _Campaign:
     def __init__(
         self, tester: Tester, workspace: Workspace, plan: Plan, earlier: dict[Path, Report], started: float
     ) -> None:
         settings = tester.session.settings
         self._tester, self._plan, self._progress, self._folder = tester, plan, tester.session.progress, workspace.folder
-        defining = {"runtime": str(tester.runtime), "--against": settings.against, "--seed": settings.seed}
-        defining["--metric"] = settings.metric
-        self._index = index = CampaignIndex.open(
-            self._folder, {**defining, "--ops": list(plan.ops), "--from": plan.source and plan.source.name}
-        )
+        defining = {
+            "runtime": str(tester.runtime),
+            "--against": settings.against,
+            "--seed": settings.seed,
+            "--metric": settings.metric,
+            "--ops": list(plan.ops),
+            "--from": plan.source and plan.source.name,
+        }
+        self._index = index = CampaignIndex.open(self._folder, defining, _without_private_names(defining))
         self._source = Source(tester, index, plan.ops)
         known = self._inherited(earlier)
         known += [Repeat(Bug.of(report), Tally.KNOWN) for report in read_bugs(self._folder).values()]
-        self._triage = Triage(tester, index, self._source, known)
+        self._triage = Triage(tester, index, self._source, known, scrubber_for(settings, [plan.source, self._folder]))
         self._filing = Filing(tester, self._triage, workspace)
         self._pages = Pages(self._folder, earlier)
         self._started, self._earlier_seconds, self._saved = started, index.seconds, -math.inf

@@ -47,7 +47,7 @@ class Filing:
         with Workspace(self._staging) as workspace:
             reduction = Reduction(self._session(trial, workspace), workspace)
             try:
-                report = reduction.run(self_contained(trial.case), time.monotonic())
+                report = reduction.run(self_contained(trial.case))
             except (ClusterLost, Unavailable):
                 raise
             except ReducerError as error:
@@ -107,6 +107,7 @@ class Filing:
             min_shapes=bounds[0],
             opt_shapes=bounds[1],
             max_shapes=bounds[2],
+            started=time.monotonic(),
             time_budget=min(seconds, _SECONDS),
             timeout=tester.timeout if tester.packer else session.settings.timeout,
             keep_names=bool(tester.packer),  # It saves a build, and the names are only the generator's.

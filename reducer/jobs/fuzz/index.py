@@ -100,7 +100,8 @@ class CampaignIndex:
             raise ReducerError(f"{path} is not the index of a campaign; choose another folder") from None
 
     @classmethod
-    def open(cls, folder: Path, campaign: dict[str, Any]) -> CampaignIndex:
+    def open(cls, folder: Path, given: dict[str, Any], campaign: dict[str, Any]) -> CampaignIndex:
+        """`campaign` is what is stored of the `given` values. An index of format 1 or 2 may hold those themselves."""
         if not (folder / INDEX).exists():
             if foreign := [entry.name for entry in folder.iterdir() if not entry.name.startswith(".")]:
                 raise ReducerError(
@@ -108,11 +109,12 @@ class CampaignIndex:
                 )
             return cls(campaign)
         index = cls.read(folder / INDEX)
-        if changed := [key for key in campaign if index.campaign.get(key) != campaign[key]]:
+        if changed := [key for key in campaign if index.campaign.get(key) not in (campaign[key], given[key])]:
             raise ReducerError(
                 f"{folder} holds a campaign with another {changed[0]}; "
                 f"choose another -o, and add --known {folder} to skip its findings"
             )
+        index.campaign = campaign
         return index
 
     def count(self, outcome: Tally) -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
+from reducer.bundle.privacy.scrub import Scrubber
 from reducer.bundle.text import graph_text
 from reducer.graph.case import Case
 from reducer.jobs.fuzz.identity import core_of, gist, symptom
@@ -18,8 +20,8 @@ _SHOWN_CHARACTERS = 400
 
 
 class Notes:
-    def __init__(self, index: CampaignIndex, messages: MessageReader) -> None:
-        self._messages = messages
+    def __init__(self, index: CampaignIndex, messages: MessageReader, scrubber: Scrubber) -> None:
+        self._messages, self._scrubber = messages, scrubber
         self._lists = {
             Tally.REFUSED: index.limits,
             Tally.RESOURCES: index.limits,
@@ -46,7 +48,7 @@ class Notes:
             note["operators"] = sorted(core_of(case.ops).union(note["operators"]))
         if not note["graph"] or case.size.nodes < note["nodes"]:
             said = (self._messages.cause(trial.failure.message) or trial.failure.code) if trial.failure else ""
-            note["message"], note["remark"] = said[:_SHOWN_CHARACTERS], trial.remark
+            note["message"], note["remark"] = self._scrubber.fields([said[:_SHOWN_CHARACTERS], trial.remark])
             note["graph"], note["nodes"] = _text(case), case.size.nodes
 
     def _find(self, trial: Trial) -> Note | None:
@@ -61,7 +63,7 @@ class Notes:
 
     def _key(self, trial: Trial) -> str:
         """A message tells failures apart. Where there is none, the operators do."""
-        failure, case = trial.failure, trial.case
+        failure, case = trial.failure and self._scrubber.failure(replace(trial.failure, log="")), trial.case
         words = gist(self._messages, failure, case.names, case.ops) if failure else []
         return " ".join([trial.outcome, *(symptom(failure) if failure else ()), *(words or sorted(core_of(case.ops)))])
 

@@ -12,9 +12,9 @@ from urllib.parse import quote
 import onnx
 from google.protobuf.message import DecodeError
 
-from reducer.base.files import write_text
 from reducer.bundle import wording
 from reducer.bundle.drawing import draw
+from reducer.bundle.edited import write_stamped
 from reducer.bundle.report import Report
 from reducer.bundle.templating import render
 from reducer.graph.case import Case
@@ -61,12 +61,12 @@ class Pages:
             plots=[_plot(label, field, index.timeline) for field, label in labels.items()],
             style=resources.files("reducer.bundle").joinpath("templates/page.css").read_text(encoding="utf-8"),
         )
-        write_text(self._folder / "index.html", page)
+        write_stamped(self._folder / "index.html", page)
         rows = [
             [f["folder"], str(f["nodes"]), f["title"], " or ".join("+".join(names) for names in f["optimisers"])]
             for f in index.findings
         ]
-        write_text(self._folder / "index.md", render("campaign.md.j2", index=index, rows=rows))
+        write_stamped(self._folder / "index.md", render("campaign.md.j2", index=index, rows=rows))
 
     def _drawing(self, path: Path, report: Report) -> str:
         if path not in self._drawings:

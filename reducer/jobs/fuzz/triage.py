@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from reducer.bundle import causes
+from reducer.bundle.privacy.scrub import Scrubber
 from reducer.edits.base import Edit
 from reducer.graph.case import Case
 from reducer.graph.node import walk
@@ -39,12 +40,14 @@ class Suspect:
 
 
 class Triage:
-    def __init__(self, tester: Tester, index: CampaignIndex, source: Source, known: Sequence[Repeat]) -> None:
+    def __init__(
+        self, tester: Tester, index: CampaignIndex, source: Source, known: Sequence[Repeat], scrubber: Scrubber
+    ) -> None:
         self.waiting: list[Suspect] = []
         self._tester, self._index, self._source = tester, index, source
         self._known = list(known)
         self._likeness = Likeness(tester.runtime.backend)
-        self._notes = Notes(index, tester.session.subject.messages)
+        self._notes = Notes(index, tester.session.subject.messages, scrubber)
 
     def sort(self, trials: Sequence[Trial]) -> None:
         """Settle each, or leave it waiting."""

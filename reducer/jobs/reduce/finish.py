@@ -51,6 +51,7 @@ from reducer.subjects.backend import Options
 from reducer.subjects.subject import Subject
 
 _START_SECONDS = 30.0
+_MOST_EXAMINED_LATE = 200
 
 
 class _Code(NamedTuple):
@@ -103,6 +104,7 @@ class Finisher:
             original = Case.of(load_model(folder / ORIGINAL, store))
             written = written.replace(original=original.replace(feeds=feeds, aliases=case.original.aliases))
         self._written = written
+        self._scrubber.shown.update(case.names, case.ops)
         failure = self._oracle.verify(written, self._baseline.timeout)
         self.problem = f"the result in {folder} could not be made to fail again"
         if failure and (repro := self._repro(self._oracle.judge, written, failure)):
@@ -118,7 +120,7 @@ class Finisher:
         if self._subject.gives_outputs:
             found = findings.gather(oracle.judge, self._runner, self._written or case, failure, self._baseline.timeout)
             report.update(msgspec.convert(self._scrubber.fields(found), Findings))  # type: ignore[typeddict-item]
-        whole, answer = self._causes(case, failure, self._show_unwrapped(report, failure))
+        whole, answer = self._causes(case, failure, self._show_unwrapped(report, failure), complete)
         tool, mine_too = self._subject.tool, whole if whole and whole.kind is answer.kind else answer
         # The user's own tool adds names, operators and values that no edit can replace.
         hides_output = bool(settings.scrub and tool and tool.backend.runs_own_code)
@@ -166,9 +168,9 @@ class Finisher:
             path = None if isinstance(settings.min_good, bool) else Path(settings.min_good)
             mine["min_good"] = str(self._bundle.write_min_good(good, path)) if good else None
         write_json(folder / PRIVATE, mine)
-        private.write_marks(
-            folder, Marks.of(self._baseline.case, case, settings.keep_names) if settings.scrub else None
-        )
+        marks = Marks.of(self._baseline.case, case, settings.keep_names) if settings.scrub else Marks(withholds=False)
+        marks.add_own(self._scrubber.marks())
+        private.write_marks(folder, marks)
         write_documents(folder, report, case.replace(options=self._options(case)))
 
     def _repro(self, judge: Judge, case: Case, failure: Failure) -> _Code | None:
@@ -202,11 +204,15 @@ class Finisher:
         report["environment"] = {**inner.judge.subject.versions(), **report["environment"]}
         return inner
 
-    def _causes(self, case: Case, failure: Failure, inner: Inner | None) -> tuple[Answer | None, Answer]:
+    def _causes(
+        self, case: Case, failure: Failure, inner: Inner | None, complete: bool
+    ) -> tuple[Answer | None, Answer]:
         """That of the user's model, unless it is too large to be worth examining, and the one for the bundle."""
         baseline = self._baseline
         if not (whole := baseline.diagnosis):
             return None, baseline.answer
+        if not complete and case.size.nodes > _MOST_EXAMINED_LATE:  # The budget is spent, and it has the same cause.
+            return baseline.answer, replace(baseline.answer, evidence=())
         written = (self._written or case).replace(aliases=case.aliases)
         ours = replace(whole, judge=self._oracle.judge, case=written, failure=failure, is_repro=True)
         if inner and inner.judge.subject.runtime:

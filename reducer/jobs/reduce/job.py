@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,9 +20,8 @@ if TYPE_CHECKING:
 
 def reduce_into(folder: Path, model: Any, settings: Settings, progress: Progress, look_again: bool = True) -> Report:
     """Write a verified bundle, and return its report."""
-    started = time.monotonic()
     with reduction_in(folder, model, settings, progress) as reduction:
-        return reduction.run(model, started, look_again)
+        return reduction.run(model, look_again)
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
 import time
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,6 @@ from reducer import __version__
 from reducer.base.errors import ReducerError
 from reducer.base.failure import ONLY_WHEN_ASKED, Failure, Stage
 from reducer.bundle import describe
-from reducer.bundle.privacy.scrub import Scrubber
 from reducer.bundle.report import (
     FORMAT,
     TOOL,
@@ -35,6 +35,7 @@ from reducer.search.journal import Journal, identity_of
 from reducer.session import logged
 from reducer.session.baseline import Baseline
 from reducer.session.oracle import make_oracle
+from reducer.session.privacy import scrubber_for
 from reducer.session.samples import load_cases
 from reducer.session.session import Session
 from reducer.tracing.trace import Trace
@@ -51,9 +52,9 @@ class Reduction:
         self._timeline: list[Moment] = []
         self.reused = False  # The folder held the result already.
 
-    def run(self, source: Any, started: float, look_again: bool = False) -> Report:
+    def run(self, source: Any, look_again: bool = False) -> Report:
         """With `look_again`, the rest of the original is then run too."""
-        self._started, self._looks_again = started, look_again
+        self._looks_again = look_again
         self._prepare(source, resume=True)
         if not (report := self._run()):
             self._progress.note("the earlier result no longer fails, so this run starts afresh")
@@ -110,16 +111,17 @@ class Reduction:
         return self._baseline
 
     @property
+    def complete(self) -> bool:
+        """False if the time budget ended the search."""
+        return self._complete
+
+    @property
     def result(self) -> Case:
         return self._driver.best.case
 
     def _prepare(self, source: Any, resume: bool) -> None:
         session, settings, workspace = self._session, self._settings, self._workspace
-        tested = session.subject.runtime
-        files = [source, settings.original, *settings.input_sources, workspace.folder]
-        files += tested.launch.withheld.values() if tested else ()
-        own = bool(tested and tested.backend.runs_own_code)  # It may print anything, and a warning quotes its source.
-        self._scrubber = Scrubber(files, hides_log=own, hides_frames=own and settings.scrub)
+        self._scrubber = scrubber_for(settings, [source, workspace.folder])
         check_min_good(settings, workspace.folder)
         samples = load_cases(
             source, settings, session.subject.runtime, session.store, self._progress.note, session.subject.versions
@@ -133,6 +135,7 @@ class Reduction:
             samples = load_without(session, samples)
             case = samples[0]
         self._versions = session.subject.versions()
+        self._scrubber.shown.update(word for text in self._versions.values() for word in re.findall(r"\w+", text))
         self._identity = session.identity(samples)
         self._journal = Journal(workspace.journal if session.subject.sandboxed else None, self._identity, resume)
         if self._journal.resumed:
@@ -150,7 +153,7 @@ class Reduction:
                 f"the earlier one's files are now in {workspace.set_aside()}"
             )
         elif not self._earlier:
-            self._make_room()
+            self._make_room(also_for="repro.py")  # One that failed its test is there to be edited.
         self._journal.start_writing()
         # While a resumed run catches up, the folder already holds something better than its best.
         self._on_disk: list[int] = ((workspace.folder / "model.onnx").exists() and self._journal.get("on disk")) or []
@@ -170,7 +173,7 @@ class Reduction:
             self._on_best,
             jobs=settings.workers,
             seed=settings.seed,
-            deadline=self._started + (settings.time_budget or math.inf),
+            deadline=settings.deadline,
             keep_names=settings.keep_names,
             on_settled=self._on_settled,
         )
@@ -210,10 +213,10 @@ class Reduction:
         self._progress.begin("check the earlier result again")
         return self.oracle.verify(self.result, self._baseline.timeout) is not None
 
-    def _make_room(self) -> None:
+    def _make_room(self, also_for: str = "") -> None:
         """Called before each write, which a finished result must not be lost to."""
         self._earlier = None
-        if self._workspace.holds_finished_result():
+        if self._workspace.holds_finished_result() or (self._workspace.folder / also_for).is_file():
             archive = self._workspace.set_aside(journal=False)
             self._progress.note(f"the earlier result is now in {archive}")
 
@@ -248,7 +251,7 @@ class Reduction:
         return list(case.size) < self._on_disk and not (self._earlier and self._earlier.complete)
 
     def _mark(self, case: Case) -> None:
-        seconds = round(time.monotonic() - self._started, 3)
+        seconds = round(time.monotonic() - self._settings.started, 3)
         self._timeline.append({"seconds": seconds, "nodes": case.size.nodes, "bytes": case.size.bytes})
 
     def _save(self, case: Case) -> None:
@@ -299,7 +302,7 @@ class Reduction:
             "rate": {"failed": rate.failed, "runs": rate.runs} if rate else None,
             "repeats": oracle.repeats,
             "checks": oracle.checks,
-            "seconds": round(time.monotonic() - self._started, 3),
+            "seconds": round(time.monotonic() - self._settings.started, 3),
             "timeline": list(self._timeline),
             "side_findings": [],
         }

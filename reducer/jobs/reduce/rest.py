@@ -122,7 +122,10 @@ class SecondLook:
 
     def _is_quick(self) -> bool:
         runtime, size = self.session.subject.runtime, self.whole.case.size
-        if runtime is None or self.session.settings.from_log is not None or self.baseline.seconds > _QUICK_SECONDS:
+        settings = self.session.settings
+        if runtime is None or settings.from_log is not None or self.baseline.seconds > _QUICK_SECONDS:
+            return False
+        if settings.out_of_time:
             return False
         if runtime.backend.times_kernels and self.baseline.signature.failure.stage is not Stage.RUN:
             return size.nodes <= _QUICK_TIMED_NODES  # No engine was finished, and timing one layer can take seconds.

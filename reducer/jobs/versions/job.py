@@ -12,7 +12,6 @@ from packaging.version import Version
 from reducer.base.errors import ReducerError
 from reducer.base.progress import Progress
 from reducer.bundle import wording
-from reducer.bundle.privacy.scrub import Scrubber
 from reducer.bundle.report import (
     Releases,
 )
@@ -24,6 +23,7 @@ from reducer.oracle.verdict import log_check
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.process import Unavailable
 from reducer.session.finished import finished_bundle, rewrite
+from reducer.session.privacy import scrubber_for
 from reducer.session.replay import Replay
 from reducer.session.runtimes import start_runtimes
 from reducer.session.session import Session, default_timeout
@@ -42,7 +42,8 @@ def bisect_bundle(
         runtime = Runtime.parse(replay.settings.runtime)
         runtime, ready = _releases_in(interpreters, runtime, scratch, progress)
         case = replay.case(runtime, Store(scratch / "store"))
-        found = Scrubber([folder]).fields(_across_releases(replay, runtime, case, chosen, ready, scratch, progress))
+        scrubber = scrubber_for(replay.settings, [folder, *interpreters], case.names | case.ops)
+        found = scrubber.fields(_across_releases(replay, runtime, case, chosen, ready, scratch, progress))
         rewrite(replay, {**replay.report, "versions": found}, case)
     return found
 
@@ -68,8 +69,12 @@ def _across_releases(
     progress.started(f"{runtime}, on releases of {package}")
     known = {*(chosen or environments.releases(package)), *filter(environments.is_release, [made_on])}
     releases, outcomes = sorted(known, key=Version), dict[str, Outcome]()
+    untried: set[str] = set()  # For want of time.
 
     def result(release: str) -> Result:
+        if release not in outcomes and outcomes and replay.settings.out_of_time:
+            untried.add(release)
+            return Result.UNKNOWN
         if release not in outcomes:
             progress.begin(f"{'run' if release in ready else 'install and run'} {package} {release}")
             if release in ready:
@@ -92,11 +97,11 @@ def _across_releases(
     judged = [each for each in results.values() if each in (Result.PASSES, Result.SAME)]
     upgrade = bool(bad and fixed and judged[-1] is Result.PASSES)
     return {
-        "summary": _summary(results, fixed, broken, upgrade),
+        "summary": _summary(results, fixed, broken, upgrade) if not untried else _cut_short(results),
         "upgrade": upgrade,
-        "first_bad": broken[0] if broken else None,
-        "first_fixed": fixed[1] if fixed else None,
-        "latest": f"{releases[-1]}: {outcomes[releases[-1]]}{' (of those named)' if chosen else ''}",
+        "first_bad": broken[0] if broken and not untried else None,
+        "first_fixed": fixed[1] if fixed and not untried else None,
+        "latest": f"{releases[-1]}: {outcomes.get(releases[-1], 'not tried')}{' (of those named)' if chosen else ''}",
         "rows": [{"version": release, "outcome": str(outcomes[release])} for release in results],
     }
 
@@ -190,6 +195,11 @@ def _run(replay: Replay, case: Case, runtime: Runtime, python: str, scratch: Pat
         return Outcome(Result.SAME)
     refused = any(subject.messages.refuses_whole_model(failure.message) for failure in runs[0].failures)
     return Outcome(Result.TOO_OLD) if refused else outcomes[0]
+
+
+def _cut_short(results: dict[str, Result]) -> str:
+    tried = "; ".join(f"{release}: {result}" for release, result in results.items())
+    return f"The time budget ended the search. These releases were tried: {tried}."
 
 
 def _summary(

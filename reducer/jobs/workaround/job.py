@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,7 +26,6 @@ _INLINE_BYTES = 1 << 30
 
 
 def work_around(folder: Path, model: Path, settings: Settings, progress: Progress) -> WorkaroundReport:
-    started = time.monotonic()
     with reduction_in(folder, model, settings, progress) as reduction:
         loaded = _load(reduction, model)
         must_reduce = settings.control or settings.min_good
@@ -43,7 +41,7 @@ def work_around(folder: Path, model: Path, settings: Settings, progress: Progres
         from reducer.jobs.workaround.repair_loop import RepairLoop
         from reducer.session.session import Session
 
-        reduced = reduction.run(model, started)
+        reduced = reduction.run(model)
         if reduction.reused and (found := _found_before(folder)):
             return found
         oracle, executor, cause = reduction.oracle, reduction.oracle.runner.executor, reduced["cause"]["kind"]

@@ -8,6 +8,7 @@ from typing import Any, Literal, Mapping, Protocol, Sequence, TypedDict, Union
 
 # Files in a worker's folder.
 REQUEST_FILE, MODEL_FILE, LOG_FILE, CRASH_FILE = "request.json", "model.onnx", "log", "crash"
+DATA_SUFFIX = ".data"  # Of the file beside a transform's output that holds its weights, if it is too large for them.
 StageName = Literal["worker", "transform", "validate", "parse", "build", "run"]
 
 
@@ -38,6 +39,7 @@ class TensorMessage(TypedDict, total=False):
 class Request(TypedDict, total=False):
     model: str  # The executor fills in these two paths.
     output: str
+    weights_beside: bool  # The model is too large for one file, so a transform's output may be too.
     task: Mapping[str, Any]  # To run a model.
     feeds: dict[str, TensorMessage]
     earlier: list[dict[str, TensorMessage]]  # The feeds of the runs before that one.

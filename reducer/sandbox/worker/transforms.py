@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 
 from . import known_good, models
-from .protocol import Channel, Config, Request, Result
+from .protocol import DATA_SUFFIX, Channel, Config, Request, Result
 from .task import Task
 
 _FRAMES = 12
@@ -48,8 +48,11 @@ class Program(models.Program):
             raise TypeError(f"it must return a ModelProto, and returned {type(result).__name__}")
         if request["until"] == "transform":
             return {}
-        with open(request["output"], "wb") as file:
-            file.write(result.SerializeToString())
+        if request.get("weights_beside"):
+            data = os.path.basename(request["output"]) + DATA_SUFFIX
+            onnx.save(result, request["output"], save_as_external_data=True, location=data, convert_attribute=True)
+        else:
+            onnx.save(result, request["output"])
         del result
         task.stage("validate")
         return {"objection": _new_objection(request["model"], request["output"])}

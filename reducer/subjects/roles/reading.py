@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from reducer.base.failure import Failure
 from reducer.subjects.messages import MessageReader
 from reducer.subjects.roles.running import Options
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)
@@ -26,6 +22,7 @@ class LogReading:
     typed: bool = True  # The options are from the user's own command line, and not defaults that a tool printed.
     refused: Sequence[str] = ()  # What its build had, and ours cannot have.
     override: str = ""  # The flag that replaces all of its settings.
+    default_shapes: str = ""  # What its program chose for the inputs that were given no shape, as in --shapes.
 
 
 class Reading:

@@ -65,6 +65,7 @@ class Workload:
     ops: Collection[str] = ()
     profiles: Mapping[str, Profile] = field(default_factory=dict)
     weights_folder: str | None = None  # Where the model's external data is, if that is not beside it.
+    external_weights: bool = False  # The model is too large for one file.
     reuse: str = ""  # If not empty, what earlier builds measured may be used. Builds with the same text are the same.
     runs: int = 1
     in_order: bool = False  # Earlier runs come first.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from importlib import resources
 from pathlib import Path
 
-from reducer.base.files import write_text
+from reducer.bundle.edited import without_stamp, write_stamped
 from reducer.bundle.report import REPORT
 from reducer.bundle.templating import render
 from reducer.jobs.workaround.precision import wording
@@ -24,7 +24,8 @@ def write_page(folder: Path, report: WorkaroundReport) -> None:
     """Below a bundle's own page, if there is one. A command that makes a new zip first writes that page anew."""
     path, found = folder / "report.html", report["precision"]
     bundled = path.exists() and (folder / REPORT).exists()
-    above = path.read_text(encoding="utf-8").partition(_MARK)[0].removesuffix("</html>\n") if bundled else ""
+    whole = without_stamp(path.read_text(encoding="utf-8", errors="replace")) if bundled else ""
+    above = whole.partition(_MARK)[0].removesuffix("</html>\n")
     setting = report["setting"] or (report["together"]["setting"] if "together" in report else None)
     text = render(
         "precision.html.j2",
@@ -41,7 +42,7 @@ def write_page(folder: Path, report: WorkaroundReport) -> None:
         errors=_errors(found),
         curve=_curve(found),
     )
-    write_text(path, text)
+    write_stamped(path, text)
 
 
 def _errors(found: Precision) -> dict[str, object]:
