@@ -41,7 +41,8 @@ def bury(known: Known, host: Host, depth: float = 0.6, filler: int = 0, model: M
         # Flattening hides a wrong rank, and some failures need a tensor to be a graph output.
         kept = value.name.split(".", 1)[1] in known.facts.get("keep_outputs", ())
         (graph.output if kept else graph.value_info).append(value)
-        if kept and len(guest.output) > 1:
+        is_number = value.type.tensor_type.elem_type not in (0, TensorProto.STRING)
+        if kept and (len(guest.output) > 1 or not is_number):
             continue
         row = b.op("Reshape", b.op("Cast", _digestible(value, known, b), to=TensorProto.FLOAT), b.integers(-1))
         padded = b.op("Concat", row, b.constant(np.zeros(site.width)), axis=0)
@@ -67,15 +68,16 @@ def _feed(value: ValueInfoProto, name: str, known: Known, flat: str, site: Site,
     """Derive one of the case's inputs from the host's tensor."""
     options, dtype = known.options, value.type.tensor_type.elem_type
     dims = [dim.dim_param or dim.dim_value for dim in value.type.tensor_type.shape.dim]
+    if name in options.get("graph_inputs", {}):  # The failure needs it to be one.
+        host.model.graph.input.append(value)
+        given = np.asarray(options["graph_inputs"][name], helper.tensor_dtype_to_np_dtype(dtype))
+        host.inputs[value.name] = given.astype(str) if dtype == TensorProto.STRING else given
+        return str(value.name)
     if any(isinstance(dim, str) for dim in dims):  # Only a graph input can bring a dynamic dimension.
         host.model.graph.input.append(value)
         shape = [options["profile"][dim][1] if isinstance(dim, str) else dim for dim in dims]
         host.inputs[value.name] = b.rng.standard_normal(shape, np.float32)
         return b.op("Add", value.name, b.op("Gather", flat, b.constant(0, np.int64)))
-    if name in options.get("graph_inputs", {}):  # The failure needs it to be one.
-        host.model.graph.input.append(value)
-        host.inputs[value.name] = np.asarray(options["graph_inputs"][name], helper.tensor_dtype_to_np_dtype(dtype))
-        return str(value.name)
     x = b.op("Gather", flat, b.constant(b.rng.integers(site.size, size=[int(dim) for dim in dims]), np.int64))
     if name in options.get("values", {}):
         zero = b.op("Cast", b.op("Mul", x, b.constant(0)), to=dtype)

@@ -19,10 +19,10 @@ class ReducerError(Exception):
 class ReferenceMissesRecord(ReducerError):
     """The runtime departs from --expected, and so does the reference. That is a verdict, but no start for a search."""
 
-    def __init__(self, cause: Mapping[str, Any], failure: Failure) -> None:
+    def __init__(self, cause: Mapping[str, Any], failure: Failure, has_workaround: bool) -> None:
         advice = "Smaller models need a reference that is right; name one with --against"
         super().__init__("\n  ".join([cause["summary"], *cause["evidence"], advice]), {"cause": cause})
-        self.failure = failure
+        self.failure, self.has_workaround = failure, has_workaround
 
 
 class NothingCompared(ReducerError):

@@ -141,12 +141,7 @@ def source_place(answer: Answer) -> SourcePlace | None:
 
 def has_workaround(answer: Answer) -> bool:
     """False if it is known that `workaround` can find none."""
-    return answer.reason not in (
-        Reason.TOO_LARGE_FOR_INT32,
-        Reason.MACHINE_LACKS,
-        Reason.FROZEN_DIMENSION,
-        Reason.TRAINING_MODE,
-    )
+    return answer.reason is not Reason.MACHINE_LACKS
 
 
 def blocker_record(blocker: Blocker) -> BlockerRecord:

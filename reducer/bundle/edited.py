@@ -11,7 +11,7 @@ from pathlib import Path
 from reducer.base.files import decoded, write_text
 
 EDITED_COPY = r".+\.edited-\d+\.\w+"
-_STAMP = re.compile(r"<!-- unedited: (\w+) -->\n?\Z")
+_STAMP = re.compile(r"(?:<!--|#) unedited: (\w+)(?: -->)?\n?\Z")
 
 
 def write_merged(path: Path, text: str, earlier: str | None) -> None:
@@ -40,11 +40,12 @@ def _changes(base: list[str], side: list[str]) -> tuple[dict[int, list[str]], se
 
 
 def write_stamped(path: Path, text: str) -> None:
-    """Write HTML or Markdown that ends with its own digest. A file that no longer has its digest is kept beside it."""
+    """Write a text that ends with its own digest. A file that no longer matches its digest is kept beside it."""
     if path.is_file() and not _is_as_written(theirs := decoded(path.read_bytes())) and theirs != text:
         copies = (path.with_suffix(f".edited-{number}{path.suffix}") for number in itertools.count(1))
         path.rename(next(copy for copy in copies if not copy.exists()))
-    write_text(path, f"{text}<!-- unedited: {_digest(text)} -->\n")
+    stamp = f"unedited: {_digest(text)}"
+    write_text(path, text + (f"# {stamp}\n" if path.suffix == ".py" else f"<!-- {stamp} -->\n"))
 
 
 def without_stamp(text: str) -> str:
@@ -52,7 +53,7 @@ def without_stamp(text: str) -> str:
 
 
 def _is_as_written(text: str) -> bool:
-    return bool(stamp := _STAMP.search(text)) and stamp is not None and stamp[1] == _digest(without_stamp(text))
+    return (stamp := _STAMP.search(text)) is not None and stamp[1] == _digest(without_stamp(text))
 
 
 def _digest(text: str) -> str:

@@ -8,12 +8,13 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import filelock
 
 from reducer.base.errors import ReducerError
+from reducer.base.files import write_text
 from reducer.bundle.edited import EDITED_COPY
 from reducer.bundle.report import TOOL
 
@@ -22,7 +23,7 @@ _RESULTS = (
     "model.onnx", "model.onnx.data", "model.weights", "inputs.npz", "expected.npz", "repro.py", "report.json",
     "ISSUE.md", "report.html", "repro.zip", "inputs", "private.json", "side-findings", "min-good.onnx", "min-good.npz",
     "min-good.onnx.data", "workaround.onnx", "workaround.onnx.data", "workaround.json", "workaround.partial.onnx",
-    "workaround.partial.onnx.data",
+    "workaround.partial.onnx.data", "parts",
     "original.onnx", "earlier.npz", "repro_inner.py",
 )  # fmt: skip
 _ONLY_WHEN_FINISHED = ("ISSUE.md", "report.html", "repro.zip", "private.json", "workaround.onnx", "workaround.json")
@@ -82,6 +83,17 @@ class Workspace:
         except (OSError, ValueError, LookupError, TypeError):
             return None
 
+    def is_claimed_by(self, identity: str) -> bool:
+        mark = self.folder / _WORK / "run"
+        return mark.exists() and mark.read_text(encoding="utf-8") == identity
+
+    def claim(self, identity: str, note: Callable[[str], None]) -> None:
+        """For a run that writes no report.json. Another run's results are set aside."""
+        is_ours = self.is_claimed_by(identity) or self.previous_identity() == identity
+        if not is_ours and (archive := self.set_aside()):
+            note(f"an earlier run's files are now in {archive}")
+        write_text(self.folder / _WORK / "run", identity)
+
     def holds_finished_result(self) -> bool:
         return any((self.folder / name).exists() for name in _ONLY_WHEN_FINISHED)
 
@@ -89,7 +101,11 @@ class Workspace:
         """Move a run's results out of the way, and say where to."""
         # Those that mark a result as finished go last, so that what a crash leaves behind is set aside in its turn.
         files = [self.folder / name for name in sorted(_RESULTS, key=_ONLY_WHEN_FINISHED.__contains__)]
-        files = [path for path in [*([self.journal] if journal else []), self.marks, *files] if path.exists()]
+        files = [
+            path
+            for path in [*([self.journal] if journal else []), self.marks, self.folder / _WORK / "run", *files]
+            if path.exists()
+        ]
         if not files:
             return None
         archive = next(path for n in itertools.count(1) if not (path := self.folder / f"previous-{n}").exists())

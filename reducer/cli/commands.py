@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -18,15 +19,16 @@ from reducer.bundle.report import REPORT, Report, parse_report, read_private
 from reducer.cli import arguments as grammar
 from reducer.cli import polygraphy
 from reducer.cli.cause import show_blockers, show_cause, show_checked
-from reducer.cli.diagnosis import show_table, show_workaround
+from reducer.cli.diagnosis import show_table
 from reducer.cli.display import Display, make_console, say
 from reducer.cli.summary import show_checkup, show_privacy, show_reduction
+from reducer.cli.workaround import show_workaround
 from reducer.jobs.check import check as check_target
 from reducer.jobs.doctor import diagnose
 from reducer.jobs.fuzz.replay import State, holds_findings, replay_findings
 from reducer.jobs.reduce.job import reduce_into
 from reducer.jobs.workaround.job import work_around
-from reducer.jobs.workaround.report import MODEL, PARTIAL_MODEL, works
+from reducer.jobs.workaround.report import MODEL, PARTIAL_MODEL, PARTS, works
 from reducer.session.settings import Settings
 
 Ending = tuple[int, Mapping[str, Any]]
@@ -59,13 +61,20 @@ def _unless_withheld(status: int, report: Report) -> int:
 
 @contextlib.contextmanager
 def _reducing(console: Console, notes: Sequence[str], folder: Path) -> Iterator[Display]:
+    started = time.time()
     with Display(console, notes) as display:
         try:
             yield display
         except KeyboardInterrupt:
-            if display.has_result and (folder / "model.onnx").exists():
+            if (display.has_result and (folder / "model.onnx").exists()) or _is_new(
+                folder / "workaround.json", started
+            ):
                 raise KeyboardInterrupt(f"the best result so far is in {folder}; the same command resumes") from None
             raise
+
+
+def _is_new(path: Path, since: float) -> bool:
+    return path.exists() and path.stat().st_mtime >= since
 
 
 def check(arguments: argparse.Namespace, console: Console) -> Ending:
@@ -172,9 +181,9 @@ def workaround(arguments: argparse.Namespace, console: Console) -> Ending:
     show_cause(console, report["cause"], read_private(folder)["cause"], advise=False)
     show_workaround(console, found, folder)
     show_privacy(console, report)
-    if found["model"] or "together" in found or "partial" in found:
-        name = PARTIAL_MODEL if "partial" in found else MODEL
-        say(console, "", f"  That is about the repro. {name} is your whole model, and is never in the zip.")
+    if found["model"] or found.keys() & {"together", "partial", "parts"}:
+        name = PARTIAL_MODEL if "partial" in found else PARTS if "parts" in found else MODEL
+        say(console, "", f"  That is about the repro. Your whole model, in {folder / name}, is never in the zip.")
     status = _unless_withheld(0 if works(found) else 1, report)
     return status, {**found, "cause": report["cause"], "privacy": report["privacy"], "withheld": report["withheld"]}
 

@@ -52,7 +52,7 @@ def translate(arguments: argparse.Namespace) -> list[str]:
     """Fold these flags into ours, and return notes for the user. Those typed by themselves win over the line's."""
     line = flags.Flags() if arguments.from_trtexec is None else flags.read_line(arguments.from_trtexec).accepted()
     typed = flags.read_words(arguments.builder_flags).accepted()
-    own = Runtime.parse(arguments.runtime).settings if arguments.runtime else {}
+    own = Runtime.parse(arguments.runtime).settings if arguments.runtime and (line.options or typed.options) else {}
     line.drop_unbinding_layers({**own, **typed.options})
     typed.drop_unbinding_layers({**own, **line.options})
     options = {**line.options, **typed.options}

@@ -51,7 +51,9 @@ def _against_record(missed: ReferenceMissesRecord) -> Checked:
     from reducer.subjects.messages import MessageReader
 
     signature = Signature(missed.failure, frozenset(), frozenset(), MessageReader())
-    return Checked(signature.shown, describe.failure(signature), missed.details["cause"], has_workaround=False)
+    return Checked(
+        signature.shown, describe.failure(signature), missed.details["cause"], has_workaround=missed.has_workaround
+    )
 
 
 def _model(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Checked:

@@ -118,6 +118,10 @@ class Judge:
             self.observe(case, replace(options, until=Stage.RUN, compare=True))
         return self._memory.comparisons.get(case.key)
 
+    def remembered(self, case: Case) -> tuple[Result, Comparison] | None:
+        """The same, if that is at hand without another run."""
+        return self._memory.comparisons.get(case.key)
+
     def compare(
         self, model: Case, run: Run, truth: Run, source: Case | None = None, runtimes: Sequence[Runtime] = ()
     ) -> Comparison:

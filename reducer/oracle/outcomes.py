@@ -35,11 +35,11 @@ class Outcome:
         return f"{self.result}: {self.detail}" if self.detail else str(self.result)
 
 
-def outcome_of(oracle: Oracle, case: Case, what: str, fresh: bool = False) -> Outcome:
+def outcome_of(oracle: Oracle, case: Case, what: str, fresh: bool = False, keeps_engine: bool = False) -> Outcome:
     """Run it to the end, as often as a flaky failure demands."""
     options = replace(oracle.options.without_shortcuts, until=Stage.RUN, compare=True, fresh=fresh)
-    for _ in range(oracle.repeats):
-        seen = oracle.judge.observe(case, options)
+    for number in range(oracle.repeats):  # A flaky failure may lie in the build, so each repeat has its own.
+        seen = oracle.judge.observe(case, replace(options, keeps_engine=keeps_engine and not number))
         outcome = outcome_in(seen, oracle.signature, case)
         log_check(what, case, outcome.result, seen)
         if not outcome.passes:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from reducer.base.errors import DoesNotFail, ReducerError
-from reducer.base.failure import Failure, Kind
+from reducer.base.failure import Failure, Kind, Wrong
 from reducer.base.units import plural
 from reducer.graph.case import Case
 from reducer.graph.lineage import narrowing
@@ -88,7 +88,7 @@ def find_baseline(session: Session, samples: Sequence[Case], cache: Cache, told:
     chosen = len(alone) % len(samples)
     found = chosen if settings.expected is None else departing_sample(runs, samples, chosen)
     attempt = _examine(runs, samples[found], told) if isinstance(found, int) else found
-    if not attempt.failure or attempt.is_shared_nan:
+    if not attempt.failure or attempt.is_shared_nan or attempt.failure.code == Wrong.DECLARATION:
         attempt = FurtherChecks(runs, [attempt.case, *samples[1:]], alone).after(attempt)
     baseline = _baseline(runs, attempt)
     if len(samples) > 1 and (

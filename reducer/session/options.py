@@ -168,6 +168,9 @@ class Options:
     min_good: bool | str | os.PathLike[str] = _result(  # True puts it into the output folder.
         "--min-good", "--minimal-good", nargs="?", const=True, metavar="FILE",
         help="also write the nearest model that passes (default: DIR/min-good.onnx)")
+    trim: bool = _result(
+        "--trim", action="store_true", commands=["workaround"], keyword=False,
+        help="where builds are slow, go on to try the workaround without each of its changes")
     # fmt: on
 
 

@@ -8,6 +8,7 @@ from reducer.base.errors import ReferenceMissesRecord
 from reducer.bundle import causes
 from reducer.bundle.passes import Basis
 from reducer.graph.case import Case
+from reducer.judge.evidence import Reason
 from reducer.judge.recorded import against_record, read_recorded, why_missed
 from reducer.session.further import FurtherChecks
 from reducer.session.original import Attempt, OriginalRuns
@@ -28,7 +29,7 @@ def departing_sample(runs: OriginalRuns, samples: Sequence[Case], first: int) ->
         if not seen.failures:
             passes.append(seen)
         elif answer := why_missed(runs.judge, samples[at], records[at], runs.timeout):
-            raise ReferenceMissesRecord(causes.record(answer), seen.failures[0])
+            raise ReferenceMissesRecord(causes.record(answer), seen.failures[0], answer.reason is Reason.TRAINING_MODE)
         else:
             return at
     further, attempt = FurtherChecks(runs, samples, passes), Attempt(runs.judge, samples[0], passes[0], None)

@@ -89,7 +89,9 @@ class Pipeline(Subject):
         return (verified if verified and not options.fresh else self._taken(case, options)).run
 
     def output_of(self, case: Case) -> Case | None:
-        return (self._verified.get(case.key) or self._taken(case, RunOptions(_SECONDS, Stage.VALIDATE))).model
+        """A tool that calibrates does so on the case's earlier runs too."""
+        options = RunOptions(_SECONDS, Stage.VALIDATE, in_order=bool(case.earlier))
+        return (self._verified.get(case.key) or self._taken(case, options)).model
 
     def _taken(self, case: Case, options: RunOptions) -> State:
         cheaper = case.replace(options={**case.options, **options.cheaper}) if options.cheaper else case

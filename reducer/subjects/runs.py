@@ -42,6 +42,7 @@ class RunOptions:
     runs: int = 1  # More, to time it.
     in_order: bool = False  # The case's earlier runs come first. A reference needs none.
     reuse: bool = False  # What earlier builds measured may be used.
+    keeps_engine: bool = False  # The last engine serves again, if it was built for this model and with no shortcut.
     cheaper: Options = field(default_factory=dict)  # Changes to the case's options, for speed.
     purpose: Purpose = Purpose.CHECK
     cancel: threading.Event = field(default_factory=threading.Event)
@@ -164,15 +165,24 @@ def workload_of(runtime: Runtime, case: Case, options: RunOptions) -> Workload:
         },
         ops=case.ops,
         profiles=case.profiles,
-        reuse=hashlib.sha1(f"{runtime} {case.build_key}".encode()).hexdigest()
-        if options.reuse and not options.fresh
-        else "",
+        reuse=_engine_key(runtime, case, options),
+        shares_timings=options.reuse,
         weights_folder=DATA_ROOT if in_worker and not _as_one_file(case, options) else None,
         external_weights=case.model_bytes > _MOST_BYTES_IN_ONE_FILE,
         in_order=options.in_order and bool(case.earlier),
         runs=options.runs,
         verbose=in_worker and _log.isEnabledFor(logging.DEBUG),
     )
+
+
+def _engine_key(runtime: Runtime, case: Case, options: RunOptions) -> str:
+    """One engine takes all the shapes of its profile."""
+    if options.fresh or not (options.reuse or options.keeps_engine):
+        return ""
+    fixed = case.replace(feeds={name: feed for name, feed in case.feeds.items() if name not in case.profiles})
+    return hashlib.sha1(
+        f"{runtime} {options.reuse} {(fixed if case.profiles else case).build_key}".encode()
+    ).hexdigest()
 
 
 def _as_one_file(case: Case, options: RunOptions) -> bool:

@@ -69,6 +69,16 @@ def inline_functions(executor: Executor, case: Case, functions: list[tuple[str, 
     return inlined.replace(annotations={k: v for k, v in inlined.annotations.items() if k in case.annotations})
 
 
+def convert_opset(executor: Executor, case: Case, version: int) -> Case | None:
+    model = _transform(executor, {"action": "convert", "opset": version}, case)
+    if model is None:
+        return None
+    converted = case.with_model(model)
+    return converted.replace(
+        outputs=case.outputs, annotations={k: v for k, v in case.annotations.items() if k in converted.names}
+    )
+
+
 def _transform(executor: Executor, request: Request, case: Case) -> ModelProto | None:
     with _turn, executor.run(Job(tools_launch(), request, case.wire, timeout=_SECONDS)) as (reply, file):
         return ModelProto.FromString(file.read_bytes()) if reply.status is Status.OK else None

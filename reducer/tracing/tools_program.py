@@ -26,6 +26,8 @@ class Program:
             return self._validate(model, request["output"])
         if request["action"] == "inline":
             result = self._inline(model, request["functions"])
+        elif request["action"] == "convert":
+            result = self._convert(model, request["opset"])
         else:
             result = self._infer(model) if request["action"] == "infer" else self._fold(model)
         channel.stage("worker")
@@ -69,6 +71,13 @@ class Program:
                 model.graph.value_info.append(helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims))
         options = {"inline_schema_functions": True} if standard else {}
         return inliner.inline_selected_functions(model, chosen, **options).SerializeToString()
+
+    def _convert(self, data: bytes, opset: int) -> bytes:
+        from onnx import helper, version_converter
+
+        model = version_converter.convert_version(self._onnx.load_from_string(data), opset)
+        model.ir_version = max(model.ir_version, helper.find_min_ir_version_for(list(model.opset_import), True))
+        return model.SerializeToString()
 
     def _fold(self, data: bytes) -> bytes:
         import onnx_graphsurgeon as gs

@@ -51,7 +51,7 @@ def test_a_line_comes_out_as_it_went_in(bound):
     assert words["--layerPrecisions"] == "*:fp16,/up/Abs:int8,/up/Add+1:fp32"
     assert (
         words["--inputIOFormats"] == "fp32:chw,fp16:chw+hwc8,int32:chw"
-        and words["--outputIOFormats"] == "fp16:chw,int64:chw"
+        and words["--outputIOFormats"] == "fp16:chw,fp16:chw"
     )
     assert words["--tacticSources"] == "-CUDNN,+CUBLAS" and words["--memPoolSize"] == "workspace:2048"
     assert {"--best", "--noTF32", "--sparsity", "--precisionConstraints"} <= words.keys()
@@ -78,10 +78,9 @@ def test_settings_follow_nodes_and_tensors_through_cuts_and_renaming(bound):
 def test_release_8_gets_int32_files_and_its_own_flag_for_plugins(bound):
     (old, old_files), (new, new_files) = emitted(bound.case, "8.5.1.7"), emitted(bound.case, "10.3.0")
     assert "--plugins" in old and "--staticPlugins" in new
-    assert (
-        old_files["inputs/2.bin"] == np.arange(4, dtype=np.int32).tobytes()
-        and new_files["inputs/2.bin"] == np.arange(4).tobytes()
-    )
+    assert old_files["inputs/2.bin"] == new_files["inputs/2.bin"] == np.arange(4, dtype=np.int32).tobytes()  # As asked.
+    plain = bound.case.replace(options={})
+    assert [len(emitted(plain, release)[1]["inputs/2.bin"]) for release in ("8.5.1.7", "10.3.0")] == [16, 32]
     assert old_files["inputs/1.bin"] == noise(4).astype(np.float16).tobytes()
 
 

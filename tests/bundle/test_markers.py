@@ -185,7 +185,7 @@ def test_kept_names_are_no_marks(tmp_path):
 def test_workaround_says_what_remains_and_exits_as_a_reduction_does(cli, tmp_path):
     ran = cli("workaround", write(tmp_path, PLUGIN), "-o", "out", "--scrub", "--check", *needing("ZQSecretPlugin"))
     assert ran.status == 2 and "no zip was written" in ran.err and not (tmp_path / "out/repro.zip").exists()
-    assert "ZQSecretPlugin" in ran.out.partition("Privacy")[2] and "No original" not in ran.out
+    assert "ZQSecretPlugin" in ran.out.partition("Privacy")[2] and "No original names" not in ran.out
 
 
 @needs_ort

@@ -154,8 +154,6 @@ def test_a_failure_that_no_part_shows_falls_back_to_the_whole_model(tmp_path):
     [
         (None, "cannot read the log"),
         (b"all is well", "holds no error"),
-        ("[TRT] [E] x".encode("utf-16"), "UTF-8"),
-        (b'{"log": "[TRT] [E] Error Code 4: x\\n", "stream": "stdout"}\n', "JSON"),
     ],
 )
 def test_a_useless_log_is_named(content, message, cli, tmp_path):

@@ -93,7 +93,7 @@ def test_a_killed_run_resumes_without_redoing_a_check(tmp_path):
     assert (folder / "out/model.onnx").read_bytes() == (whole / "out/model.onnx").read_bytes()
     # How often the failure's rate is measured depends on the time that a check takes.
     assert checks(folder) - distinct_runs(folder) == checks(whole) - distinct_runs(whole)
-    assert [path.name for path in (folder / "out").glob(".*/*")] == ["journal.jsonl"]
+    assert {path.name for path in (folder / "out").glob(".*/*")} == {"journal.jsonl", "marks.json"}
 
 
 def test_ctrl_c_leaves_the_best_result_and_a_changed_model_starts_afresh(tmp_path):

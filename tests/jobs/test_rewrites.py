@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.save import WeightsFile, write_model
-from reducer.jobs.workaround.rewrites import LIBRARY
+from reducer.jobs.workaround.rewrites import LIBRARY, attention, fused, mathematics, quantised
 from reducer.jobs.workaround.rewrites.wider import in_wider_type
 from reducer.jobs.workaround.rewrites.writer import Sheet
 from reducer.tracing.trace import Trace
@@ -17,6 +17,8 @@ from tests.helpers import evaluate, parse
 
 RNG = np.random.default_rng(0)
 MS = "com.microsoft."
+# The other operators of the library are tested in test_spellings.py.
+LISTED = {key for module in (attention, fused, mathematics, quantised) for key in module.REWRITES}
 
 
 def f(*shape, dtype=np.float32):
@@ -59,7 +61,7 @@ def rewritten(runner, folder, model, rewrite=None):
     case = Case.of(model)
     sheet = Sheet(Candidate(case, Trace(runner, case)), {})
     (place,) = sheet.draft.places.values()
-    if not sheet.replace(place, rewrite or LIBRARY[place.node.domain, place.node.op_type]):
+    if not sheet.replace(place, rewrite or LIBRARY[place.node.domain, place.node.op_type][0]):
         assert sheet.draft.model == model
         return None
     sheet.sort()
@@ -91,6 +93,7 @@ EXACT = [
     *((f"Bitwise{op}", [n(dtype, 30, 4), n(dtype, 4)], 18)
       for op in ("And", "Or", "Xor") for dtype in (np.uint8, np.int32, np.uint32, np.int64)),
 ]  # fmt: skip
+MASK = np.int32([[1, 1, 1], [1, 1, 0]])
 CLOSE = [
     (f"{MS}MatMulIntegerToFloat", [u(3, 8), small(8, 5), s(), s(5), u(), small(5), f(5)], 13),
     (f"{MS}DynamicQuantizeMatMul", [f(2, 3, 8), small(8, 5), s(), None, f(5)], 13),
@@ -105,6 +108,23 @@ CLOSE = [
     (f"{MS}SkipLayerNormalization<epsilon=0.1>", [f(2, 3, 8), f(3, 8), f(8)], 18),
     (f"{MS}SkipSimplifiedLayerNormalization<epsilon=0.1>", [f(2, 3, 8), f(2, 3, 8), f(8), f(8)], 18),
     ("SimplifiedLayerNormalization<axis=1>", [f(2, 3, 8), f(3, 8)], 14),
+    (f"{MS}Attention<num_heads=2>", [f(2, 3, 8), f(8, 24), f(24)], 12),
+    (f"{MS}Attention<num_heads=2>", [f(2, 3, 8), f(8, 24), f(24), np.int32([3, 2])], 12),
+    (f"{MS}Attention<num_heads=2, scale=0.3>", [f(2, 3, 8), f(8, 24), f(24), MASK, None, f(2, 2, 3, 3)], 17),
+    (f"{MS}Attention<num_heads=2, qkv_hidden_sizes=[4, 4, 8]>", [f(2, 3, 8), f(8, 16), f(16), MASK], 18),
+    (f"y, p =>{MS}Attention<num_heads=2, unidirectional=1>", [f(2, 3, 8), f(8, 24), f(24), None, f(2, 2, 2, 2, 4)], 14),
+    (f"{MS}MultiHeadAttention<num_heads=2>", [f(2, 4, 8), f(2, 3, 8), f(2, 3, 4), f(20), MASK], 17),
+    (f"{MS}MultiHeadAttention<num_heads=2>", [f(2, 4, 8), f(2, 2, 3, 4), f(2, 2, 3, 4)], 17),
+    (
+        f"y, k, v =>{MS}MultiHeadAttention<num_heads=2, unidirectional=1>",
+        [f(2, 3, 8), f(2, 3, 8), f(2, 3, 8), None, None, None, f(2, 2, 5, 4), f(2, 2, 5, 4)],
+        17,
+    ),
+    (f"y, m =>{MS}EmbedLayerNormalization", [MASK + 2, MASK, f(5, 8), f(4, 8), f(2, 8), f(8), f(8), MASK], 11),
+    (f"y, m, t =>{MS}EmbedLayerNormalization", [MASK, None, f(5, 8), f(4, 8), None, f(8), f(8), None, MASK + 1], 17),
+    (f"{MS}RotaryEmbedding", [f(2, 3, 16), np.int64([2]), f(9, 4), f(9, 4)], 17),
+    (f"{MS}RotaryEmbedding<interleaved=1>", [f(2, 2, 3, 8), MASK.astype(np.int64), f(9, 4), f(9, 4)], 13),
+    (f"{MS}RotaryEmbedding<num_heads=2, rotary_embedding_dim=4>", [f(2, 3, 16), np.int64([1]), f(9, 2), f(9, 2)], 18),
     *(("Det", [f(2, size, size)], 13) for size in (1, 2, 3, 4)),
     ("DFT<onesided=1>", [f(2, 3, 8, 1)], 20),
     ("DFT<inverse=1>", [f(2, 6, 3, 2)], 17),
@@ -119,7 +139,7 @@ CLOSE = [
 def test_a_rewrite_computes_what_the_kernel_does(call, values, opset, exact, runner, tmp_path):
     model, feeds = one_node(call, values, opset, fed=1)
     after = rewritten(runner, tmp_path, model)
-    assert not {(node.domain, node.op_type) for node in after.graph.node} & LIBRARY.keys()
+    assert not {(node.domain, node.op_type) for node in after.graph.node} & LISTED
     actual, tolerance = evaluate(after, feeds), 0 if exact else 2e-5
     for name, expected in evaluate(model, feeds).items():
         np.testing.assert_allclose(actual[name], expected, tolerance, tolerance, strict=True)
@@ -128,7 +148,7 @@ def test_a_rewrite_computes_what_the_kernel_does(call, values, opset, exact, run
 
 def test_every_rewrite_is_tested():
     tested = {call.rpartition("=>")[2].partition("<")[0] for call, *_ in EXACT + CLOSE}
-    assert tested == {f"{domain}.{op}".lstrip(".") for domain, op in LIBRARY}
+    assert tested == {f"{domain}.{op}".lstrip(".") for domain, op in LISTED}
 
 
 @pytest.mark.parametrize(

@@ -104,16 +104,29 @@ def test_all_refused_operators_are_rewritten_at_once(cli, tmp_path):
 
 
 @needs_rtx
-def test_a_partly_rewritten_model_is_not_said_to_work(cli, tmp_path):
+def test_what_cannot_be_rewritten_runs_elsewhere(cli, tmp_path):
     text = QUANTISED.replace("LAST", "Unique").replace("float[2,2] y", "float[n] y")
     model = write(tmp_path, text, domains=', "com.microsoft": 1')
     for _ in range(2):  # The folder is still ours.
         ran, found = worked_on(cli, model, "--runtime", "trt-rtx")
-        assert ran.status == 1 and "does NOT work" in ran.out and "1 Unique" in ran.out and "Verified" not in ran.out
-    assert not found["model"] and not (tmp_path / "out/workaround.onnx").exists()
-    assert [(blocker["op"], blocker["count"]) for blocker in found["blockers"]] == [("Unique", 1)]
+        assert ran.status == 0 and "Last resort" in ran.out and "It costs" in ran.out
+    assert found["elsewhere"]["nodes"] == ["Unique y"] and not (tmp_path / "out/workaround.onnx").exists()
+    first, second = (tmp_path / f"out/parts/part-{number}.onnx" for number in (0, 1))
+    assert "RESULT passes" in judge.outcome("trt-or-true-cast", first) and ops(second) == ["Unique"]
+    feeds = {"x": noise(2, 4)}
+    actual = evaluate(onnx.load(second), evaluate(onnx.load(first), feeds))
+    np.testing.assert_allclose(actual["y"], evaluate(onnx.load(model), feeds)["y"], atol=1e-5)
+
+
+@needs_rtx
+def test_a_partly_rewritten_model_is_not_said_to_work(cli, tmp_path):
+    model = write(
+        tmp_path, QUANTISED.replace("LAST", "com.example.Op"), domains=', "com.microsoft": 1, "com.example": 1'
+    )
+    ran, found = worked_on(cli, model, "--runtime", "trt-rtx")
+    assert ran.status == 1 and "does NOT work" in ran.out and "1 Op" in ran.out and "Verified" not in ran.out
+    assert not found["model"] and not found["verified"] and not (tmp_path / "out/workaround.onnx").exists()
     assert "MatMulInteger" not in ops(tmp_path / "out/workaround.partial.onnx")
-    assert_same(model, tmp_path / "out/workaround.partial.onnx", {"x": noise(2, 4)})
 
 
 @needs_ort

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote
 
 from reducer.backends.openvino.messages import OpenVinoMessages
 from reducer.base.failure import Stage
@@ -38,6 +39,7 @@ class OpenVino(Backend):
             "precision": Setting("f32|f16|bf16", "f32, f16 or bf16", changes_rounding=True, precision_by_value=_NARROW),
             "threads": Setting(r"[1-9]\d*", "a number of threads"),
             "static": Setting(),
+            "on-cpu": Setting(".+", "the names of tensors, joined by +, whose nodes run on the CPU through HETERO"),
             "extensions": libraries("EXTENSIONS"),
             "config.KEY": Setting(".+", "a value"),
         }
@@ -59,6 +61,7 @@ class OpenVino(Backend):
             "device": device,
             "config": {**shares_cores, **_config(options)},
             "static": "static" in options,
+            "on_cpu": list(map(unquote, options["on-cpu"].split("+"))) if "on-cpu" in options else [],
             "extensions": "extensions" in runtime.settings,
             "inputs": list(workload.inputs),
             "outputs": list(workload.outputs),
@@ -99,6 +102,7 @@ class OpenVino(Backend):
         on_cpu = case.options.get("device", "CPU") == "CPU"
         if "precision" not in case.options:
             yield {"precision": "f32"}
+        yield {"config.EXECUTION_MODE_HINT": "ACCURACY"}
         if case.dynamic:
             yield {"static": ""}
         if on_cpu:
@@ -110,7 +114,35 @@ class OpenVino(Backend):
 
     def option_code(self, options: Options) -> list[str]:
         static = ["model.reshape({name: value.shape for name, value in inputs.items()})"] if "static" in options else []
-        return [*static, f"core.compile_model(model, {options.get('device', 'CPU')!r}, {_config(options)})"]
+        device, placed = options.get("device", "CPU"), []
+        if "on-cpu" in options:
+            names = set(map(unquote, options["on-cpu"].split("+")))
+            placed = [
+                "for op in model.get_ordered_ops():",
+                f"    is_guilty = any(port.names & {names} for port in op.outputs())",
+                f"    op.get_rt_info()['affinity'] = 'CPU' if is_guilty else {device!r}",
+            ]
+            device = f"HETERO:{device},CPU"
+        return [*static, *placed, f"core.compile_model(model, {device!r}, {_config(options)})"]
+
+    def leaving_out(self, case: Case, nodes: Sequence[NodeProto]) -> Options | None:
+        if not re.fullmatch(r"(?!CPU|AUTO|HETERO|MULTI)[A-Z]+(\.\d+)?", case.options.get("device", "CPU")):
+            return None
+        return {**case.options, "on-cpu": "+".join(quote(name, "") for node in nodes for name in node.output if name)}
+
+    def loading_code(self, runtime: Runtime, profile: Mapping[str, Sequence[Sequence[int]]]) -> str:
+        if runtime.settings.keys() & {"extensions", "static", "on-cpu"}:
+            return ""
+        device = runtime.options.get("device", "CPU")
+        return f"""
+            sys.modules["openvino_telemetry"] = None  # It would send usage data.
+            import openvino as ov
+            compiled = ov.Core().compile_model(path, {device!r}, {_config(runtime.options)})
+            def run(feeds):  # An input that goes straight to an output loses its name, and keeps its place.
+                ports = zip(compiled.inputs, feeds.values())
+                return compiled([next((feeds[n] for n in p.names if n in feeds), x) for p, x in ports]).to_tuple()
+            return run
+        """
 
     def has_int64(self, found: Mapping[str, str]) -> bool:
         return False

@@ -58,7 +58,13 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
         network.reshape(
             {at: ov.PartialShape(list(inputs[name].shape)) for at, name in fed(network, inputs, task).items()}
         )
-    compiled = core.compile_model(network, task.device, task.config)
+    if task.on_cpu:
+        for op in network.get_ordered_ops():
+            is_chosen = any(port.names.intersection(task.on_cpu) for port in op.outputs())
+            op.get_rt_info()["affinity"] = "CPU" if is_chosen else task.device
+        compiled = core.compile_model(network, "HETERO:" + task.device + ",CPU", task.config)
+    else:
+        compiled = core.compile_model(network, task.device, task.config)
     request = compiled.create_infer_request()
     if task.containers and not all(isinstance(value, np.ndarray) for value in inputs.values()):
         task.stage("run")  # Unless only a build was asked for.

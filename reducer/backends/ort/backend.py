@@ -30,6 +30,8 @@ from reducer.subjects.backend import (
 from reducer.subjects.runtime import Runtime
 
 if TYPE_CHECKING:
+    from onnx import NodeProto
+
     from reducer.graph.case import Case
 
 _LEVELS = {
@@ -40,7 +42,7 @@ _LEVELS = {
     "all": "ORT_ENABLE_ALL",
 }
 _SWITCHES = {"mem-reuse": "enable_mem_reuse", "mem-pattern": "enable_mem_pattern", "arena": "enable_cpu_mem_arena"}
-_ANY_VALUE = Setting(".+", "a value")
+_ANY_VALUE = Setting("(?s).+", "a value")
 _SETTINGS = {
     "opt": Setting("|".join(_LEVELS), "none, basic, extended, layout or all"),
     "disable": Setting(r"\w+(\+\w+)*", "optimisers' names, like MatmulTransposeFusion+GeluFusionL2"),
@@ -171,6 +173,26 @@ class OnnxRuntime(Backend):
             f"provider option {key!r}: {value!r}" for key, value in self.provider_options(options, Workload()).items()
         ]
 
+    def loading_code(self, runtime: Runtime, profile: Mapping[str, Sequence[Sequence[int]]]) -> str:
+        if not self.provider or runtime.settings.keys() & {"custom-ops", "plugins"}:
+            return ""
+        options, chosen = runtime.options, self.provider_options(runtime.options, Workload())
+        disabled = f", disabled_optimizers={options['disable'].split('+')}" if "disable" in options else ""
+        providers = [(self.provider, chosen) if chosen else self.provider, *[Cuda.provider] * self.takes_profiles]
+        lines = [
+            "import onnxruntime as ort",
+            *(["getattr(ort, 'preload_dlls', bool)()"] if self.on_gpu else []),
+            "options = ort.SessionOptions()",
+            *(
+                re.sub(r"= (?=[A-Z]\w+\.)", "= ort.", line)
+                for line in self.option_code(options)
+                if line.startswith("opt")
+            ),
+            f"session = ort.InferenceSession(path, options, {providers}{disabled})",
+            "return lambda feeds: session.run(outputs, feeds)",
+        ]
+        return "\n".join(lines)
+
     def title(self, found: Mapping[str, str]) -> str:
         return f"{self.product} ({found.get('provider', '').removesuffix('ExecutionProvider')})"
 
@@ -239,7 +261,10 @@ class Cpu(OnnxRuntime):
         return [{"session.x64quantprecision": "1"}] if any(map(is_quantised, case.ops)) else []
 
     def variations(self, case: Case) -> Iterable[Options]:
-        return [*self.accurate_options(case), *super().variations(case)]
+        from reducer.graph.arithmetic import is_quantised
+
+        unfused = [{"session.disable_quant_qdq": "1"}] if any(map(is_quantised, case.ops)) else []
+        return [*self.accurate_options(case), *unfused, {"session.disable_prepacking": "1"}, *super().variations(case)]
 
 
 class Cuda(OnnxRuntime):
@@ -258,7 +283,9 @@ class Cuda(OnnxRuntime):
         return options.get("tf32") != "0"
 
     def variations(self, case: Case) -> Iterable[Options]:
-        return [*super().variations(case), {"tf32": "0"}]
+        convolves = not case.ops.isdisjoint(("Conv", "ConvTranspose"))
+        searches = [{"ep.cudnn_conv_algo_search": way} for way in ("HEURISTIC", "DEFAULT") if convolves]
+        return [*searches, *super().variations(case), {"tf32": "0"}]
 
 
 class TensorRTProvider(OnnxRuntime):
@@ -303,7 +330,18 @@ class TensorRTProvider(OnnxRuntime):
         return True
 
     def variations(self, case: Case) -> Iterable[Options]:
-        return [*super().variations(case), *(each for each in builder.variations(case) if "tactics" not in each)]
+        in_fp32 = [{"ep.trt_layer_norm_fp32_fallback": "True"}] if "fp16" in case.options else []
+        return [
+            *in_fp32,
+            *super().variations(case),
+            *(each for each in builder.variations(case) if "tactics" not in each),
+        ]
+
+    def leaving_out(self, case: Case, nodes: Sequence[NodeProto]) -> Options | None:
+        """It excludes whole operators, which then run on CUDA or on the CPU."""
+        key = "ep.trt_op_types_to_exclude"
+        ops = dict.fromkeys([*filter(None, [case.options.get(key)]), *(node.op_type for node in nodes)])
+        return {**case.options, key: ",".join(ops)}
 
     def cheaper_options(self, options: Options, versions: Mapping[str, str]) -> Iterable[Options]:
         return [each for each in builder.cheaper(options) if "tactics" not in each]
@@ -336,6 +374,10 @@ def _without_removed_tactics(options: Options) -> Options:
 class WebGpu(OnnxRuntime):
     extra = "webgpu"
     modules = ("onnxruntime", "onnxruntime_ep_webgpu")
+
+    def leaving_out(self, case: Case, nodes: Sequence[NodeProto]) -> Options | None:
+        names = [node.name for node in nodes]
+        return {**case.options, "ep.forceCpuNodeNames": "\n".join(names)} if all(names) else None
 
 
 class Plugin(OnnxRuntime):

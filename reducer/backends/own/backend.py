@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -62,6 +62,14 @@ class OwnCode(Backend):
 class File(OwnCode):
     settings = MappingProxyType({"path": Setting(".+", "a Python file's path", "RUNTIME_FILE", required=True)})
     first_stage = Stage.RUN
+
+    def loading_code(self, runtime: Runtime, profile: Mapping[str, Sequence[Sequence[int]]]) -> str:
+        return f"""
+            import runpy
+            sys.path.append({os.path.dirname(path := os.path.abspath(runtime.settings["path"]))!r})
+            run = runpy.run_path({path!r})["run"]
+            return lambda feeds: list(map(run(path, feeds).get, outputs))
+        """
 
 
 class Module(OwnCode):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from reducer.graph.dtypes import is_beyond_numpy
@@ -39,6 +39,13 @@ class Evaluator(Backend):
         against="none",
     )
     runs_in_order = True
+
+    def loading_code(self, runtime: Runtime, profile: Mapping[str, Sequence[Sequence[int]]]) -> str:
+        return """
+            from onnx.reference import ReferenceEvaluator
+            evaluator = ReferenceEvaluator(path)
+            return lambda feeds: evaluator.run(outputs, feeds)
+        """
 
     def task(self, runtime: Runtime, workload: Workload) -> Mapping[str, Any]:
         rare_outputs = any(is_beyond_numpy(dtype) or not dtype for dtype in workload.outputs.values())

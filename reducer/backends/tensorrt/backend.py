@@ -93,7 +93,9 @@ class TensorRT(Backend):
             "dummy_ranges": _has_dummy_ranges(options, workload.ops),
             "timing_cache": "timing-cache" in options
             and (os.path.expanduser(options["timing-cache"]) if in_worker else True),
-            "reuse": workload.reuse if self.times_kernels else "",
+            "reuse": workload.reuse,
+            "keeps_timings": bool(workload.reuse) and self.times_kernels,
+            "shares_timings": workload.shares_timings,
             "needs_profile": bool(workload.dynamic) or data_dependent or not _INTEGERS.isdisjoint(inputs.values()),
             "data_dependent": data_dependent,
             "ranges": builder.ranges(options, workload),
@@ -175,6 +177,31 @@ class TensorRT(Backend):
             **({} if self.uses_tf32(options) else {"tf32": "config.clear_flag(trt.BuilderFlag.TF32)"}),
         }
         return [*(forms[key] for key in options if key in forms), *lines]
+
+    def loading_code(self, runtime: Runtime, profile: Mapping[str, Sequence[Sequence[int]]]) -> str:
+        options = {key: value for key, value in runtime.options.items() if key not in ("static", "typed")}
+        if runtime.settings.keys() & {"plugins", "dynamic-plugins", "best", "int8", "input-formats", "output-formats"}:
+            return ""
+        rtx = ["import os", "os.environ['POLYGRAPHY_USE_TENSORRT_RTX'] = '1'"] * (self.modules != TensorRT.modules)
+        ranges = "".join(f".add({name!r}, *{bounds})" for name, bounds in profile.items())
+        typed = ", strongly_typed=True" * ("typed" in runtime.options)
+        lines = [
+            *rtx,
+            f"import {self.modules[0]} as trt",
+            "from polygraphy.backend import trt as poly",
+            f"builder, network, parser = poly.network_from_onnx_path(path{typed})",
+            f"config = poly.create_config(builder, network, profiles=[poly.Profile(){ranges}])",
+            *(["config.set_flag(trt.BuilderFlag.TF32)"] if self.uses_tf32(options) else []),
+            *self.option_code(options),
+            "runner = poly.TrtRunner(poly.engine_from_network((builder, network, parser), config))",
+            "runner.activate()",
+            "types = runner.get_input_metadata(use_numpy_dtypes=False)",
+            "def run(feeds):",
+            "    results = runner.infer({name: np.asarray(feeds[name], types[name].dtype.numpy()) for name in types})",
+            "    return [np.array(results[name]) for name in outputs]",
+            "return run",
+        ]
+        return "\n".join(lines)
 
     def commands(
         self, runtime: Runtime, case: Case, found: Mapping[str, str], shape_tensors: Sequence[str] | None

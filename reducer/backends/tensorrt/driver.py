@@ -148,18 +148,19 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> Any:
         set_dummy_ranges(network)
     if task.needs_profile:
         add_profile(network, config, inputs, task)
-    if task.reuse or task.timing_cache:
+    if task.reuse:
+        shared.update(build=None, plan=None)
+    if task.keeps_timings or task.timing_cache:
         measured = b""
         if task.timing_cache:
             with open(task.timing_cache if task.in_worker else os.environ["TIMING_CACHE"], "rb") as file:
                 measured = file.read()
-        if task.reuse:
-            shared.update(build=None, plan=None)
-            measured = measured or read_shared_cache(task.shared_folder)
+        if task.keeps_timings:
+            measured = measured or (read_shared_cache(task.shared_folder) if task.shares_timings else b"")
         cache = config.create_timing_cache(measured)
         config.set_timing_cache(cache, False)
     plan = builder.build_serialized_network(network, config)
-    if task.reuse and not task.timing_cache:
+    if task.keeps_timings and not task.timing_cache:
         write_shared_cache(task.shared_folder, bytes(config.get_timing_cache().serialize()))
     if plan is None:
         raise RuntimeError("the build failed")

@@ -47,6 +47,8 @@ _OURS = ("disable", "path")  # The keys that are no keywords of the tool's.
 _ABOUT_FILES = re.compile(r"path|(?<!ca)lib|file|profile|output_model|dump|cache|dir|external|provider", re.IGNORECASE)
 _LIKE_A_FILE = re.compile(r"[/\\~]|\.[A-Za-z]")
 _DEFAULT_OPSET = 21
+_BYTES = (2, 3)  # ONNX's numbers for uint8 and int8.
+_LEAST_CALIBRATED = 3
 
 
 def _settings(**known: Setting) -> Mapping[str, Setting]:
@@ -253,7 +255,14 @@ class Quantiser(Tool):
         quant_format=_member("QDQ", "QOperator"),
         calibrate_method=_member("MinMax", "Entropy", "Percentile", "Distribution"),
     )
-    switches = ({"per_channel": "true"}, {"reduce_range": "true"}, {"weight_type": "QUInt8"})
+    switches = (
+        {"per_channel": "true"},
+        {"per_channel": "true", "reduce_range": "true"},
+        {"reduce_range": "true"},
+        {"per_channel": "true", "weight_type": "QUInt8"},
+        {"weight_type": "QUInt8"},
+        {"weight_type": "QInt8"},
+    )
 
     def __init__(self, kind: str) -> None:
         self.name, self.function = f"quantize-{kind}", f"quantization.quantize_{kind}"
@@ -264,6 +273,28 @@ class Quantiser(Tool):
 
     def keywords(self, options: Options) -> dict[str, Any]:
         return super().keywords({key: text for key, text in options.items() if key not in self._ENUMS})
+
+    def other_conversions(self, converted: Case, samples: int) -> Iterable[Options]:
+        """They quantise the operators that the user's did. Calibration needs a few samples."""
+        ops = converted.ops
+        if self.name == "quantize-dynamic":
+            kinds = {
+                "MatMulInteger": "MatMul",
+                "ConvInteger": "Conv",
+                "DynamicQuantizeLSTM": "LSTM",
+                "QAttention": "Attention",
+            }
+            chosen = [plain for quantised, plain in kinds.items() if quantised in ops]
+            tables = (converted.constants.get(node.reads[0]) for node in converted.nodes if node.op == "Gather")
+            chosen += ["Gather"] * bool(chosen and any(table and table.dtype in _BYTES for table in tables))
+            common = {"op_types_to_quantize": text_of(chosen)} if chosen else None
+        elif "QuantizeLinear" in ops and "DynamicQuantizeLinear" not in ops and samples >= _LEAST_CALIBRATED:
+            common = {"quant_format": "QOperator" if any(op.startswith(("QLinear", "QGemm")) for op in ops) else "QDQ"}
+            zeros = (converted.constants.get(node.reads[-1]) for node in converted.nodes if node.op == "QuantizeLinear")
+            common |= {"activation_type": "QUInt8"} if any(zero and zero.dtype == _BYTES[0] for zero in zeros) else {}
+        else:
+            common = None
+        return [{**common, **each} for each in self.switches[:-2]] if common else []
 
     def why_incomparable(self, case: Case) -> str:
         rare = self.name == "quantize-static" and any(is_beyond_numpy(feed.dtype) for feed in case.feeds.values())

@@ -124,7 +124,8 @@ def transform(path: str, inputs: dict[str, Any], task: Task) -> Any:
         with tempfile.TemporaryDirectory() as folder:
             output = os.path.join(folder, "quantised.onnx")
             if task.tool == "quantize-static":
-                quantization.quantize_static(path, output, calibration_reader(inputs), **options)
+                samples = [*task.earlier_feeds, inputs] if task.in_worker else [inputs]
+                quantization.quantize_static(path, output, calibration_reader(samples), **options)
             else:
                 quantization.quantize_dynamic(path, output, **options)
             return onnx.load(output)
@@ -152,9 +153,7 @@ def transform_large(path: str, task: Task) -> Any:
     return model
 
 
-def calibration_reader(inputs: dict[str, Any]) -> Any:
-    samples = [inputs]
-
+def calibration_reader(samples: list[dict[str, Any]]) -> Any:
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
         def get_next(self) -> Any:
             return samples.pop() if samples else None

@@ -50,6 +50,7 @@ class Reduction:
         self._bundle = BundleWriter(workspace)
         self._writer = BackgroundWriter()
         self._timeline: list[Moment] = []
+        self._samples: list[Case] = []
         self.reused = False  # The folder held the result already.
 
     def run(self, source: Any, look_again: bool = False) -> Report:
@@ -66,6 +67,16 @@ class Reduction:
         if self._second_look and self._complete and not to_mend_first:
             self._second_look.take(self.result, self.oracle.repeats)
         return report
+
+    def load(self, source: Any) -> list[Case]:
+        """One case for each sample of inputs. The files are read only once."""
+        if not self._samples:
+            session, subject = self._session, self._session.subject
+            check_min_good(self._settings, self._workspace.folder)
+            self._samples = load_cases(
+                source, self._settings, subject.runtime, session.store, self._progress.note, subject.versions
+            )
+        return self._samples
 
     def _run(self) -> Report | None:
         """None if the journal is of a finished run, and out of date."""
@@ -111,21 +122,13 @@ class Reduction:
         return self._baseline
 
     @property
-    def complete(self) -> bool:
-        """False if the time budget ended the search."""
-        return self._complete
-
-    @property
     def result(self) -> Case:
         return self._driver.best.case
 
     def _prepare(self, source: Any, resume: bool) -> None:
         session, settings, workspace = self._session, self._settings, self._workspace
         self._scrubber = scrubber_for(settings, [source, workspace.folder])
-        check_min_good(settings, workspace.folder)
-        samples = load_cases(
-            source, settings, session.subject.runtime, session.store, self._progress.note, session.subject.versions
-        )
+        samples = self.load(source)
         case = self._loaded = samples[0]
         session.executor.share_memory(case.weight + case.feed_bytes)
         if settings.from_log is None and settings.without is None:

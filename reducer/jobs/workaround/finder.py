@@ -1,30 +1,28 @@
 """Find the least invasive change that cures one failure of the whole model.
 
-Moves are first tried on the repro, where a check costs little. Those that cure it are carried over to the whole.
+Each is first tried on the repro, where a check costs little. Only those that cure it are carried over to the whole.
 """
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 
-from reducer.base.failure import Stage
 from reducer.base.progress import Progress
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.graph.scopes import Place, Site, places
+from reducer.graph.scopes import Place, Site
 from reducer.jobs.workaround.changes import Changes
-from reducer.jobs.workaround.moves import FP32, KINDS, ON_INPUTS, Move, is_narrow
-from reducer.jobs.workaround.report import SettingChange
+from reducer.jobs.workaround.moves import BARRIERS, FP32, KINDS, ON_INPUTS, REWRITE, Move, is_narrow
+from reducer.jobs.workaround.report import Step
+from reducer.jobs.workaround.rewrites import spellings
 from reducer.jobs.workaround.sites import Sites
 from reducer.jobs.workaround.verifier import Verifier
-from reducer.oracle.outcomes import Result, outcome_of
-from reducer.search import optimisers
-from reducer.search.halving import minimise
-from reducer.subjects.runtime import Runtime
+from reducer.jobs.workaround.whole import whole_changes
+from reducer.oracle.outcomes import Result
 from reducer.tracing.trace import Trace
 
 _CURES_OF_A_KIND = 3  # Each costs several runs of the whole model.
+Plan = tuple[str, Changes | None]
 
 
 class Finder:
@@ -32,113 +30,106 @@ class Finder:
         self._verifier = verifier
         self._oracle = verifier.oracle
         self._so_far = so_far
-        self._original = so_far.result
-        self._repro = Candidate(repro, Trace(self._oracle.runner, repro))
-        self._sites = Sites(so_far.case, repro)
         self._progress = progress
-        self._curing: set[str] = set()  # The labels of the moves that cure the repro.
+        self.repro = Candidate(repro, Trace(self._oracle.runner, repro))
+        self.sites = Sites(so_far.case, so_far.result.facts.types, repro)
+        self.tried_settings = False
+        self._curing: set[str] = set()  # The labels of the changes that cure the repro.
 
-    def setting(self) -> SettingChange | None:
-        subject, original = self._oracle.subject, self._original.case
-        # No option of a builder changes what its parser takes.
-        if (runtime := subject.runtime) is None or self._oracle.signature.failure.stage is Stage.PARSE:
-            return None
-        self._progress.begin("try settings")
-        disabled = (
-            optimisers.disabling(runtime, original, names)
-            for names in optimisers.culprits(self._oracle, self._repro.case)
-        )
-        varied = (original.replace(options=options) for options in subject.option_variations(original))
-        for case in itertools.chain(disabled, self._sparing(runtime), varied):
-            if self._verifier.attempt(name := str(runtime.with_options(case.options)), case).passes:
-                code, seconds = runtime.backend.option_code(case.options), self._verifier.time(case)
-                return {"runtime": name, "options": dict(case.options), "code": code, "seconds": seconds}
-        return None
-
-    def _sparing(self, runtime: Runtime) -> Iterator[Case]:
-        """With the fewest nodes that a tool must leave as they are: the repro's, those around them, or their like."""
-        original, sites = self._original.case, self._sites
-        nodes = {place.site: place.node for place in sites.everywhere}
-
-        def spared(chosen: Sequence[Site]) -> Case | None:
-            options = runtime.backend.sparing(original, [nodes[site] for site in chosen]) if chosen else None
-            return original.replace(options=options) if options else None
-
-        def works(chosen: Sequence[Site]) -> bool:
-            return self._verifier.judge(spared(chosen)).passes
-
-        ours = [place.node for place in places(self._repro.case.model().graph)]
-        exact = [site for node in ours for site in sites.exact(node)]
-        alike = list(dict.fromkeys(site for node in ours for some in sites.widening(node) for site in some))
-        for chosen in (exact, sites.around(exact, 3), alike, sites.around(alike, 3)):
-            if works(chosen) and (case := spared(minimise(chosen, works))):
-                yield case
-                return
-        if case := spared(exact):  # So that it is listed as tried.
-            yield case
-
-    def changes(self) -> list[Changes]:
+    def changes(self, lossy: bool) -> list[Changes]:
         """The one with which the whole model works. Or else those after which another failure may be what is left.
 
         Of these, the ones that end this failure come first. Two wrong results look alike, so the others follow that
-        cure the repro, each made wherever it might be needed.
+        cure the repro, each made wherever it might be needed. A `lossy` failure is one of rounding, which a change
+        that only stops a fusion would cure by chance.
         """
         ending: dict[str, Changes] = {}
         hopeful: dict[str, Changes] = {}
-        for label, moves in self._plans():
+        for label, changed in self._plans(lossy):
             self._progress.begin(label)
-            changed = self._so_far.moved(moves)
-            if not changed or not self._oracle.guard.is_valid(changed.case, self._original.case):
+            if not changed or not self._oracle.guard.is_valid(changed.case, self._so_far.case):
                 continue
-            counted = f"{label} ({len(moves)} places)" if len(moves) > 1 else label
-            outcome = self._verifier.attempt(counted, changed.case)
+            if self._oracle.subject.tool and not self._oracle.guard.runs_as_well(changed.case, self._so_far.case):
+                continue  # Its output would be judged on a laxer reference than the user's model is.
+            # A change that is wrong is found out on the reference, before anything is built.
+            if self._verifier.builds_are_dear and not self._verifier.is_faithful(label, changed.case):
+                continue
+            count = len(changed.moves[-1].moves) if changed.moves else 1
+            outcome = self._verifier.attempt(f"{label} ({count} places)" if count > 1 else label, changed.case)
             if outcome.passes:
                 return [changed]
             if outcome.result is Result.DIFFERENT:
                 ending.setdefault(label, changed)
             elif outcome.result is Result.SAME and label in self._curing:
                 hopeful[label] = changed
+            self._verifier.check_time()
         return [*ending.values(), *hopeful.values()]
 
-    def _plans(self) -> Iterator[tuple[str, list[Move]]]:
-        ours = list(places(self._repro.case.model().graph))
-        for kind, words in KINDS.items():
+    def _plans(self, lossy: bool) -> Iterator[Plan]:
+        """One node alone is a faulty kernel, so another spelling comes first. Several are mostly a faulty fusion."""
+        ours = self.sites.ours
+        if lossy:
+            yield from self._whole_plans(lossy)
+        if lossy and self._oracle.subject.tool:  # Any other change would only hide nodes from it, as a setting can.
+            return
+        for kind in sorted(KINDS, key=lambda kind: len(ours) > 1 or kind != REWRITE):
             if kind == FP32:
                 yield from self._precision_plans(ours)
-                continue
-            moves = [
-                (p, Move(kind, p.site, at))
-                for p in reversed(ours)
-                for at in range(len(p.node.input) if kind in ON_INPUTS else 1)
-            ]
-            cures: list[Move] = []
-            for place, move in moves:
-                if len(cures) < _CURES_OF_A_KIND and self._cures_repro(move, f"{place.node.op_type}: {words}"):
-                    cures.append(move)
-                    for sites in self._sites.widening(place.node):
-                        yield f"{place.node.op_type}: {words}", [Move(kind, site, move.position) for site in sites]
-        # The repro may have lost what a move needs, such as the reader of an If.
+            elif not (lossy and kind in BARRIERS):
+                yield from self._node_plans(kind, ours)
+        if not lossy:
+            yield from self._whole_plans(lossy)
+        yield from self._all_rewritten(ours)
+        # The repro may have lost what a move needs, such as the reader of an If. So these are not tried on it.
         for kind in ("branches", "count", "unroll"):
-            for place in ours:
-                for sites in self._sites.widening(place.node) if place.node.op_type in ("If", "Loop") else ():
-                    yield f"{place.node.op_type}: {KINDS[kind]}", [Move(kind, site) for site in sites]
+            for place in (place for place in ours if place.node.op_type in ("If", "Loop")):
+                yield from self._widening(f"{place.node.op_type}: {KINDS[kind]}", place, Move(kind, place.site))
 
-    def _precision_plans(self, ours: Sequence[Place]) -> Iterator[tuple[str, list[Move]]]:
+    def _node_plans(self, kind: str, ours: Sequence[Place]) -> Iterator[Plan]:
+        cures = 0
+        for place in reversed(ours):
+            label, node = f"{place.node.op_type}: {KINDS[kind]}", place.node
+            for at in range(len(node.input) if kind in ON_INPUTS else len(spellings(node)) if kind == REWRITE else 1):
+                if cures < _CURES_OF_A_KIND and self._cures(label, [move := Move(kind, place.site, at)]):
+                    cures += 1
+                    yield from self._widening(label, place, move)
+
+    def _widening(self, label: str, place: Place, move: Move) -> Iterator[Plan]:
+        twins = frozenset(self.sites.twins(place.node))
+        for sites in self.sites.widening(place.node):
+            yield label, self._so_far.moved([Move(move.kind, site, move.position) for site in sites], twins)
+
+    def _all_rewritten(self, ours: Sequence[Place]) -> Iterator[Plan]:
+        """Several of the repro's nodes may each be at fault."""
+        label, known = f"every node of the repro: {KINDS[REWRITE]}", [place for place in ours if spellings(place.node)]
+        if len(known) > 1 and self._cures(label, [Move(REWRITE, place.site) for place in known]):
+            twins = [site for place in known for site in self.sites.twins(place.node)]
+            yield label, self._so_far.moved([Move(REWRITE, site) for site in twins], frozenset(twins))
+
+    def _whole_plans(self, lossy: bool) -> Iterator[Plan]:
+        """A repro of rounding has other values than the model, so those changes are tried on the model at once."""
+        for words, change in whole_changes(self._oracle.runner.executor, self._so_far.case.opset):
+            if lossy or self._verifier.cures(words, change(self.repro), self.repro.case):
+                self._curing.add(words)
+                if (case := change(self._so_far.result)) and case.key != self._so_far.case.key:
+                    yield words, self._so_far.then([Step(change=words, nodes=[])], case)
+            if lossy:
+                return
+
+    def _precision_plans(self, ours: Sequence[Place]) -> Iterator[Plan]:
         """For a missing or faulty kernel. It may fuse the repro's nodes with others, so the set grows around them."""
-        narrow = [place.site for place in self._sites.everywhere if is_narrow(self._original, place)]
-        exact = [site for place in ours for site in self._sites.exact(place.node)]
-        alike = [site for place in ours for sites in self._sites.widening(place.node) for site in sites]
-        for sites in (exact, self._sites.around(exact, 3), self._sites.around(alike, 3), narrow):
-            if chosen := [Move(FP32, site) for site in narrow if site in sites]:
-                yield f"nodes around the failure: {KINDS[FP32]}", chosen
+        label, sites = f"nodes around the failure: {KINDS[FP32]}", self.sites
+        if not self._cures(label, [Move(FP32, place.site) for place in ours]):
+            return
+        narrow = [place.site for place in sites.everywhere if is_narrow(self._so_far.result, place)]
+        exact = [site for place in ours for site in sites.exact(place.node)]
+        alike = [site for place in ours for some in sites.widening(place.node) for site in some]
+        for wanted in map(set[Site], (exact, sites.around(exact, 3), sites.around(alike, 3), narrow)):
+            if chosen := [Move(FP32, site) for site in narrow if site in wanted]:
+                yield label, self._so_far.moved(chosen)
 
-    def _cures_repro(self, move: Move, label: str) -> bool:
-        changed = Move.apply([move], self._repro)
-        if not changed or not self._oracle.guard.is_valid(changed.case, self._repro.case):
-            return False
-        outcome = outcome_of(self._oracle, changed.case, label)
-        if outcome.passes:
+    def _cures(self, label: str, moves: Sequence[Move]) -> bool:
+        changed = Move.apply(moves, self.repro)
+        if cures := self._verifier.cures(label, changed.case if changed else None, self.repro.case):
             self._curing.add(label)
-        else:
-            self._verifier.note(label, f"on the repro: {outcome}")
-        return outcome.passes
+        return cures

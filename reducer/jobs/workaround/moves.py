@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import string
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -16,10 +15,15 @@ from reducer.graph.node import defined_in, redirect
 from reducer.graph.scopes import Place, Site, attribute, graphs, keep_only, key_of, names_read
 from reducer.graph.weights import subgraphs
 from reducer.jobs.workaround.inserter import NodeInserter
+from reducer.jobs.workaround.rewrites import spellings
+from reducer.jobs.workaround.rewrites.wider import in_double, in_wider_type
+from reducer.jobs.workaround.rewrites.writer import Sheet
 from reducer.jobs.workaround.trips import fixed_trips
+from reducer.jobs.workaround.whole import as_overridable
 
 LOW_PRECISION = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 EXPOSE, FOLD, FP32, DECOMPOSE = "expose", "fold", "fp32", "decompose"
+REWRITE, WIDER, DOUBLE, OVERRIDABLE = "rewrite", "wider", "double", "overridable"
 _MOST_TRIPS = 16
 
 
@@ -27,16 +31,20 @@ _MOST_TRIPS = 16
 class Move:
     kind: str
     site: Site
-    position: int = 0  # Of the input that it concerns, for the kinds that concern one.
+    position: int = 0  # Of the input that it concerns, or of the spelling among those of the operator.
 
     @classmethod
     def apply(cls, edits: Sequence[Move], base: Candidate) -> Candidate | None:
+        if edits[0].kind in (REWRITE, WIDER, DOUBLE):
+            return _rewritten(edits, base)
         kind, inserter = edits[0].kind, NodeInserter(base)
         chosen = {edit.site: edit.position for edit in edits}
         places = [(p, chosen[s]) for s, p in inserter.draft.places.items() if s in chosen]
         places = [(place, at) for place, at in places if kind not in ON_INPUTS or at < len(place.node.input)]
         if kind == EXPOSE:
             return Expose.apply([Expose(place.site[0]) for place, _ in places if len(place.site) == 1], base)
+        if kind == OVERRIDABLE:
+            return as_overridable(base, [place.node.input[at] for place, at in places])
         if kind == FOLD:
             fixed = [name for place, at in places if (name := place.node.input[at]) in constant_tensors(base)]
             variable = base.case.index.producer.keys() - constant_tensors(base)
@@ -54,6 +62,23 @@ class Move:
             return None
         inserter.sort()
         return inserter.draft.pruned(base)
+
+
+def _rewritten(edits: Sequence[Move], base: Candidate) -> Candidate | None:
+    sheet, chosen, changed = Sheet(base, {}), {edit.site: edit for edit in edits}, False
+    for site, place in sheet.draft.places.items():
+        if edit := chosen.get(site):
+            ways = {WIDER: [in_wider_type], DOUBLE: [in_double]}.get(edit.kind) or spellings(place.node)[
+                edit.position :
+            ]
+            changed |= any(sheet.replace(place, way) for way in ways)
+    return sheet.finished() if changed else None
+
+
+def _in_int64(s: NodeInserter, place: Place, at: int) -> bool:
+    if is_narrow := s.dtype(place.node.input[at]) == TensorProto.INT32:
+        place.node.input[at] = s.op(place, "Cast", place.node.input[at], to=TensorProto.INT64)
+    return is_narrow
 
 
 def _barrier(build: Callable[[NodeInserter, Place, str], str]) -> Callable[[NodeInserter, Place, int], bool]:
@@ -110,18 +135,6 @@ def _respell(s: NodeInserter, place: Place, _: int) -> bool:
         node.input[1] = s.constant(place, True, TensorProto.BOOL)
         body = attribute(node, "body")
         body.output[0].name = body.input[1].name  # Without a condition, the body's was ignored.
-        return True
-    if node.op_type == "Einsum" and "..." in (equation := attribute(node, "equation").decode().replace(" ", "")):
-        terms, arrow, result = equation.partition("->")
-        ranks = [s.dims(name) for name in node.input]
-        if not arrow or None in ranks:
-            return False
-        counts = [
-            len(dims or ()) - len(term.replace("...", "")) for dims, term in zip(ranks, terms.split(","), strict=True)
-        ]
-        spare = "".join(c for c in string.ascii_lowercase if c not in equation)[: max(counts)]
-        spelt = [term.replace("...", spare[len(spare) - n :]) for term, n in zip(terms.split(","), counts, strict=True)]
-        node.attribute[0].s = f"{','.join(spelt)}->{result.replace('...', spare)}".encode()
         return True
     dims = s.dims(node.input[0]) if node.input else None
     if (
@@ -203,22 +216,29 @@ _CHANGES: dict[str, Callable[[NodeInserter, Place, int], bool]] = {
     "max": _barrier(_with_itself),
     "negate": _barrier(lambda s, place, x: s.op(place, "Neg", s.op(place, "Neg", x))),
     "computed": _barrier(_computed),
+    "int64": _in_int64,
     FP32: _in_fp32,
     "respell": _respell,
     "branches": _into_branches,
     "count": _count,
     "unroll": _unroll,
 }
-ON_INPUTS = ("max", "negate", "computed", FOLD)
+BARRIERS = ("max", "negate", "computed", EXPOSE, OVERRIDABLE)
+ON_INPUTS = ("max", "negate", "computed", "int64", FOLD, OVERRIDABLE)
 # Least invasive first.
 KINDS = {
     "respell": "write it in an equivalent form",
     "max": "pass its input through Max(x, x), which breaks a fusion",
     "negate": "negate its input twice, which breaks a fusion",
     FOLD: "turn its input into a constant",
+    REWRITE: "write it in other operators",
+    "int64": "cast its int32 input to int64",
     EXPOSE: "add its output to the model's outputs",
+    OVERRIDABLE: "list its weight among the inputs too, with its value as the default",
     "computed": "make its input depend on a value that is known only at run time",
     FP32: "run it in fp32",
+    WIDER: "run it in a wider type",
+    DOUBLE: "run it in float64",
     "branches": "move its reader into its branches",
     DECOMPOSE: "replace the operator, everywhere, by its definition in simpler ones",
     "count": "give it its trip count, which no input changes, in place of its condition",

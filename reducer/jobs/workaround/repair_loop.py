@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-import math
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reducer.base.failure import Kind, Stage, Wrong
+from reducer.base.failure import Kind, Stage
 from reducer.bundle import causes
-from reducer.edits.draft import is_sorted
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
+from reducer.jobs.workaround import elsewhere, settings
 from reducer.jobs.workaround.changes import Changes
 from reducer.jobs.workaround.finder import Finder
-from reducer.jobs.workaround.lowering import lowered
-from reducer.jobs.workaround.report import ModelChange, Partial, Step, Together, WorkaroundReport, works
-from reducer.jobs.workaround.unsupported import rewrite_refused
+from reducer.jobs.workaround.mender import Mender
+from reducer.jobs.workaround.report import Found, ModelChange, Partial, Together, WorkaroundReport, node_names, works
 from reducer.jobs.workaround.verifier import Verifier
-from reducer.judge.blockers import Blockers
-from reducer.judge.causes.validity import objection, repaired
-from reducer.judge.evidence import CauseKind, Repair
+from reducer.judge.evidence import CauseKind
 from reducer.oracle.oracle import Oracle
-from reducer.oracle.outcomes import Result
 from reducer.oracle.signature import Signature
-from reducer.search.driver import Search
+from reducer.search.driver import OutOfTime, Search
 from reducer.search.journal import Journal
 from reducer.session.baseline import Baseline
 from reducer.session.oracle import make_oracle
@@ -34,161 +28,204 @@ from reducer.tracing.trace import Trace
 
 _MOST_ROUNDS = 5
 _STAGES = (Stage.PARSE, Stage.BUILD, Stage.RUN)
+_LOSSY = (CauseKind.ROUNDING, CauseKind.OVERFLOW)
 
 
 class RepairLoop:
-    def __init__(self, session: Session, oracle: Oracle, original: Case, repro: Case, timeout: float) -> None:
-        self._session = session
-        self._progress = session.progress
-        self._original = original
-        self._verifier = Verifier(oracle, original, session.progress)
+    def __init__(
+        self, session: Session, oracle: Oracle, baseline: Baseline, samples: Sequence[Case], repro: Case
+    ) -> None:
+        """`samples` are the user's, beside the one that fails."""
+        original = baseline.case
+        others = [each.replace(options=original.options) for each in samples if each.feeds != original.feeds]
+        self._session, self._progress, self._original = session, session.progress, original
+        self._verifier = Verifier(session, oracle, [original, *others], baseline.seconds)
+        self._mender = Mender(session, self._verifier)
         self._changes = Changes(Candidate(original, Trace(oracle.runner, original)))
-        self._baseline = Baseline(
-            oracle.judge, original, oracle.signature, 0.0, timeout
-        )  # How the changed model fails.
+        self._baseline = replace(baseline, signature=oracle.signature)  # How the changed model fails.
         self._repro: Case | None = repro
+        self._found_by: Finder | None = None
+        self._report = WorkaroundReport(
+            model=None, setting=None, tried=self._verifier.tried, compared=False, original_seconds=None
+        )
         self._partial: tuple[Case, Partial] | None = None
-        self._together: tuple[Case, Together] | None = None
-        self._left: Blockers | None = None
+        self._together: tuple[Case, Changes] | None = None
+        self._set: Case | None = None  # The user's model, with the setting that is enough alone.
 
-    def run(self, cause: CauseKind) -> tuple[Case | None, WorkaroundReport]:
-        """Also returns the changed model, if the report names one."""
-        verifier, hangs = self._verifier, self._baseline.signature.failure.kind is Kind.HANG
-        report = WorkaroundReport(model=None, setting=None, tried=verifier.tried, compared=False, original_seconds=None)
-        if cause not in (CauseKind.BAD_INPUT, CauseKind.INVALID_MODEL):
-            report["setting"] = self._finder().setting()
-        if cause is not CauseKind.INVALID_MODEL and not is_sorted(self._original):  # This runtime does not mind.
-            in_order = self._original.replace(nodes=tuple(self._original.index.order))
-            self._changes = self._changes.then([Step(change=str(Repair.SORT), nodes=[])], in_order)
-            self._baseline = replace(self._baseline, case=in_order)
-        case = self._cure(cause, report)
-        if not case and self._together:
-            case, report["together"] = self._together
-        cured = works(report)
-        if not cured and self._partial:
-            case, report["partial"] = self._partial
-        if not cured and self._left and self._left.found:
-            report["blockers"] = list(map(causes.blocker_record, self._left.found))
-        if cured and verifier.expected and not verifier.expected.finite:
+    def run(self, cause: CauseKind) -> Found:
+        report, verifier, found = self._report, self._verifier, None
+        self._cause = cause
+        try:
+            if cause is not CauseKind.BAD_INPUT:
+                found = self._cure(cause) or self._by_setting() or self._last_resort()
+        except OutOfTime:
+            found = self._by_setting()
+            report["out_of_time"] = not found
+        if found and found.report["model"] and self._set:
+            report["setting"] = settings.described(verifier, self._set)
+        if not found and self._partial:
+            found = Found(report, self._partial[0])
+            report["partial"] = self._partial[1]
+        if not works(report) and self._mender.left and self._mender.left.found:
+            report["blockers"] = list(map(causes.blocker_record, self._mender.left.found))
+        if works(report) or "partial" in report:
+            report["compared"] = verifier.expected is not None and verifier.expected.finite
+        if works(report) and verifier.expected and not verifier.expected.finite:
             self._progress.note(
                 "the model gives NaN or Inf on the reference too, and the workaround does not mend that"
             )
-        report["compared"] = verifier.expected is not None and verifier.expected.finite
-        report["original_seconds"] = verifier.time(self._original) if cured and not hangs else None
-        return case, report
+        if works(report) and self._baseline.signature.failure.kind is not Kind.HANG:
+            report["original_seconds"] = verifier.time(self._original)
+        return found or Found(report)
 
-    def _cure(self, cause: CauseKind, report: WorkaroundReport) -> Case | None:
+    def _cure(self, cause: CauseKind) -> Found | None:
+        """By changes of the model alone. On the way, it notes a setting that would do too."""
         verifier = self._verifier
-        for number in range(1, _MOST_ROUNDS + 1):
+        verifier.check_time()
+        if cause is not CauseKind.INVALID_MODEL and (valid := self._mender.made_valid(self._changes)):
+            self._changes, self._baseline = valid, replace(self._baseline, case=valid.case)
+        for _ in range(_MOST_ROUNDS):
+            is_cheap = not verifier.builds_are_dear and cause is not CauseKind.INVALID_MODEL
+            if is_cheap and len(self._changes.steps()) == len(self._mender.formalities):
+                self._find_setting(cause)
+            if leads := self._mender.mend(cause, self._baseline, self._changes):
+                self._partial = (
+                    leads[0].case,
+                    Partial(steps=leads[0].steps(), failure=str(verifier.judge(leads[0].case))),
+                )
+            else:
+                leads = self._finder().changes(cause in _LOSSY)
+                if not (leads and verifier.judge(leads[0].case).passes):
+                    self._find_setting(cause)
+            if leads and verifier.judge(leads[0].case).passes and (working := self._trimmed(leads[0])):
+                self._report["model"], self._report["proof"] = self._described(working), verifier.proof(working.case)
+                return Found(self._report, working.case)
+            if ((self._set or self._together) and verifier.builds_are_dear) or not self._advance(leads):
+                break
+            self._cause = cause = self._baseline.answer.kind
             if cause is CauseKind.BAD_INPUT:
                 break
-            leads = self._mend(cause)
-            if not leads:
-                leads = self._finder().changes()
-                alone = leads and verifier.judge(leads[0].case).passes
-                # The first round's setting has been looked for already, unless the model was invalid.
-                if not (alone or report["setting"]) and (number > 1 or cause is CauseKind.INVALID_MODEL):
-                    self._add_setting(report)
-            if leads and verifier.judge(leads[0].case).passes:
-                self._progress.begin("find the fewest changes")
-                fewest = leads[0].fewest(lambda case: verifier.judge(case).passes)
-                if working := next((c for c in (fewest, leads[0]) if verifier.judge(c.case, fresh=True).passes), None):
-                    report["model"] = self._described(working)
-                    return working.case
-            if not self._advance(leads):
-                break
-            cause = self._baseline.answer.kind
         return None
 
-    def _add_setting(self, report: WorkaroundReport) -> None:
+    def _trimmed(self, changes: Changes) -> Changes | None:
+        self._progress.begin("find the fewest changes")
+        verifier = self._verifier
+        fewest = changes.fewest(lambda case: verifier.may_trim and verifier.judge(case).passes)
+        return next((each for each in (fewest, changes) if verifier.judge(each.case, fresh=True).passes), None)
+
+    def _find_setting(self, cause: CauseKind) -> None:
         """With the changes so far. That is the answer unless a later round finds changes that need no setting."""
-        if self._together or not (setting := self._finder().setting()):
+        if self._set or self._together or self._finder().tried_settings:
             return
-        if self._changes.steps():
-            self._together = self._changes.case, Together(model=self._described(self._changes), setting=setting)
-        else:
-            report["setting"] = setting
+        self._progress.begin("try settings")
+        finder = self._finder()
+        finder.tried_settings = True
+        case = settings.find_setting(
+            self._verifier, self._changes.case, finder.repro.case, finder.sites, cause in _LOSSY
+        )
+        self._take_setting(case)
 
-    def _mend(self, cause: CauseKind) -> list[Changes]:
-        """The change that the cause itself calls for, which needs no repro."""
-        failure, steps, case = self._baseline.signature.failure, list[Step](), self._changes.case
-        verifier, executor = self._verifier, self._session.executor
-        diagnosis = self._baseline.diagnosis
-        if failure.kind is Kind.ERROR and self._session.subject.messages.refuses_whole_model(failure.message):
-            self._progress.begin("declare an older version")
-            for words, older in lowered(case, only_unchanged=verifier.expected is None):
-                loads = not objection(executor, older) and self._loads(words, older)
-                if loads and verifier.is_faithful(words, older):
-                    steps, case = [Step(change=words, nodes=[])], older
-                    break
-        elif cause is CauseKind.INVALID_MODEL:
-            self._progress.begin("repair the model")
-            if (repair := repaired(executor, case, failure.code == Wrong.DECLARATION)) and repair[1].key != case.key:
-                steps, case = [Step(change=str(repair[0]), nodes=[])], repair[1]
-                verifier.start_from(case)
-        elif diagnosis and cause in (CauseKind.UNSUPPORTED, CauseKind.UNKNOWN):  # A parser may not say why.
-            self._progress.begin("rewrite the refused nodes")
-            rewritten = rewrite_refused(diagnosis, verifier.is_faithful)
-            steps, case, self._left = rewritten.steps, rewritten.case, rewritten.left
-        if not steps:
-            return []
-        outcome = verifier.attempt("; ".join(step["change"] for step in steps), case)
-        changes = self._changes.then(steps, case)
-        self._partial = case, Partial(steps=changes.steps(), failure=str(outcome))
-        return [changes]
+    def _take_setting(self, case: Case | None) -> None:
+        if case and self._changes.steps():
+            self._together = case, self._changes
+        elif case:
+            self._set = case
 
-    def _loads(self, words: str, case: Case) -> bool:
-        subject = self._session.subject
-        seen = self._baseline.judge.observe(case, RunOptions(self._baseline.timeout, Stage.BUILD, compare=False))
-        if refused := any(subject.messages.refuses_whole_model(failure.message) for failure in seen.failures):
-            self._verifier.note(words, Result.SAME)
-        return not refused
+    def _by_setting(self) -> Found | None:
+        report, verifier = self._report, self._verifier
+        if self._set:
+            report["setting"], report["proof"] = settings.described(verifier, self._set), verifier.proof(self._set)
+            return Found(report)
+        if not self._together:
+            return None
+        case, changes = self._together
+        model = self._described(changes, timed=False)
+        report["together"] = Together(model=model, setting=settings.described(verifier, case))
+        report["proof"] = verifier.proof(case)
+        return Found(report, changes.case)
+
+    def _last_resort(self) -> Found | None:
+        verifier, subject, failure = self._verifier, self._session.subject, self._baseline.signature.failure
+        if subject.tool or not subject.runtime or failure.cost or self._changes.case.earlier or not verifier.expected:
+            return None
+        if self._cause in (CauseKind.INVALID_MODEL, CauseKind.BAD_INPUT):  # No runtime owes such a model an answer.
+            return None
+        self._progress.begin("run the guilty nodes elsewhere")
+        sites, whole = self._finder().sites, self._changes.result
+        refused = [place.site for place in self._mender.left.places] if self._mender.left else []
+        parts = elsewhere.Parts(verifier, whole)
+        for guilty in elsewhere.guilty_sets(sites, refused):
+            verifier.check_time()
+            nodes = node_names(place for place in sites.everywhere if place.site in set(guilty))
+            if len(guilty) < len(whole.case.nodes) and (
+                case := elsewhere.by_own_means(verifier, whole.case, sites, guilty)
+            ):
+                self._take_setting(case)
+                self._report["elsewhere"] = {"nodes": nodes, "of": len(whole.case.nodes), "runtime": "the CPU"}
+                return self._by_setting()
+            if found := parts.attempt(guilty):
+                self._report["elsewhere"] = {"nodes": nodes, "of": len(whole.case.nodes), "runtime": found.other.shown}
+                self._report["parts"] = {
+                    "runtimes": [runtime.shown for _, runtime in found.parts],
+                    "steps": self._changes.steps(),
+                    "seconds": found.seconds,
+                    "handed_bytes": found.handed_bytes,
+                    "runner_problem": "",
+                }
+                self._report["proof"] = verifier.proof(whole.case)
+                return Found(self._report, whole.case, found.parts)
+        return None
 
     def _advance(self, leads: Sequence[Changes]) -> bool:
         """Go on from the first that fails no sooner than before. One that fails sooner has done harm."""
         subject, before = self._session.subject, self._baseline
         reached = _STAGES[: _STAGES.index(stage)] if (stage := before.signature.failure.stage) in _STAGES else ()
         for lead in leads:
-            seen = before.judge.observe(lead.case, RunOptions(before.timeout))
+            self._verifier.check_time()
+            case = self._verifier.as_it_fails(lead.case)
+            seen = before.judge.observe(case, RunOptions(before.timeout, keeps_engine=True))
             if not (failure := next(iter(seen.failures), None)):
                 continue
-            signature = Signature.of(failure, lead.case, subject.messages, significant=before.judge.criteria.automatic)
+            signature = Signature.of(failure, case, subject.messages, significant=before.judge.criteria.automatic)
             sooner = failure.stage in reached or (failure.stops_the_run and before.signature.failure.in_outputs)
-            if not lead.moves and self._partial:
+            if self._partial and self._partial[0] is lead.case:
                 self._partial[1]["failure"] = signature.brief
             elif sooner or not self._verifier.is_faithful(lead.steps()[-1]["change"], lead.case):
                 continue
             self._progress.note(f"the changed model still fails, so the search goes on: {signature.brief}")
-            self._changes, self._repro = lead, None
-            self._baseline = replace(before, case=lead.case, signature=signature, seconds=seen.seconds)
+            self._changes = lead if case.key == lead.case.key else lead.then([], case)
+            self._repro = self._found_by = None
+            self._baseline = replace(before, case=case, signature=signature, seconds=seen.seconds)
             self._verifier.oracle = make_oracle(self._session, self._baseline, Journal())
             return True
         return False
 
     def _finder(self) -> Finder:
         """Reduces the changed model, if that has not been done."""
-        settings, oracle, case = self._session.settings, self._verifier.oracle, self._changes.case
+        given, oracle, case = self._session.settings, self._verifier.oracle, self._changes.case
         if self._repro is None:
             search = Search(
                 Candidate(case, Trace(oracle.runner, case)),
                 oracle,
                 self._progress,
                 lambda best: self._progress.best(best.case.size.nodes, best.case.size.bytes),
-                jobs=settings.workers,
-                seed=settings.seed,
-                deadline=time.monotonic() + (settings.time_budget or math.inf),
+                jobs=given.workers,
+                seed=given.seed,
+                deadline=given.deadline,
                 keep_names=True,
             )
-            search.run()
+            if not search.run():
+                raise OutOfTime
             self._repro = search.best.case
-        return Finder(self._verifier, self._changes, self._repro, self._progress)
+        self._found_by = self._found_by or Finder(self._verifier, self._changes, self._repro, self._progress)
+        return self._found_by
 
-    def _described(self, changes: Changes) -> ModelChange:
+    def _described(self, changes: Changes, timed: bool = True) -> ModelChange:
         steps = changes.steps()
         return {
             "change": "; then ".join(step["change"] for step in steps),
             "nodes": list(dict.fromkeys(node for step in steps for node in step["nodes"])),
             "extra_outputs": [name for name in changes.case.outputs if name not in self._original.outputs],
-            "seconds": self._verifier.time(changes.case),
+            "seconds": self._verifier.time(changes.case) if timed else None,
             "steps": steps,
         }

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypedDict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 from reducer.bundle.report import BlockerRecord, Cause
 
 if TYPE_CHECKING:
+    from reducer.graph.case import Case
     from reducer.graph.scopes import Place
+    from reducer.subjects.runtime import Runtime
 
 MODEL, PARTIAL_MODEL = "workaround.onnx", "workaround.partial.onnx"
+PARTS, RUNNER = "parts", "run.py"  # The second lies in the first, which is a folder.
 
 
 class Step(TypedDict):
@@ -49,6 +52,31 @@ class Together(TypedDict):
 class Partial(TypedDict):
     steps: list[Step]
     failure: str  # How it still fails.
+
+
+class Proof(TypedDict):
+    """On how many inputs the workaround gave the original's outputs."""
+
+    given: int  # The user's samples, or the generated one.
+    fresh: int  # With other values.
+    sizes: int  # With other sizes of the dynamic dimensions.
+    on_runtime: int  # Of all those. The rest ran on the reference.
+    has_inputs: bool
+    objection: str  # Of onnx's checker. It is one that the original has too, and that could not be repaired.
+
+
+class Elsewhere(TypedDict):
+    nodes: list[str]
+    of: int
+    runtime: str
+
+
+class Parts(TypedDict):
+    runtimes: list[str]  # Of each part, in order.
+    steps: list[Step]  # Made before the model was cut.
+    seconds: float | None  # Without the copies between the parts.
+    handed_bytes: int
+    runner_problem: str  # Why the script that runs them failed when it was tried.
 
 
 class Quality(TypedDict):
@@ -110,6 +138,12 @@ class _Otherwise(TypedDict, total=False):
     precision: Precision  # The change keeps some nodes precise.
     together: Together  # Neither is enough alone.
     partial: Partial  # Nothing works, but this model is nearer.
+    proof: Proof  # With every workaround.
+    verified: bool
+    elsewhere: Elsewhere  # The last resort: some nodes run on another runtime or device,
+    parts: Parts  # for which the model may be cut into parts.
+    quantised: tuple[float, float]  # The share of the weights in 8 bits or fewer, before and after.
+    out_of_time: bool
     blockers: list[BlockerRecord]  # The refused nodes that were not rewritten.
 
 
@@ -121,8 +155,22 @@ class WorkaroundReport(_Otherwise):
     original_seconds: float | None
 
 
+class Found(NamedTuple):
+    report: WorkaroundReport
+    model: Case | None = None  # If it was changed.
+    parts: Sequence[tuple[Case, Runtime]] = ()
+
+
 def works(report: WorkaroundReport) -> bool:
-    return bool(report["model"] or report["setting"] or report.get("together"))
+    return bool(report["model"] or report["setting"] or report.get("together") or report.get("parts"))
+
+
+def is_verified(report: WorkaroundReport) -> bool:
+    """It is valid, and a reference has confirmed its outputs on more than one input."""
+    proof = report.get("proof")
+    several = proof and (proof["given"] + proof["fresh"] + proof["sizes"] > 1 or not proof["has_inputs"])
+    runs = "parts" not in report or not report["parts"]["runner_problem"]
+    return bool(works(report) and runs and report["compared"] and proof and several and not proof["objection"])
 
 
 def node_names(where: Iterable[Place]) -> list[str]:

@@ -2,56 +2,104 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
-from onnx import NodeProto
+from onnx import NodeProto, TypeProto
 
+from reducer.edits.draft import Draft
 from reducer.graph.case import Case
-from reducer.graph.scopes import Place, Site, places
+from reducer.graph.scopes import Place, Site, key_of, places
+from reducer.graph.types import dims_of, element_type
+
+_REACHES = (4, 1, 0)
 
 
 class Sites:
-    def __init__(self, original: Case, repro: Case) -> None:
-        self.everywhere = list(places(original.model().graph))
-        self._aliases = repro.aliases
-        self._theirs = _Graph(self.everywhere)
-        self._ours = _Graph(list(places(repro.model().graph)))
+    def __init__(self, original: Case, types: Mapping[str, TypeProto], repro: Case) -> None:
+        draft = Draft(original)
+        self.everywhere = list(draft.places.values())
+        self.ours = list(places(repro.model().graph))
+        self._aliases, self._types = repro.aliases, types
+        self._held = {slot.name: slot.tensor for slot in draft.slots() if slot.name not in draft.feeds}
+        self._theirs, self._ours = _Graph(self.everywhere), _Graph(self.ours)
+        self._by_op: dict[str, list[Place]] = {}
+        for place in self.everywhere:
+            self._by_op.setdefault(place.node.op_type, []).append(place)
 
     def exact(self, node: NodeProto) -> list[Site]:
-        names = {self._aliases.get(name, name) for name in node.output}
-        return [
-            p.site for p in self.everywhere if p.node.op_type == node.op_type and not names.isdisjoint(p.node.output)
-        ]
+        return [place.site for place in self._exact(node)]
+
+    def twins(self, node: NodeProto) -> list[Site]:
+        """Itself, and each place with the same pattern, which is mended too whether or not any input shows it there.
+
+        A twin has the repro's operators around it, with the same attributes, types, ranks and single constants. In a
+        body, which may never have run, the constants may differ.
+        """
+        if not (exact := self._exact(node)):
+            return []
+        reach = next(reach for reach in _REACHES if self._alike(node, exact[0].node, reach, _same_operator))
+
+        def is_twin(place: Place) -> bool:
+            def same(ours: NodeProto, theirs: NodeProto) -> bool:
+                model = next(iter(self._exact(ours)), None)
+                prints = (self._print(each, len(place.site) == 1) for each in (model.node, theirs)) if model else ()
+                return _same_operator(ours, theirs) and len(set(prints)) < 2
+
+            return self._alike(node, place.node, reach, same)
+
+        return [place.site for place in self._by_op[node.op_type] if place in exact or is_twin(place)]
 
     def widening(self, node: NodeProto) -> Iterator[list[Site]]:
-        """Itself; then all with the repro's operators around them, within four steps, within one, and none."""
-        found = self.exact(node)
+        """Its twins; then all with the repro's operators around them, within four steps, within one, and none."""
+        found = dict.fromkeys(self.twins(node))
         if found:
-            yield found
-        for reach in (4, 1, 0):
-            more = [p.site for p in self.everywhere if p.site not in found and self._alike(node, p.node, reach)]
-            if more:
-                found = found + more
-                yield found
+            yield list(found)
+        for reach in _REACHES:
+            others = (place for place in self._by_op.get(node.op_type, ()) if place.site not in found)
+            if more := [place.site for place in others if self._alike(node, place.node, reach, _same_operator)]:
+                found |= dict.fromkeys(more)
+                yield list(found)
 
-    def around(self, sites: list[Site], steps: int) -> list[Site]:
+    def around(self, sites: Iterable[Site], steps: int) -> list[Site]:
         """These nodes, and those up to `steps` before or after them."""
         keys, graph = {site[-1] for site in sites}, self._theirs
-        nodes = [place.node for place in self.everywhere if place.site in sites]
+        nodes = [place.node for place in self.everywhere if place.site[-1] in keys]
         for _ in range(steps):
             near = [other for node in nodes for other in (*graph.parents(node), *graph.children(node))]
-            nodes = list({other.output[0]: other for other in near if other.output[0] not in keys}.values())
-            keys.update(other.output[0] for other in nodes)
+            nodes = list({key_of(other): other for other in near if key_of(other) not in keys}.values())
+            keys.update(map(key_of, nodes))
         return [place.site for place in self.everywhere if place.site[-1] in keys]
 
-    def _alike(self, ours: NodeProto, theirs: NodeProto, reach: int) -> bool:
-        if ours.op_type != theirs.op_type:
-            return False
-        return not reach or all(
-            any(self._alike(mine, other, reach - 1) for other in step(self._theirs, theirs))
-            for step in (_Graph.parents, _Graph.children)
-            for mine in step(self._ours, ours)
+    def _exact(self, node: NodeProto) -> list[Place]:
+        names = {self._aliases.get(name, name) for name in node.output if name}
+        return [place for place in self._by_op.get(node.op_type, ()) if not names.isdisjoint(place.node.output)]
+
+    def _print(self, node: NodeProto, with_values: bool) -> Hashable:
+        def of_input(name: str) -> Hashable:
+            held, declared = self._held.get(name), self._types.get(name)
+            if held is None:
+                return element_type(declared), len(dims) if (dims := dims_of(declared)) is not None else None
+            is_single = with_values and all(size == 1 for size in held.shape)
+            return held.dtype, len(held.shape), held.raw() if is_single else None
+
+        attributes = frozenset(entry.SerializeToString() for entry in node.attribute if not entry.HasField("g"))
+        return attributes, tuple(map(of_input, node.input))
+
+    def _alike(
+        self, ours: NodeProto, theirs: NodeProto, reach: int, same: Callable[[NodeProto, NodeProto], bool]
+    ) -> bool:
+        return same(ours, theirs) and (
+            not reach
+            or all(
+                any(self._alike(mine, other, reach - 1, same) for other in step(self._theirs, theirs))
+                for step in (_Graph.parents, _Graph.children)
+                for mine in step(self._ours, ours)
+            )
         )
+
+
+def _same_operator(ours: NodeProto, theirs: NodeProto) -> bool:
+    return bool(ours.op_type == theirs.op_type)
 
 
 class _Graph:

@@ -6,14 +6,15 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from reducer.base.failure import Stage
-from reducer.graph.case import STANDARD, Case
+from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.scopes import Place, places
 from reducer.jobs.workaround.moves import DECOMPOSE, Move
 from reducer.jobs.workaround.report import Step, node_names
-from reducer.jobs.workaround.rewrites import LIBRARY
+from reducer.jobs.workaround.rewrites import spellings
 from reducer.jobs.workaround.rewrites.wider import in_wider_type
 from reducer.jobs.workaround.rewrites.writer import Sheet
+from reducer.jobs.workaround.verifier import Verifier
 from reducer.judge.blockers import Blockers, find_blockers
 from reducer.judge.causes.diagnosis import Diagnosis
 from reducer.tracing.trace import Trace
@@ -24,9 +25,9 @@ EQUIVALENT, WIDER, DEFINITION = WAYS = (
     "replace the operator, everywhere, by its definition in simpler ones",
 )
 _MOST_DEPTH = 4  # What replaces a node may be refused in turn.
-_MOST_ATTEMPTS = 4
+_MOST_ATTEMPTS = 5
 
-Choice = tuple[str, str]  # A way, and the key of the user's node that it was used on.
+Choice = tuple[str, int, str]  # A way, the number of its spelling, and the key of the user's node that it was used on.
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,13 @@ class Rewritten:
     left: Blockers
 
 
-def rewrite_refused(diagnosis: Diagnosis, is_faithful: Callable[[str, Case], bool]) -> Rewritten:
+def rewrite_refused(diagnosis: Diagnosis, verifier: Verifier) -> Rewritten:
     """A rewrite is taken back if it changes the outputs, or only leads to other nodes that are refused."""
-    first = find_blockers(diagnosis, Stage.BUILD)
+    first, is_faithful = find_blockers(diagnosis, Stage.BUILD), verifier.is_faithful
     unchanged = Rewritten(diagnosis.case, [], first)
     banned: set[Choice] = set()
     for _ in range(_MOST_ATTEMPTS if first.places else 0):
+        verifier.check_time()
         attempt, left = Rewriting(diagnosis, first.case, banned), first
         for _ in range(_MOST_DEPTH):
             if not attempt.rewrite(left.places):
@@ -89,7 +91,7 @@ class Rewriting:
         return {choice for place in refused for choice in self._origins.get(place.site[-1], ())}
 
     def steps(self) -> list[Step]:
-        used = {way: [place for (each, _), place in self.chosen.items() if each == way] for way in WAYS}
+        used = {way: [place for (each, _, _), place in self.chosen.items() if each == way] for way in WAYS}
         return [Step(change=way, nodes=node_names(where)) for way, where in used.items() if where]
 
     def rewrite(self, refused: Collection[Place]) -> bool:
@@ -99,10 +101,10 @@ class Rewriting:
         for site, place in sheet.draft.places.items():  # In order, so that a reader finds its inputs rewritten.
             if not (original := waiting.get(site)):
                 continue
-            known = LIBRARY.get(("" if place.node.domain in STANDARD else place.node.domain, place.node.op_type))
-            for way, rewrite in ((EQUIVALENT, known), (WIDER, in_wider_type)):
-                if rewrite and (way, site[-1]) not in self.banned and (made := sheet.replace(place, rewrite)):
-                    self._record(way, [waiting.pop(original.site)], made)
+            ways = [*((EQUIVALENT, *each) for each in enumerate(spellings(place.node))), (WIDER, 0, in_wider_type)]
+            for way, number, rewrite in ways:
+                if (way, number, site[-1]) not in self.banned and (made := sheet.replace(place, rewrite)):
+                    self._record(way, [waiting.pop(original.site)], made, number)
                     break
         if len(waiting) < len(refused):
             self._base = sheet.finished() or before
@@ -111,14 +113,14 @@ class Rewriting:
         return self._base is not before
 
     def _define(self, alike: list[Place]) -> None:
-        if any((DEFINITION, place.site[-1]) in self.banned for place in alike):
+        if any((DEFINITION, 0, place.site[-1]) in self.banned for place in alike):
             return
         if defined := Move.apply([Move(DECOMPOSE, place.site) for place in alike], self._base):
             old = {place.site[-1] for place in places(self.case.model().graph)} - {place.site[-1] for place in alike}
             self._record(DEFINITION, alike, {place.site[-1] for place in places(defined.case.model().graph)} - old)
             self._base = defined
 
-    def _record(self, way: str, replaced: list[Place], made: Collection[str]) -> None:
-        users = {(way, place.site[-1]): place for place in replaced if place.site[-1] not in self._origins}
+    def _record(self, way: str, replaced: list[Place], made: Collection[str], number: int = 0) -> None:
+        users = {(way, number, place.site[-1]): place for place in replaced if place.site[-1] not in self._origins}
         self.chosen |= users
         self._origins |= dict.fromkeys(made, self.origins(replaced) | users.keys())

@@ -50,7 +50,10 @@ class Request(TypedDict, total=False):
     argv: list[str]  # To run a command.
     cwd: str
     env: dict[str, str]
-    action: Literal["validate", "infer", "inline", "fold", "list passes"]  # For onnx's tools, and for a transform.
+    action: Literal[
+        "validate", "infer", "inline", "fold", "convert", "list passes"
+    ]  # For onnx's tools, and a transform.
+    opset: int
     functions: list[tuple[str, str]]
 
 

@@ -42,6 +42,9 @@ class Program(models.Program):
                 print("passes:", *names, flush=True)
             return {}
         inputs = models.decoded(request["feeds"], request.get("containers", []))
+        task.earlier_feeds = (
+            models.decoded(each, request.get("containers", [])) for each in request.get("earlier", ())
+        )
         result = self._transform(request["model"], inputs, task)
         task.stage("worker")
         if not isinstance(result, onnx.ModelProto):

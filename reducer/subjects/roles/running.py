@@ -66,7 +66,8 @@ class Workload:
     profiles: Mapping[str, Profile] = field(default_factory=dict)
     weights_folder: str | None = None  # Where the model's external data is, if that is not beside it.
     external_weights: bool = False  # The model is too large for one file.
-    reuse: str = ""  # If not empty, what earlier builds measured may be used. Builds with the same text are the same.
+    reuse: str = ""  # If not empty, the engine may be kept. Builds with the same text are the same.
+    shares_timings: bool = False  # What earlier builds measured may be used.
     runs: int = 1
     in_order: bool = False  # Earlier runs come first.
     lists_fallbacks: bool = False  # In a script; a worker always does.

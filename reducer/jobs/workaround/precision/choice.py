@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from reducer.base.progress import Progress
 from reducer.jobs.workaround.precision.mix import Part
 from reducer.jobs.workaround.precision.search import Search
 from reducer.jobs.workaround.precision.study import Study
 from reducer.jobs.workaround.precision.survey import Reading, ranked
 from reducer.jobs.workaround.precision.trial import Goal, Trial
-from reducer.session.settings import Settings
+from reducer.session.session import Session
 
 # Where many small errors add up, the chosen samples may use only this share of the allowed loss, so that unseen ones
 # pass. An overflow is there or not, and needs no margin.
 _MARGIN = 0.85
+_TRIED_AT_THE_END = 3
 _MOST_BUILDS = 16  # Of a slow builder, but for those that it takes to meet the goal at all.
 
 
@@ -40,39 +41,68 @@ def split(count: int, seed: int) -> tuple[list[int], list[int]]:
     return [at for at in range(count) if at not in held], sorted(held)
 
 
-def choose(study: Study, goal: Goal, real: Trial, settings: Settings, progress: Progress) -> Choice | None:
-    """None if no choice meets the goal."""
-    samples, unseen = split(len(study.samples), settings.seed)
-    deadline, slow = study.started + (settings.time_budget or math.inf), study.runtime.backend.builds_slowly
+def choose(study: Study, goal: Goal, real: Trial, session: Session, save: Callable[[Choice], object]) -> Choice | None:
+    """None if no choice meets the goal. `save` gets the best that is known to, should the search be interrupted."""
+    settings, progress = session.settings, session.progress
+    samples, unseen = split(study.given, settings.seed)
+    everyone, fresh = range(len(study.samples)), list(range(study.given, len(study.samples)))
+    slow, held = study.runtime.backend.builds_slowly, len(unseen)
     searched = study.in_simulation(goal) if study.simulates else real
     progress.begin("measure each node's range and error")
     hardest = searched.worst((), samples)[1]
-    readings = study.readings(samples := list(dict.fromkeys([hardest, *samples])))
-    search, effects = Search(searched, ranked(readings), progress, deadline), {}
+    readings = study.readings(samples := list(dict.fromkeys([hardest, *samples])), also=fresh)
+    search, effects = Search(searched, ranked(readings), progress, settings.deadline), {}
     overflowing = [part for part, reading in readings.items() if reading.overflows]
     cheap = study.simulates or not slow
     spread = study.narrowed and not (cheap and searched.score(overflowing, hardest).excess <= _MARGIN)
     bar = _MARGIN if spread and len(study.samples) > 1 else 1.0
     if spread and cheap:
         effects = search.rank_by_effect(samples, overflowing)
-    guess = (search.fewest(samples, bar) or []) if searched is not real else []
-    search = Search(real, search.ranking, progress, deadline, _MOST_BUILDS if slow else math.inf)
-    if (kept := search.fewest(samples, bar, guess)) is None and bar < 1:
-        kept = search.fewest(samples, bar := 1.0, guess)
-    held = len(unseen)
-    while kept is not None and unseen and (found := real.worst(kept, unseen))[0].excess > 1:
-        samples.append(unseen.pop(unseen.index(found[1])))
-        kept = search.fewest(samples, bar, kept) or search.fewest(samples, bar := 1.0, kept)
-    if not kept:
-        return None
-    progress.begin("verify in a new process")
-    samples = list(dict.fromkeys([real.worst(kept, samples)[1], *samples]))
-    for parts in (kept, *reversed(search.working)):
-        if real.worst(parts, range(len(study.samples)))[0].excess <= 1 and study.holds_afresh(goal, parts, samples[0]):
-            minimal = search.minimal and parts is kept
-            in_order = [part for part in search.ranking if part in parts]
-            taken_in = held - len(unseen)
-            return Choice(
-                in_order, search.ranking, readings, effects, samples, unseen, taken_in, bar, minimal, searched
-            )
+    guess = (search.fewest([*samples, *fresh], bar) or []) if searched is not real else []
+    trims = settings.trim or not slow
+    search = Search(real, search.ranking, progress, settings.deadline, _MOST_BUILDS if slow else math.inf, False)
+
+    def choice(parts: list[Part], minimal: bool) -> Choice:
+        in_order = [part for part in search.ranking if part in parts]
+        used = list(dict.fromkeys([real.worst(parts, samples)[1], *samples]))
+        return Choice(
+            in_order, search.ranking, readings, effects, used, unseen, held - len(unseen), bar, minimal, searched
+        )
+
+    def settled(kept: list[Part] | None) -> list[Part] | None:
+        """A sample that was held back and misses is taken in."""
+        nonlocal bar
+        while kept is not None:
+            start, kept = kept, search.fewest(samples, bar, kept)
+            kept = search.fewest(samples, bar := 1.0, start) if kept is None and bar < 1 else kept
+            if kept is None or not (rest := unseen + fresh) or (found := real.worst(kept, rest))[0].excess <= 1:
+                break
+            (unseen if found[1] in unseen else fresh).remove(found[1])
+            samples.append(found[1])
+        return kept
+
+    try:
+        if slow:  # The first choice that holds is handed over at once, since each further try is a build.
+            if not (kept := settled(guess)):
+                return None
+            search.working.append(guess := kept)
+            if trims and study.holds_afresh(goal, kept, samples[0]):
+                save(choice(kept, minimal=False))
+        if trims:
+            search.trims, search.minimal = True, True
+            kept = settled(guess)
+        progress.begin("verify the result")
+        for parts in (kept, *reversed(search.working)) if kept else ():
+            if real.worst(parts, everyone)[0].excess <= 1 and study.holds_afresh(
+                goal, parts, real.worst(parts, samples)[1]
+            ):
+                return choice(parts, search.minimal and parts is kept)
+    except KeyboardInterrupt:
+        recent = search.working[: -_TRIED_AT_THE_END - 1 : -1] * (not slow)  # These may lack a few quick runs.
+        known = (parts for parts in reversed(search.working) if real.has_met(parts, everyone))
+        if best := next((parts for parts in recent if real.meets(parts, list(everyone), 1.0)), None) or next(
+            known, None
+        ):
+            save(choice(best, minimal=False))
+        raise
     return None

@@ -1,170 +1,100 @@
-"""Mend a model that has lost too much precision, and describe the result."""
+"""Mend a model that has lost too much precision."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+import msgspec
 
 from reducer.bundle import causes
+from reducer.bundle.report import Cause
+from reducer.bundle.workspace import Workspace
 from reducer.graph.case import Case
-from reducer.graph.lineage import narrowing
-from reducer.graph.node import Node
-from reducer.graph.tensor import type_name
-from reducer.jobs.workaround.precision.choice import Choice, choose
-from reducer.jobs.workaround.precision.mix import Part
-from reducer.jobs.workaround.precision.splice import Splice
-from reducer.jobs.workaround.precision.study import Study
-from reducer.jobs.workaround.precision.trial import Score, Trial
+from reducer.jobs.workaround.precision import describe
+from reducer.jobs.workaround.precision.choice import Choice, choose, split
+from reducer.jobs.workaround.precision.requantise import requantised
+from reducer.jobs.workaround.precision.study import Study, lost_precision
+from reducer.jobs.workaround.precision.trial import Goal
 from reducer.jobs.workaround.precision.wording import shown
-from reducer.jobs.workaround.report import (
-    Converter,
-    ModelChange,
-    Precision,
-    Quality,
-    RankedNode,
-    SettingChange,
-    Step,
-    WorkaroundReport,
-)
-from reducer.judge.metric import Metric
+from reducer.jobs.workaround.report import Found, Step, WorkaroundReport
+from reducer.jobs.workaround.writing import write, written_before
+from reducer.judge.evidence import CauseKind
+from reducer.search.journal import Journal
+from reducer.session.baseline import find_baseline
 from reducer.session.session import Session
 
-_CURVE_POINTS = 8
+_ENOUGH = 0.85  # Of the allowed loss, so that other samples pass too.
 
 
-def keep_precise(session: Session, study: Study) -> tuple[Case | None, WorkaroundReport] | None:
-    """None unless some choice of nodes mends the model. Also returns the model, if that was changed."""
+def keep_precise_at_once(session: Session, workspace: Workspace, samples: Sequence[Case]) -> WorkaroundReport | None:
+    """A loss of precision needs no repro. None if the cause is another, or if no choice of nodes mends it."""
+    if not lost_precision(session, samples[0]):
+        return None
+    session.announce()
+    run, folder, settings = session.identity(samples), workspace.folder, session.settings
+    journal = Journal(workspace.journal.with_name("precision.jsonl"), run)
+    is_done = journal.get("trimmed") or (journal.get("found") and not settings.trim)
+    if is_done and workspace.is_claimed_by(run) and (report := written_before(folder)):
+        session.progress.note(f"{folder} already holds this result, which stays as it is")
+        return report
+    if journal.resumed:
+        session.progress.note(f"resuming, with the answers of {journal.resumed} finished checks")
+    baseline = find_baseline(session, samples, journal)
+    if journal.get("cause") is None and baseline.signature.failure.in_outputs:
+        journal.put("cause", causes.record(baseline.answer))
+    cause = journal.get("cause") and msgspec.convert(journal.get("cause"), Cause)
+    if not cause or cause["kind"] not in (CauseKind.OVERFLOW, CauseKind.ROUNDING):
+        return None
+    journal.start_writing()
+
+    def save(found: Found) -> WorkaroundReport:
+        workspace.claim(run, session.progress.note)
+        return write(folder, found)
+
+    report = keep_precise(session, Study(session, baseline, samples, cause, journal), save)
+    if report and not settings.out_of_time:
+        journal.put("trimmed" if "precision" not in report or report["precision"]["minimal"] else "found", True)
+    return report
+
+
+def keep_precise(session: Session, study: Study, save: Callable[[Found], WorkaroundReport]) -> WorkaroundReport | None:
+    """None unless some choice of nodes mends the model. `save` writes a result, and may be called more than once."""
     progress, metric = session.progress, study.baseline.judge.criteria.metric
     progress.begin("compare with the wide model")
     if not (goal := study.goal()):
         return None
-    real, everyone = study.on_runtime(goal), list(range(len(study.samples)))
+    real, everyone = study.on_runtime(goal), list(dict.fromkeys([study.failing, *range(len(study.samples))]))
     if real.meets((), everyone, 1.0) or not (before := real.score((), missed := everyone[0])).ran:
         return None
     against = "the original" if study.case.original else "its run in fp32"
-    progress.note(f"against {against}, the model has {shown(_quality(before, 1), str(metric) if metric else None)}")
-    given, (steps, study) = study, study.prepared()
-    tried = [missed] if study.simulates else everyone
-    at_first = _quality(real.worst((), tried)[0], len(tried))
+    progress.note(
+        f"against {against}, the model has {shown(describe.quality(before, 1), str(metric) if metric else None)}"
+    )
+    tried = [missed] if study.simulates else range(study.given)
+    at_first = describe.quality(real.worst((), tried)[0], len(tried))
+    given, (steps, study) = study, _prepared(session, study, goal)
     if steps:
         real = study.on_runtime(goal)
         if real.meets((), everyone, 1.0) and study.holds_afresh(goal, (), missed):
-            return study.built(()), _report(given, missed, model=_change(steps, study.seconds((), missed)))
-    if not (choice := choose(study, goal, real, session.settings, progress)):
+            return save(describe.unchanged(study, steps, given, missed))
+
+    def saved(choice: Choice, quick: bool = True) -> WorkaroundReport:
+        return save(describe.chosen(study, choice, real, steps, given, at_first, quick))
+
+    if not (choice := choose(study, goal, real, session, saved)):
         progress.note("no choice of nodes to keep precise mends that")
         return None
     progress.begin("measure the result")
-    case, hardest = study.built(choice.kept), choice.chosen_on[0]
-    seconds, nodes = study.seconds(choice.kept, hardest), _nodes(choice.kept)
-    report = _report(given, hardest)
-    report["precision"] = _described(study, choice, real, metric, case, at_first)
-    words = "keep it as it is in the original" if study.case.original else "run it in fp32"
-    model = _change([*steps, Step(change=words, nodes=_labels(nodes))], seconds)
-    setting = SettingChange(
-        runtime=str(study.runtime.with_options(case.options)),
-        options=dict(case.options),
-        code=study.runtime.backend.option_code(case.options),
-        seconds=seconds,
-    )
-    if not isinstance(study.mix, Splice):
-        report["setting"] = setting
-        return None, report
-    if case.options == study.case.options:
-        report["model"] = model
-    else:
-        report["together"] = {"model": model, "setting": setting}
-    return case, report
+    report = saved(choice)  # Measuring takes a while, and may be interrupted too.
+    return report if session.settings.out_of_time else saved(choice, quick=False)
 
 
-def _report(study: Study, sample: int, model: ModelChange | None = None) -> WorkaroundReport:
-    return WorkaroundReport(
-        model=model, setting=None, tried=[], compared=True, original_seconds=study.seconds((), sample)
-    )
-
-
-def _change(steps: list[Step], seconds: float | None) -> ModelChange:
-    words = "; then ".join(step["change"] for step in steps)
-    return ModelChange(change=words, nodes=steps[-1]["nodes"], extra_outputs=[], seconds=seconds, steps=steps)
-
-
-def _described(
-    study: Study, choice: Choice, real: Trial, metric: Metric | None, case: Case, before: Quality
-) -> Precision:
-    def worst(kept: Sequence[Part], samples: Sequence[int]) -> Quality:
-        return _quality(real.worst(kept, samples)[0], len(samples))
-
-    kept, hardest = choice.kept, choice.chosen_on[0]
-    order = [*kept, *(part for part in choice.ranking if part not in kept)]
-    steps = (round(len(kept) * at / _CURVE_POINTS) for at in range(_CURVE_POINTS + 1))
-    counts = sorted({*steps, *(min(len(order), len(kept) * more) for more in (2, 4))})
-    dear = study.runtime.backend.builds_slowly
-    counts = [0, len(kept)] if dear and choice.searched is real else counts
-    scores = choice.searched.scores((order[:count], hardest) for count in counts)
-    position = {part: at for at, part in enumerate(study.mix.parts)}
-    is_undone = study.narrowed and isinstance(study.mix, Splice) and not narrowing(case, study.case.original)
-    return Precision(
-        cause=causes.record(study.baseline.answer),
-        metric=str(metric) if metric else None,
-        kept=len(_nodes(kept)),
-        of=(study.case.original or study.case).size.nodes,
-        minimal=choice.minimal,
-        margin=choice.margin,
-        before=before,
-        chosen=worst(kept, choice.chosen_on),
-        unseen=worst(kept, choice.unseen) if choice.unseen else None,
-        taken_in=choice.taken_in,
-        bytes_before=study.case.model_bytes,
-        bytes_after=case.model_bytes,
-        converter=_converter(study, kept),
-        simulated=choice.searched is not real,
-        curve=[(len(_nodes(order[:count])), _quality(s, 1)) for count, s in zip(counts, scores, strict=True)],
-        ranking=[_row(part, position[part], choice) for part in order],
-        all_undone=type_name(study.narrowed) if is_undone else "",
-    )
-
-
-def _row(part: Part, position: int, choice: Choice) -> RankedNode:
-    reading, effect = choice.readings[part], choice.effects.get(part, math.inf)
-    return RankedNode(
-        op="+".join(node.op for node in part.nodes),
-        name=_name(part.nodes[0]),
-        position=position,
-        kept=part in choice.kept,
-        local=reading.local,
-        inherited=reading.inherited,
-        peak=reading.peak,
-        overflows=reading.overflows,
-        effect=math.sqrt(effect) if math.isfinite(effect) else None,
-    )
-
-
-def _converter(study: Study, kept: Sequence[Part]) -> Converter | None:
-    if not (isinstance(mix := study.mix, Splice) and study.narrowed):
-        return None
-    halves, made = bool(study.narrow_type), {name for part in kept for name in part.outputs}
-    nodes = [*_nodes(kept), *(mix.casts_between(kept) if halves and study.case.original else ())]
-    nodes.sort(key=lambda node: mix.wide.index.position[node.id])
-    return Converter(
-        argument="node_block_list" if halves else "nodes_to_exclude",
-        names=[node.proto.name for node in nodes if node.proto.name],
-        unnamed=sum(not node.proto.name for node in nodes),
-        neighbours=halves and any(not made.isdisjoint(part.reads) for part in kept),
-    )
-
-
-def _quality(score: Score, samples: int) -> Quality:
-    finite = math.isfinite(score.excess)
-    value = None if math.isnan(score.value) else score.value
-    return Quality(samples=samples, score=value, excess=score.excess if finite else None)
-
-
-def _nodes(parts: Sequence[Part]) -> list[Node]:
-    return list({node.id: node for part in parts for node in part.nodes}.values())
-
-
-def _name(node: Node) -> str:
-    return str(node.proto.name or node.outputs[0])
-
-
-def _labels(nodes: Sequence[Node]) -> list[str]:
-    return [f"{node.op} {_name(node)}" for node in nodes]
+def _prepared(session: Session, study: Study, goal: Goal) -> tuple[list[Step], Study]:
+    """After the changes that cost less than keeping nodes precise, and those that no choice of nodes stands in for."""
+    chosen = split(study.given, session.settings.seed)[0]
+    is_lossy = study.case.original and study.cause["kind"] is CauseKind.ROUNDING and not study.narrow_type
+    if is_lossy and not (session.settings.out_of_time or study.runtime.backend.builds_slowly):
+        samples = [study.samples[at] for at in chosen]
+        if found := requantised(session, samples, lambda case: study.loss(goal, case, chosen), _ENOUGH):
+            return [Step(change=f"quantise the original again, with {found[0]}", nodes=[])], study.with_model(found[1])
+    return study.prepared()

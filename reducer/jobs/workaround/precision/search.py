@@ -20,13 +20,21 @@ class Search:
     """It judges by the hardest samples, and takes in another whenever a result misses on that."""
 
     def __init__(
-        self, trial: Trial, ranking: Sequence[Part], progress: Progress, deadline: float, most_choices: float = math.inf
+        self,
+        trial: Trial,
+        ranking: Sequence[Part],
+        progress: Progress,
+        deadline: float,
+        most_choices: float = math.inf,
+        trims: bool = True,
     ) -> None:
+        """Unless it `trims`, the first choice that meets the goal is the answer."""
+        self.trims = trims
         self.trial = trial
         self.ranking = list(ranking)
         self.hardest: list[int] = []
         self.minimal = True  # No limit has cut it short.
-        self.working: list[list[Part]] = []  # Larger choices that met the goal on the way.
+        self.working: list[list[Part]] = []  # The choices that met the goal on the way, the smallest last.
         self._progress, self._deadline, self._most_choices = progress, deadline, most_choices
 
     def rank_by_effect(self, samples: Sequence[int], first: Sequence[Part]) -> dict[Part, float]:
@@ -58,7 +66,8 @@ class Search:
                 if (grown := self._grown(kept, bar)) is None:
                     return None
                 kept, settled = grown, False
-            elif settled or not kept:
+            elif settled or not kept or not self.trims:
+                self.minimal &= settled or not kept
                 return kept
             else:
                 self._progress.begin("find the fewest nodes")
@@ -77,7 +86,7 @@ class Search:
         while not meets(high):
             if high == len(rest):
                 return None
-            low, high = high, min(4 * high, len(rest))
+            low, high = high, min(4 * high, len(rest)) if time.monotonic() < self._deadline else len(rest)
         enough = bisect.bisect_left(range(high), True, low + 1, key=lambda n: self._may_go_on() and meets(n))
         return [*kept, *rest[: min(enough, high)]]
 
@@ -85,7 +94,9 @@ class Search:
         """The least suspect go first."""
 
         def works(parts: list[Part]) -> bool:
-            return self._may_go_on() and self.trial.meets(parts, self.hardest, bar)
+            if meets := self._may_go_on() and self.trial.meets(parts, self.hardest, bar):
+                self.working.append(parts)
+            return meets
 
         kept = [part for part in reversed(self.ranking) if part in kept]
         old = [part for part in kept if part in likely]

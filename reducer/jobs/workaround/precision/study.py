@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +12,7 @@ from reducer.align.alignment import Alignment
 from reducer.align.divergence import uncontradicted
 from reducer.align.drift import region_errors, relative_error
 from reducer.base.failure import Stage, StepName
+from reducer.bundle.report import Cause
 from reducer.edits.pair.view import Side
 from reducer.edits.precision import bounded, infinite_constants, widened, widened_finite, with_float_outputs
 from reducer.edits.samples import sampled
@@ -25,15 +25,19 @@ from reducer.jobs.workaround.precision.mix import Layers, Mix, Part, varying
 from reducer.jobs.workaround.precision.splice import Splice
 from reducer.jobs.workaround.precision.survey import Errors, Reading, simulated, survey
 from reducer.jobs.workaround.precision.trial import Goal, Kept, Score, Trial
-from reducer.jobs.workaround.report import Step
+from reducer.jobs.workaround.report import Proof, Step
+from reducer.jobs.workaround.samples import Source, fresh_samples
 from reducer.judge.arithmetic import Arithmetic
+from reducer.judge.causes.validity import repaired
 from reducer.judge.comparison import Comparison
 from reducer.judge.evidence import CauseKind
 from reducer.judge.thresholds import FAITHFUL
+from reducer.search.journal import Journal
 from reducer.session.baseline import Baseline
 from reducer.session.session import Session, default_timeout
 from reducer.subjects import references
 from reducer.subjects.runs import Run, RunOptions
+from reducer.tracing import tools
 from reducer.tracing.trace import Trace
 
 _TIMED_RUNS = 7
@@ -61,22 +65,70 @@ def _pinned_type(session: Session, case: Case) -> int:
 
 
 class Study:
-    def __init__(self, session: Session, baseline: Baseline, samples: Sequence[Case]) -> None:
-        """Where the failing inputs were generated, they take the place of the `samples`."""
-        self.baseline, self._subject = baseline, baseline.judge.subject
+    def __init__(
+        self,
+        session: Session,
+        baseline: Baseline,
+        samples: Sequence[Case],
+        cause: Cause,
+        journal: Journal,
+        given: int = 0,
+    ) -> None:
+        """The first `given` samples are the user's. If that is 0, all are, and fresh ones are added to them.
+
+        Where the failing inputs were generated, they take the place of the `samples`. `journal` remembers every score.
+        """
+        self.baseline, self._subject, self.cause = baseline, baseline.judge.subject, cause
         assert self._subject.runtime
-        if session.settings.generates_inputs and samples[0].model_key == baseline.case.model_key:
+        if session.settings.generates_inputs and not given:
             samples = [baseline.case]
         samples = [sample.replace(options=baseline.case.options) for sample in samples]
         self.samples, self.case, self.runtime = samples, samples[0], self._subject.runtime
-        self.started = time.monotonic()
-        self._session, self._runs = session, 0
+        self._session, self._journal, self._runs = session, journal, 0
+        self._made_from: object = None
+        self._first_choice = ""  # The model that a slow builder builds with no timing cache.
         self._timeout = session.settings.timeout or default_timeout(self.case.original or self.case, self.runtime)
         self._runner = session.runner(self._timeout, Stage.RUN)
         self._seconds: dict[str, float] = {}
         self.narrowed = lost_precision(session, self.case)
         self.narrow_type = _narrow_float(session, self.case)  # The float that is simulated, or 0.
         self._pins = bool(_pinned_type(session, self.case))
+        self.given = given or len(samples)
+        self.samples += [] if given else self._fresh()
+
+    def _fresh(self) -> list[Case]:
+        """Without a profile, another size would cost a slow builder another build."""
+        fresh = fresh_samples(
+            self._session, self.case, lambda case: self._on_reference(self._widened(case)), gentle=True
+        )
+        same_engine = self.case.profiles or not self.runtime.backend.builds_slowly
+        return [each.case for each in fresh if same_engine or each.source is not Source.SIZES]
+
+    @property
+    def failing(self) -> int:
+        """The sample with which the failure was found."""
+        return next((at for at, each in enumerate(self.samples) if each.feeds == self.baseline.case.feeds), 0)
+
+    def proof(self, case: Case) -> Proof:
+        shapes = [[feed.shape for feed in each.feeds.values()] for each in self.samples]
+        sizes = sum(each != shapes[0] for each in shapes[self.given :])
+        return Proof(
+            given=self.given,
+            fresh=len(shapes) - self.given - sizes,
+            sizes=sizes,
+            on_runtime=len(shapes) * (self.runtime == self._session.runtimes.tested),
+            has_inputs=bool(case.feeds),
+            objection=tools.objection(self._session.executor, case),
+        )
+
+    def with_model(self, case: Case) -> Study:
+        """The same, for another narrow model with the same inputs."""
+        samples = [
+            case.replace(feeds=s.feeds, profiles=s.profiles, original=s.original, earlier=()) for s in self.samples
+        ]
+        study = Study(self._session, self.baseline, samples, self.cause, self._journal, self.given)
+        study._runs, study._made_from = self._runs, (self, case)  # A tool's output keeps its weights' file alive.
+        return study
 
     @property
     def simulates(self) -> bool:
@@ -104,6 +156,8 @@ class Study:
     @cached_property
     def _unfaithful(self) -> Comparison | None:
         """The failing comparison, if more than lost precision is wrong with it."""
+        if self.cause["kind"] in (CauseKind.OVERFLOW, CauseKind.ROUNDING):
+            return None
         examined = self.baseline.judge.examined(self.baseline.case, RunOptions(self._timeout))
         found = examined[1] if examined and examined[1].failures else None
         return found if found and found.blame.kind not in (CauseKind.OVERFLOW, CauseKind.ROUNDING) else None
@@ -142,16 +196,17 @@ class Study:
         if large := [name for name in halves if name in case.index.producer and self._peak(name) > LARGEST[half]]:
             case = with_float_outputs(case, large)
             steps.append(Step(change=f"declare as float32 the outputs beyond float16: {', '.join(large)}", nodes=[]))
-        if not steps:
-            return steps, self
-        samples = [case.replace(feeds=s.feeds, profiles=s.profiles, original=s.original) for s in self.samples]
-        study = Study(self._session, self.baseline, samples)
-        study.started, study._runs = self.started, self._runs
-        return steps, study
+        if tools.objection(self._session.executor, case) and (repair := repaired(self._session.executor, case)):
+            steps, case = [Step(change=str(repair[0]), nodes=[]), *steps], repair[1]
+        return steps, self.with_model(case) if steps else self
+
+    def loss(self, goal: Goal, case: Case, samples: Sequence[int]) -> float:
+        """Of another narrow model, on the worst of these samples."""
+        return max(self._score(goal, case.replace(options=self.case.options, earlier=()), at).excess for at in samples)
 
     def on_runtime(self, goal: Goal) -> Trial:
         def judge(case: Case, sample: int) -> Score:
-            return goal.score(self._run(case, sample), sample)
+            return self._score(goal, case, sample)
 
         backend = self.runtime.backend
         width = 1 if backend.on_gpu or backend.builds_slowly else self._session.settings.workers
@@ -159,7 +214,8 @@ class Study:
 
     def in_simulation(self, goal: Goal) -> Trial:
         def judge(case: Case, sample: int) -> Score:
-            return goal.score(self._on_reference(case.replace(feeds=self._wide[sample].feeds)), sample)
+            fed = case.replace(feeds=self._wide[sample].feeds)
+            return self._remembered(f"simulated {fed.key}", lambda: goal.score(self._on_reference(fed), sample))
 
         mix = self.mix
         return Trial(lambda kept: simulated(mix, kept, self.narrow_type), judge, self._session.settings.workers)
@@ -168,13 +224,16 @@ class Study:
         return self.mix.build(kept) if kept else self.case.replace(original=None)
 
     def holds_afresh(self, goal: Goal, kept: Kept, sample: int) -> bool:
-        """In a new process, where a builder chooses its kernels anew."""
-        return goal.score(self._run(self.built(kept), sample, fresh=True), sample).excess <= 1
+        """In a new process, where a builder chooses its kernels anew. One that had no timing cache has done so."""
+        case = self.built(kept)
+        if self._journal.get(f"built anew {self._fed(case, sample).key}"):
+            return True
+        return goal.score(self._run(case, sample, fresh=True), sample).excess <= 1
 
-    def readings(self, samples: Sequence[int]) -> dict[Part, Reading]:
-        """The errors are those of the first of these samples."""
+    def readings(self, samples: Sequence[int], also: Sequence[int]) -> dict[Part, Reading]:
+        """The errors are those of the first of these samples. The ranges cover those in `also` too."""
         errors = self._errors(self.samples[samples[0]]) if self.case.original else None
-        wide = [self._wide[at] for at in (samples if self.narrow_type else samples[:1])]
+        wide = [self._wide[at] for at in ([*samples, *also] if self.narrow_type else samples[:1])]
         return survey(self.mix, self.narrow_type, wide, self._on_reference, errors)
 
     def seconds(self, kept: Kept, sample: int) -> float | None:
@@ -182,7 +241,7 @@ class Study:
         if self._subject.runtime != self._session.runtimes.tested:
             return None
         case = self._fed(self.built(kept), sample)
-        if not self.runtime.backend.builds_slowly:
+        if not (self.runtime.backend.builds_slowly or self._session.settings.out_of_time):
             if self._seconds.get(case.key, 0) >= _QUICK_SECONDS:
                 self._run(case, sample, runs=2)
             if self._seconds.get(case.key, 0) < _QUICK_SECONDS:
@@ -197,8 +256,11 @@ class Study:
 
     @cached_property
     def _wide(self) -> list[Case]:
-        store, widen = self._session.store, widened_finite if self._infinite else widened
-        return [s.original or (widen(s, store, TensorProto.FLOAT) if is_narrow(s) else s) for s in self.samples]
+        return list(map(self._widened, self.samples))
+
+    def _widened(self, case: Case) -> Case:
+        widen = widened_finite if self._infinite else widened
+        return case.original or (widen(case, self._session.store, TensorProto.FLOAT) if is_narrow(case) else case)
 
     @cached_property
     def _infinite(self) -> list[str]:
@@ -239,11 +301,32 @@ class Study:
     def _fed(self, case: Case, sample: int) -> Case:
         return case.replace(feeds=self.samples[sample].feeds, profiles=self.samples[sample].profiles)
 
+    def _score(self, goal: Goal, case: Case, sample: int) -> Score:
+        """The run that showed the failure is not repeated."""
+        fed, shown = self._fed(case, sample), self.baseline.case
+        known = self.baseline.judge.remembered(shown) if fed.key == shown.replace(original=None).key else None
+        return self._remembered(
+            f"run {fed.key}", lambda: goal.score(known[0].run if known else self._run(case, sample), sample)
+        )
+
+    def _remembered(self, key: str, score: Callable[[], Score]) -> Score:
+        if (found := self._journal.get(key)) is None and (found := score()).ran:
+            self._journal.put(key, found)
+        return Score(*found)
+
     def _run(self, case: Case, sample: int, runs: int = 1, fresh: bool = False) -> Run:
-        """Where a build is dear, every run is timed, so that timing needs none of its own."""
+        """Where a build is dear, every run is timed, so that timing needs none of its own.
+
+        The first choice is mostly the answer, so it is built as the user will build it. Later ones use a timing cache.
+        """
         case, backend = self._fed(case, sample), self.runtime.backend
-        runs = _TIMED_RUNS if backend.builds_slowly else runs
-        options = RunOptions(self._timeout, fresh=fresh, runs=runs, reuse=backend.times_kernels)
+        runs, choice = _TIMED_RUNS if backend.builds_slowly else runs, f"{case.model_key} {case.options}"
+        if backend.times_kernels and not self._first_choice:
+            self._first_choice = choice
+        if anew := self._first_choice == choice:
+            self._journal.put(f"built anew {case.key}", True)
+        reuse = backend.times_kernels and not anew
+        options = RunOptions(self._timeout, fresh=fresh, runs=runs, reuse=reuse, keeps_engine=backend.builds_slowly)
         run = self._subject.run(case, options)
         assert run
         if (seconds := run.reply.result.get("run_seconds")) is not None:

@@ -75,6 +75,10 @@ class Trial:
             )
         return self._scores[key]
 
+    def has_met(self, kept: Kept, samples: Iterable[int]) -> bool:
+        """Whether it is known, without another run, to meet the goal."""
+        return all((found := self._scores.get((frozenset(kept), at))) and found.excess <= 1 for at in samples)
+
     def scores(self, asked: Iterable[tuple[Kept, int]]) -> list[Score]:
         pool = ThreadPoolExecutor(self._width)
         try:

@@ -50,7 +50,12 @@ def facts(report: WorkaroundReport) -> list[tuple[str, str]]:
         rows.append(("Run time", f"from {1000 * before:,.4g} ms to {1000 * after:,.4g} ms"))
     margin = f", or less than {percent(1 - found['margin'])} of the allowed loss is spare" * (found["margin"] < 1)
     fewest = f"without any one of them the goal is missed{margin}"
-    rows.append(("Fewest", fewest if found["minimal"] else "not known: a limit on time or builds ended the search"))
+    rows.append(
+        (
+            "Fewest",
+            fewest if found["minimal"] else "not known, since the search ended early; with --trim it goes on from here",
+        )
+    )
     return rows
 
 

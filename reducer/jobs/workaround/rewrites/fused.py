@@ -38,7 +38,7 @@ def _fused_matmul(w: Writer) -> list[str]:
     return [y if alpha == 1 else w.op("Mul", y, w.constant(alpha, w.type_of(w.node.input[1])))]
 
 
-def _normalised(w: Writer, x: str, scale: str, axes: list[int], epsilon: float, centre: bool) -> str:
+def normalised(w: Writer, x: str, scale: str, axes: list[int], epsilon: float, centre: bool) -> str:
     """The statistics are in fp32, as in the fused kernels."""
     dtype = w.type_of(scale)
     narrow = dtype in (TensorProto.FLOAT16, TensorProto.BFLOAT16)
@@ -54,13 +54,13 @@ def _skip_norm(w: Writer, centre: bool) -> list[str]:
     x, skip, scale, *rest = w.inputs(5 if centre else 4)
     shift, bias = rest if centre else ("", *rest)
     total = w.op("Add", w.op("Add", x, skip), bias) if bias else w.op("Add", x, skip)
-    y = _normalised(w, total, scale, [-1], 1e-12, centre)
+    y = normalised(w, total, scale, [-1], 1e-12, centre)
     return [w.op("Add", y, shift) if shift else y, "", "", total]
 
 
 def _simplified_norm(w: Writer) -> list[str]:
     (x, scale), axis = w.inputs(2), w.attribute("axis", -1)
-    return [_normalised(w, x, scale, list(range(axis if axis < 0 else axis - w.rank(x), 0)), 1e-5, centre=False)]
+    return [normalised(w, x, scale, list(range(axis if axis < 0 else axis - w.rank(x), 0)), 1e-5, centre=False)]
 
 
 REWRITES: dict[tuple[str, str], Rewrite] = {

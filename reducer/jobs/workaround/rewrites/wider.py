@@ -1,10 +1,12 @@
-"""Run a node in a wider type, for a runtime that has no kernel for its own."""
+"""Run a node in a wider type, for a runtime whose kernel for its own type is missing or wrong."""
 
 from __future__ import annotations
 
+import numpy as np
 import onnx.defs
 from onnx import TensorProto as T
 
+from reducer.graph.tensor import numpy_type
 from reducer.graph.weights import subgraphs
 from reducer.jobs.workaround.rewrites.writer import MOVERS, Writer, require
 
@@ -14,7 +16,7 @@ _SELECTING = (
     "SpaceToDepth", "Max", "Min", "Clip", "Relu", "Sign", "ReduceMax", "ReduceMin", "MaxPool", "ArgMax", "ArgMin",
     "TopK", "Unique", "NonZero", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual",
 )  # fmt: skip
-# A Cast back drops the high bits, as the narrow kernel would have.
+# The way back drops the high bits, as the narrow kernel would have.
 _WRAPPING = ("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "CumSum", "MatMul")
 _SMALL = (T.INT8, T.UINT8, T.INT16, T.UINT16)
 _HALVES: dict[int, int] = {T.FLOAT16: T.FLOAT, T.BFLOAT16: T.FLOAT}
@@ -23,10 +25,18 @@ _TO_WRAP: dict[int, int] = {**dict.fromkeys(_SMALL, T.INT32), T.INT32: T.INT64, 
 
 
 def in_wider_type(w: Writer) -> list[str]:
+    op = w.node.op_type
+    return _widened(w, {**_HALVES, **(_TO_SELECT if op in _SELECTING else _TO_WRAP if op in _WRAPPING else {})})
+
+
+def in_double(w: Writer) -> list[str]:
+    return _widened(w, {T.FLOAT: T.DOUBLE})
+
+
+def _widened(w: Writer, wider: dict[int, int]) -> list[str]:
     node, op = w.node, w.node.op_type
     require(not node.domain and node.input and onnx.defs.has(op, w.opset) and not any(subgraphs(node)))
-    schema, wider = onnx.defs.get_schema(op, w.opset), _HALVES
-    wider = {**wider, **(_TO_SELECT if op in _SELECTING else _TO_WRAP if op in _WRAPPING else {})}
+    schema = onnx.defs.get_schema(op, w.opset)
     require(schema.inputs and op not in ("Cast", "CastLike", "BitCast"))
     takes = [schema.inputs[min(at, len(schema.inputs) - 1)].type_str for at in range(len(node.input))]
     gives = [schema.outputs[min(at, len(schema.outputs) - 1)].type_str for at in range(len(node.output))]
@@ -39,7 +49,13 @@ def in_wider_type(w: Writer) -> list[str]:
         return w.as_float(name) if wider[dtype] == T.FLOAT else w.cast(name, wider[dtype])
 
     def narrowed(name: str) -> str:
-        return w.as_integer(name, dtype) if dtype in _SMALL and op in _SELECTING else w.cast(name, dtype)
+        if dtype not in _SMALL:
+            return w.cast(name, dtype)
+        if op in _SELECTING:
+            return w.as_integer(name, dtype)
+        w.dtype, limits = T.INT32, np.iinfo(numpy_type(dtype))  # Some runtimes' Cast saturates, so Mod wraps it first.
+        wrapped = w.op("Mod", w.op("Sub", name, limits.min), limits.max - limits.min + 1)
+        return w.cast(w.op("Add", wrapped, limits.min), dtype)
 
     inputs = [widened(name) if name and t == takes[data] else name for name, t in zip(node.input, takes, strict=True)]
     outputs = zip(w.like(node, inputs), gives, strict=True)

@@ -16,6 +16,7 @@ from reducer.jobs.workaround.inserter import NodeInserter
 MICROSOFT = "com.microsoft"
 # Each only picks or arranges the elements of its first input.
 MOVERS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Gather", "Slice", "Expand", "Tile")
+END = 2**31 - 1  # Of any axis. Some runtimes hold sizes in int32.
 _WIDE = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
 
 
@@ -84,6 +85,21 @@ class Writer:
         require(not any(self.node.input[count:]))
         return [*self.node.input, *[""] * count][:count]
 
+    def typed_inputs(self, count: int) -> list[str]:
+        """The same, and numbers now become constants of the first one's type."""
+        self.dtype = self.type_of(self.node.input[0])
+        return self.inputs(count)
+
+    def numbers(self, name: str, position: int) -> list[Any] | None:
+        """An attribute that later opsets made a constant input. None if the node has neither."""
+        if given := "".join(self.node.input[position : position + 1]):
+            return list(self.value(given).ravel().tolist())
+        found = self.attribute(name)
+        return None if found is None else list(np.ravel(found).tolist())
+
+    def text(self, name: str, default: str) -> str:
+        return str(self.attribute(name, default.encode()).decode())
+
     def attribute(self, name: str, default: Any = None) -> Any:
         return attribute(self.node, name, default)
 
@@ -100,6 +116,11 @@ class Writer:
         if not isinstance(size, int):
             raise DoesNotApply
         return size
+
+    def shape(self, name: str) -> list[int]:
+        """Only one that holds for all inputs."""
+        require(self.sheet.dims(name) is not None)
+        return [self.size(name, axis) for axis in range(self.rank(name))]
 
     def value(self, name: str) -> Array:
         require(name in self.sheet.held)
@@ -132,6 +153,32 @@ class Writer:
         if self.opset < (13 if op_type in ("ReduceSum", "Squeeze", "Unsqueeze") else 18):
             return self.op(op_type, name, axes=axes, **attributes)
         return self.op(op_type, name, self.integers(*axes), **attributes)
+
+    def reshape(self, name: str, *sizes: int) -> str:
+        return self.op("Reshape", name, self.integers(*sizes))
+
+    def part(self, name: str, axis: int, start: int, end: int = END, step: int = 1) -> str:
+        return self.op("Slice", name, *map(self.integers, (start, end, axis, step)))
+
+    def pick(self, name: str, axis: int, indices: Any) -> str:
+        return self.op("Gather", name, self.constant(indices, TensorProto.INT64), axis=axis)
+
+    def length(self, name: str, axis: int) -> str:
+        """The size of an axis as an int64 scalar, for any size."""
+        size = (self.sheet.dims(name) or {axis: None})[axis]
+        return (
+            self.constant(size, TensorProto.INT64)
+            if isinstance(size, int)
+            else self.pick(self.op("Shape", name), 0, axis)
+        )
+
+    def positions(self, name: str, axis: int, trailing: int = 0) -> str:
+        """0, 1, 2 and so on along an axis of the tensor, in int64, with so many axes of size 1 after that."""
+        size = (self.sheet.dims(name) or {axis: None})[axis]
+        if isinstance(size, int):
+            return self.constant(np.arange(size).reshape(-1, *[1] * trailing), TensorProto.INT64)
+        zero, one = (self.constant(number, TensorProto.INT64) for number in (0, 1))
+        return self.reshape(self.op("Range", zero, self.length(name, axis), one), -1, *[1] * trailing)
 
     def as_float(self, name: str) -> str:
         """Its values in fp32. Where it can, it reads round the narrow tensor, which a runtime may refuse to hold."""

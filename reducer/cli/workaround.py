@@ -1,0 +1,189 @@
+"""What `workaround` prints."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+
+from reducer.base.units import format_bytes, format_seconds, percent, plural
+from reducer.cli.display import say
+from reducer.jobs.workaround.report import (
+    MODEL,
+    PARTIAL_MODEL,
+    PARTS,
+    RUNNER,
+    ModelChange,
+    SettingChange,
+    Step,
+    WorkaroundReport,
+    works,
+)
+
+_MOST_NODES, _SPARE_ROWS = 20, 5
+_CAST_PAIRS = (
+    "A converter may put Casts to fp16 and back between two of these nodes, which undo the cure. After ONNX Runtime's, "
+    "call remove_cascaded_cast_nodes() of onnxruntime.transformers.onnx_model.OnnxModel."
+)
+
+
+def show_workaround(console: Console, found: WorkaroundReport, folder: Path) -> None:
+    if "precision" in found:
+        _show_precision(console, found, folder)
+    elif works(found):
+        _show_changes(console, found, folder)
+    else:
+        _show_failure(console, found, folder)
+        return
+    if "quantised" in found:
+        before, after = map(percent, found["quantised"])
+        say(console, "Still quantised", f"{after} of the weights, against {before} before")
+    _show_proof(console, found)
+
+
+def _show_changes(console: Console, found: WorkaroundReport, folder: Path) -> None:
+    model, setting, joint = found["model"], found["setting"], "Or change"
+    if together := found.get("together"):
+        model, setting, joint = together["model"], together["setting"], "And change"
+    if model:
+        say(console, "Change the model", f"{folder / MODEL}{'' if together else _speed(model, found)}", "bold green")
+        _show_steps(console, model.get("steps") or [Step(change=model["change"], nodes=model["nodes"])])
+    if setting:
+        label = f"{joint if model else 'Change'} a setting"
+        say(console, label, setting["runtime"] + _speed(setting, found), "bold green")
+        for line in setting["code"]:
+            say(console, "", f"  {line}")
+    if "elsewhere" in found:
+        _show_elsewhere(console, found, folder)
+
+
+def _show_elsewhere(console: Console, found: WorkaroundReport, folder: Path) -> None:
+    moved = found["elsewhere"]
+    count = f"{len(moved['nodes']):,} of {plural(moved['of'], 'node')}"
+    say(
+        console,
+        "Last resort",
+        f"no change makes this runtime compute all of it, so {count} run on {moved['runtime']}:",
+        "bold yellow",
+    )
+    _show_nodes(console, moved["nodes"])
+    if parts := found.get("parts"):
+        _show_steps(console, parts["steps"])
+        say(
+            console,
+            "Run it in parts",
+            f"{folder / PARTS / RUNNER} loads {plural(len(parts['runtimes']), 'part')}",
+            "bold green",
+        )
+        after, before = parts["seconds"], found["original_seconds"]
+        time = "The run time was not measured" if after is None else f"The parts take {format_seconds(after)}"
+        time += f", against {format_seconds(before)} for the original" if after and before else ""
+        say(
+            console,
+            "It costs",
+            f"a second runtime, and copying {format_bytes(parts['handed_bytes'])} in each run. {time}.",
+        )
+
+
+def _show_proof(console: Console, found: WorkaroundReport) -> None:
+    proof = found["proof"]
+    total = proof["given"] + proof["fresh"] + proof["sizes"]
+    kinds = {"from the check": proof["given"], "with fresh values": proof["fresh"], "of other sizes": proof["sizes"]}
+    inputs = f"on {plural(total, 'input')} ({', '.join(f'{count} {kind}' for kind, count in kinds.items() if count)})"
+    if not found["compared"]:
+        say(console, "Not verified", "the failure is gone, but no reference could check the outputs.", "bold yellow")
+    elif "parts" in found and (problem := found["parts"]["runner_problem"]):
+        say(
+            console,
+            "Not verified",
+            f"the parts are right {inputs}, but {RUNNER} needs mending: {problem}",
+            "bold yellow",
+        )
+    elif proof["objection"]:
+        said = f"it is right {inputs}, but onnx's checker rejects it, as it does your model: {proof['objection']}"
+        say(console, "Not verified", said, "bold yellow")
+    elif not found["verified"]:
+        said = "it is right on one input, and the model took no other that was made up. Give more with --inputs."
+        say(console, "Not verified", said, "bold yellow")
+    else:
+        say(console, "Verified", f"{inputs}: it is valid, the failure is gone, and its outputs match the original's.")
+    if found["compared"] and proof["on_runtime"] < total:
+        some = f"For {total - proof['on_runtime']} of them, the" if proof["on_runtime"] else "The"
+        say(console, "", f"  {some} outputs were computed on the reference, and not on the runtime itself.")
+
+
+def _show_failure(console: Console, found: WorkaroundReport, folder: Path) -> None:
+    compared = "its outputs match the original's" if found["compared"] else "no reference could check its outputs"
+    if found.get("out_of_time"):
+        said = "the time budget is spent. The same command goes on from here, or give it a larger budget."
+        say(console, "No workaround yet", said, "bold red")
+    elif found["tried"]:
+        say(console, "No workaround", "none of these made the whole model work:", "bold red")
+    else:
+        say(console, "No workaround", "no change of the model or of a setting fits this failure", "bold red")
+    for entry in found["tried"]:
+        say(console, "", f"  {entry['change']}: {entry['outcome'][:160]}")
+    if partial := found.get("partial"):
+        say(console, "Partly changed", f"{folder / PARTIAL_MODEL} does NOT work yet; {compared}.", "bold yellow")
+        _show_steps(console, partial["steps"])
+        say(console, "It still fails", partial["failure"], "bold red")
+    if blockers := found.get("blockers"):
+        say(console, "Not rewritten", plural(sum(blocker["count"] for blocker in blockers), "node"), "bold red")
+        for blocker in blockers:
+            say(console, "", f"  {blocker['count']:>5,} {blocker['op']}: {blocker['message'][:200]}")
+
+
+def _show_precision(console: Console, report: WorkaroundReport, folder: Path) -> None:
+    from reducer.jobs.workaround.precision import wording
+
+    found, together = report["precision"], report.get("together")
+    say(console, "Keep precise", wording.headline(found), "bold green")
+    rows = wording.table(found, _SPARE_ROWS)
+    shown = [wording.HEAD, *rows[:_MOST_NODES]]
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    used = [at for at in range(len(widths)) if any(row[at] for row in rows)]
+    for row in shown:
+        say(console, "", "  " + "  ".join(row[at].ljust(widths[at]) for at in used).rstrip())
+    if len(rows) > _MOST_NODES:
+        say(console, "", "  ...   report.html and workaround.json list the rest")
+    for label, text in wording.facts(report):
+        say(console, label, text)
+    if report["model"] or together:
+        say(console, "Change the model", str(folder / MODEL), "bold green")
+    if setting := together["setting"] if together else report["setting"]:
+        say(console, f"{'And change' if together else 'Change'} a setting", setting["runtime"], "bold green")
+        for line in setting["code"]:
+            say(console, "", f"  {line}")
+    if (converter := found["converter"]) and converter["names"]:
+        say(console, "Or convert again with", f"{converter['argument']}={converter['names']}", "bold green")
+        if converter["unnamed"]:
+            say(console, "", f"  That lacks {plural(converter['unnamed'], 'node')} with no name; name them first.")
+        if converter["neighbours"]:
+            say(console, "", f"  {_CAST_PAIRS}")
+    say(console, "Plots", f"{folder / 'report.html'}, which holds your model's names")
+
+
+def _show_steps(console: Console, steps: Sequence[Step]) -> None:
+    for step in steps:
+        nodes, change = step["nodes"], step["change"]
+        say(console, "", f"  For each of these nodes, {change}:" if nodes else f"  For the whole model, {change}.")
+        _show_nodes(console, nodes)
+
+
+def _show_nodes(console: Console, nodes: Sequence[str]) -> None:
+    if len(nodes) > _MOST_NODES:
+        counts = Counter(node.split()[0] for node in nodes).most_common()
+        nodes = [*(f"{count:,} {op}" for op, count in counts), "workaround.json names them"]
+    for node in nodes:
+        say(console, "", f"    {node}")
+
+
+def _speed(change: ModelChange | SettingChange, found: WorkaroundReport) -> str:
+    after, before = change["seconds"], found["original_seconds"]
+    if after is None:
+        return " (run time not measured)"
+    return f" (runs in {1000 * after:.3g} ms" + (
+        f", {after / before - 1:+.0%} against the original)" if before else ")"
+    )
