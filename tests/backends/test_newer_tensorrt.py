@@ -88,7 +88,7 @@ def test_onnx_runtimes_error_is_read_from_other_languages(text, tmp_path):
 
 
 def test_memory_that_one_tactic_lacked_does_not_hide_the_error(tmp_path):
-    short = f"{AT}[E] Error[2]: [virtualMemoryBuffer.cpp::resizePhysical::145] Error Code 2: OutOfMemory (no further information)\n"
+    short = f"{AT}[E] Error[2]: [virtualMemoryBuffer.cpp::resizePhysical::145] Error Code 2: OutOfMemory ()\n"
     skipped = f"{AT}[W] [TRT] Requested amount of GPU memory could not be allocated.\n{AT}[W] [TRT] Skipping tactic 3\n"
     real = f"{AT}[E] Error[2]: [graph.cpp::check::9] Error Code 2: Internal Error (Assertion n > 0 failed.)\n"
     assert "Assertion n > 0" in reading(tmp_path, 2 * short + skipped + real).failure.message
@@ -114,7 +114,8 @@ def test_a_trtexec_line_without_shapes_gets_ones(cli, tmp_path):
 
 
 def test_a_log_gives_the_shapes_that_trtexec_chose(tmp_path):
-    line = "[W] Dynamic dimensions required for input: x:0, but no shapes were provided. Automatically overriding shape to: 1x3"
+    line = "[W] Dynamic dimensions required for input: x:0, but no shapes were provided."
+    line += " Automatically overriding shape to: 1x3"
     (tmp_path / "log").write_text(
         f"&&&& RUNNING TensorRT.trtexec [TensorRT v100300] # trtexec --onnx=m.onnx\n{AT}{line}\n"
     )

@@ -19,8 +19,8 @@ from tests.helpers import all_bytes, needs_ort, parse, run_script, write
 PATHS = [
     "/home/zquser/chips/table.bin", "'/data/zq project (old)/a.bin'", "/Users/Mary Zqann/x.cfg", "~/zqwork/k",
     r"C:\Users\zquser\k.dll", r"C:\Users\Ann Zqlee\My Chips\k.bin", r"'C:\\Users\\zquser\\k.bin'", "D:/zqwork/k.bin",
-    r"\\zqserver\share\k.bin", "../zqchip/k", "kernels/zqchip/k.bin", "file:///srv/zqteam/k", "/proj/zqchip/src/op.cc:12",
-    'File "/opt/zqchip/lower.py", line 3', r"E:\zqbuild\core\op.cpp:7",
+    r"\\zqserver\share\k.bin", "../zqchip/k", "kernels/zqchip/k.bin", "file:///srv/zqteam/k",
+    "/proj/zqchip/src/op.cc:12", 'File "/opt/zqchip/lower.py", line 3', r"E:\zqbuild\core\op.cpp:7",
 ]  # fmt: skip
 NAMES = ["zq_lower()", "in zq_fuse_all", "ZqChip", "ZQUSER", "zqchip.lower", "'zqpass'", "zq::Kernel::Run", "zqfold(x)"]
 FILLERS = ["cannot open", "failed:", "while loading", "[Errno 2]", "("]
@@ -36,7 +36,8 @@ def zqlower(model):
         raise ZqError({message!r} + " zqlower at " + __file__ + " on " + model.graph.node[-1].name)
 def run(path, inputs):
     zqlower(model := onnx.load(path))
-    return dict(zip([y.name for y in model.graph.output], __import__("onnxruntime").InferenceSession(path).run(None, inputs)))
+    outputs = __import__("onnxruntime").InferenceSession(path).run(None, inputs)
+    return dict(zip([y.name for y in model.graph.output], outputs))
 def transform(model):
     return zqlower(model) or model
 if __name__ == "__main__":
@@ -87,7 +88,8 @@ def test_no_marked_string_reaches_the_zip(role, message, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for variable in ("USER", "LOGNAME"):
             patch.setenv(variable, "zquser")
-        assert main([str(model), "-o", str(out := folder / "zqout"), *flags]) == 0
+        out = folder / "zqout"
+        assert main([str(model), "-o", str(out), *flags]) == 0
         assert main(["check", str(out), *flags]) == 1  # The masked message is still known again.
         assert role == "--check" or (main(["explain", str(out), *flags]) == 0 and run_script(out).returncode == 1)
     with zipfile.ZipFile(out / "repro.zip") as archive:

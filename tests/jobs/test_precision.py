@@ -86,12 +86,12 @@ def test_a_model_that_meets_the_metric_needs_nothing(mend):
 
 
 def with_outliers():
-    """Eight products. In two of them one weight is so large that the others are lost, and it is never used."""
+    """Eight products. In two of them one row of weights is so large that the others are lost, and it is never used."""
     steps = " ".join(f"[product{i}] p{i} = MatMul(t{i}, w{i})  [sum{i}] t{i + 1} = Add(t{i}, p{i})" for i in range(8))
     model, rng = parse(f"g (float[8,32] t0) => (float[8,32] t8) {{ {steps} }}"), np.random.default_rng(0)
     for i in range(8):
         weight = rng.standard_normal((32, 32)).astype(np.float32) / 12
-        weight[:, 0], weight[0, 1] = 0, 30 * (i in (1, 6))
+        weight[:, 0], weight[0, 1:] = 0, 30 * (i in (1, 6))
         model.graph.initializer.append(onnx.numpy_helper.from_array(weight, f"w{i}"))
     return model, [{"t0": rng.standard_normal((8, 32), np.float32) * np.arange(32).astype(bool)} for _ in range(9)]
 
@@ -129,7 +129,7 @@ def test_a_quantised_model_gets_its_worst_products_back(mend, static):
 
 def test_a_builder_is_told_which_layers_to_keep(mend, cli, stand_in):  # noqa: F811
     graph = NORMS.replace("[cast] n = Cast<to=1>(m)", "").replace("(n, ", "(m, ")
-    found, printed = mend(parse(graph), None, [{"x": noise(4, 16)}], "--runtime", "trt", "--fp16")
+    found, printed = mend(parse(graph), None, [{"x": noise(4, 16)}], "--runtime", "trt", "--fp16", "--trim")
     options = found["setting"]["options"]
     assert found["model"] is None and not Path("out/workaround.onnx").exists()
     assert set(options["layers"].replace(":fp32", "").split("+")) == NEEDED

@@ -36,7 +36,7 @@ _SPELLINGS = (
     (r"^.*?(?:\[TensorRT\] ([WIV])[A-Z]+: |\b([WI])[A-Z]+: \[TRT\]: )", r"[TRT] [\1\2] "),
     (r"^\[[\d/]+-[\d:]+\] (\[[EWIV]\] )", r"\1"),
     (r"^\[E\] (?=\d+: \[|.*Error Code \d+|ModelImporter)", "[TRT] [E] "),
-    (rf"^(?!\[TRT\] |.*(?:\[[WIV]\]|(?i:warn)|Skipping|ONNXRuntimeError)).{{0,200}}?(?={_OWN_WORDS})", "[TRT] [E] "),
+    (rf"^(?!\[TRT\] |.*(?:\[[WIV]\]|(?i:warn)|Skipping|ONNXRuntimeError)).{{0,200}}?({_OWN_WORDS})", r"[TRT] [E] \1"),
     (r"^(?:ERROR|WARNING|INFO): (?!\S+ In function)", "[!] "),  # The program's own lines end an entry.
 )
 _OVERRIDDEN = re.compile(

@@ -46,9 +46,13 @@ class OwnCode:
         if word in self.defined:
             return True
         is_plain = _PLAIN_WORD.fullmatch(word)
-        if not (self.writes_messages or self.libraries) or (is_plain and not is_used_as_code) or len(word) < 4:
+        if not (self.writes_messages or self.libraries) or (is_plain and not is_used_as_code):
             return False
-        if is_public_name(word) or (word.isupper() and is_ordinary_text(word)):
+        if (
+            len(word) < (2 if is_used_as_code else 4)
+            or is_public_name(word)
+            or (word.isupper() and is_ordinary_text(word))
+        ):
             return False
         return self.writes_messages or any(_holds(library, word) for library in self.libraries)
 

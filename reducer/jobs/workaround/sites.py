@@ -33,21 +33,22 @@ class Sites:
         """Itself, and each place with the same pattern, which is mended too whether or not any input shows it there.
 
         A twin has the repro's operators around it, with the same attributes, types, ranks and single constants. In a
-        body, which may never have run, the constants may differ.
+        body, which may never have run, only the attributes and the types and ranks of the constants count.
         """
-        if not (exact := self._exact(node)):
-            return []
-        reach = next(reach for reach in _REACHES if self._alike(node, exact[0].node, reach, _same_operator))
+        exact, same_op = self._exact(node), self._by_op.get(node.op_type, [])
+        known = exact[:1] or same_op  # A node that was lifted out of a body has lost its name.
+        reaches = (far for far in _REACHES if any(self._alike(node, each.node, far, _same_operator) for each in known))
+        reach = next(reaches, 0)
 
         def is_twin(place: Place) -> bool:
             def same(ours: NodeProto, theirs: NodeProto) -> bool:
                 model = next(iter(self._exact(ours)), None)
-                prints = (self._print(each, len(place.site) == 1) for each in (model.node, theirs)) if model else ()
+                prints = (self._print(each, len(place.site) > 1) for each in (model.node, theirs)) if model else ()
                 return _same_operator(ours, theirs) and len(set(prints)) < 2
 
             return self._alike(node, place.node, reach, same)
 
-        return [place.site for place in self._by_op[node.op_type] if place in exact or is_twin(place)]
+        return [place.site for place in same_op if place in exact or is_twin(place)]
 
     def widening(self, node: NodeProto) -> Iterator[list[Site]]:
         """Its twins; then all with the repro's operators around them, within four steps, within one, and none."""
@@ -74,12 +75,14 @@ class Sites:
         names = {self._aliases.get(name, name) for name in node.output if name}
         return [place for place in self._by_op.get(node.op_type, ()) if not names.isdisjoint(place.node.output)]
 
-    def _print(self, node: NodeProto, with_values: bool) -> Hashable:
+    def _print(self, node: NodeProto, in_body: bool) -> Hashable:
         def of_input(name: str) -> Hashable:
             held, declared = self._held.get(name), self._types.get(name)
+            if held is None and in_body:
+                return None
             if held is None:
                 return element_type(declared), len(dims) if (dims := dims_of(declared)) is not None else None
-            is_single = with_values and all(size == 1 for size in held.shape)
+            is_single = not in_body and all(size == 1 for size in held.shape)
             return held.dtype, len(held.shape), held.raw() if is_single else None
 
         attributes = frozenset(entry.SerializeToString() for entry in node.attribute if not entry.HasField("g"))

@@ -12,7 +12,7 @@ from reducer.graph.scopes import Place, places
 from reducer.jobs.workaround.moves import DECOMPOSE, Move
 from reducer.jobs.workaround.report import Step, node_names
 from reducer.jobs.workaround.rewrites import spellings
-from reducer.jobs.workaround.rewrites.wider import in_wider_type
+from reducer.jobs.workaround.rewrites.wider import in_wider_integer, in_wider_type
 from reducer.jobs.workaround.rewrites.writer import Sheet
 from reducer.jobs.workaround.verifier import Verifier
 from reducer.judge.blockers import Blockers, find_blockers
@@ -101,8 +101,8 @@ class Rewriting:
         for site, place in sheet.draft.places.items():  # In order, so that a reader finds its inputs rewritten.
             if not (original := waiting.get(site)):
                 continue
-            ways = [*((EQUIVALENT, *each) for each in enumerate(spellings(place.node))), (WIDER, 0, in_wider_type)]
-            for way, number, rewrite in ways:
+            others = ((EQUIVALENT, *each) for each in enumerate(spellings(place.node)))
+            for way, number, rewrite in [(WIDER, 0, in_wider_integer), *others, (WIDER, 0, in_wider_type)]:
                 if (way, number, site[-1]) not in self.banned and (made := sheet.replace(place, rewrite)):
                     self._record(way, [waiting.pop(original.site)], made, number)
                     break

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from reducer.base.errors import ReducerError
-from reducer.base.failure import Failure, Wrong
+from reducer.base.failure import Failure, Kind, Wrong
 from reducer.graph.arithmetic import is_quantised
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
@@ -168,13 +168,13 @@ class Verifier:
             return Outcome(Result.UNKNOWN, "the reference cannot run it")
         source, expected = truth
         comparison = self.oracle.judge.compare(case, run, expected, source)
-        if (found := _departures(comparison)) and any(map(is_quantised, source.ops)):
+        if (found := self._departures(comparison)) and any(map(is_quantised, source.ops)):
             # An exact rewrite rounds as the original does. One step of that may flip, which only its arithmetic shows.
             theirs = {
                 name: value for name, value in run.outputs.items() if owner(name, source.outputs) in source.outputs
             }
             alike = self.oracle.judge.compare(source, replace(run, outputs=theirs, keeps=run), expected)
-            found = [] if not _departures(alike) or _is_rounding(alike) else found
+            found = [] if not self._departures(alike) or _is_rounding(alike) else found
         if not found:
             return _PASSES
         is_noise = sample.source is not Source.GIVEN and _is_rounding(comparison)
@@ -222,14 +222,14 @@ class Verifier:
         # A tool's output has been judged against this case, which is therefore what must match the original.
         return self.compared(case, result.run if result and not self._subject.tool else self.on_reference(case), sample)
 
-
-def _departures(comparison: Comparison) -> list[Failure]:
-    """NaN that the user's model gives on the reference too is none, and nor is a false declaration."""
-    return [
-        each
-        for each in comparison.failures
-        if each.code != Wrong.DECLARATION and not (each.difference and each.difference.finite_in)
-    ]
+    def _departures(self, comparison: Comparison) -> list[Failure]:
+        """A false declaration is none. Nor is NaN that the reference gives too, unless that is what is being cured."""
+        cures_nan = self.oracle.signature.failure.kind is Kind.NAN
+        return [
+            each
+            for each in comparison.failures
+            if each.code != Wrong.DECLARATION and (cures_nan or not (each.difference and each.difference.finite_in))
+        ]
 
 
 def _is_rounding(comparison: Comparison) -> bool:

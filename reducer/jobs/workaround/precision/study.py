@@ -41,6 +41,7 @@ from reducer.tracing import tools
 from reducer.tracing.trace import Trace
 
 _TIMED_RUNS = 7
+_ENOUGH_SAMPLES = 5  # From here on, two or more are held back.
 _QUICK_SECONDS = 0.5  # A run that takes longer is timed only twice more: the first may have warmed a GPU up.
 
 
@@ -97,12 +98,17 @@ class Study:
         self.samples += [] if given else self._fresh()
 
     def _fresh(self) -> list[Case]:
-        """Without a profile, another size would cost a slow builder another build."""
+        """Without a profile, another size would cost a slow builder another build.
+
+        Where some of the user's samples are held back, those stand in for made-up values, which may lie outside what
+        the model was calibrated for.
+        """
         fresh = fresh_samples(
             self._session, self.case, lambda case: self._on_reference(self._widened(case)), gentle=True
         )
         same_engine = self.case.profiles or not self.runtime.backend.builds_slowly
-        return [each.case for each in fresh if same_engine or each.source is not Source.SIZES]
+        wanted = {Source.SIZES: same_engine, Source.VALUES: self.given < _ENOUGH_SAMPLES}
+        return [each.case for each in fresh if wanted[each.source]]
 
     @property
     def failing(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from onnx import TensorProto
 
@@ -26,6 +26,8 @@ def thawed(taken: Candidate, rejected: Case) -> tuple[Case, list[Place]] | None:
     before, fixed, mended = _sized(taken, taken.case), constant_tensors(taken), []
     case = rejected.replace(annotations={})
     now = _sized(taken, case)
+    shapes = [(feed.shape, rejected.tensor_feeds[name].shape) for name, feed in taken.case.tensor_feeds.items()]
+    frozen = {size for old, new in shapes for size, other in zip(old, new, strict=False) if size != other}
     for node in taken.case.index.order:
         if node.op != "Reshape" or len(node.reads) < 2 or node.reads[1] not in fixed or node.reads[0] in fixed:
             continue
@@ -33,7 +35,7 @@ def thawed(taken: Candidate, rejected: Case) -> tuple[Case, list[Place]] | None:
         if old is None or new is None or result is None or old == new or len(old) != len(new):
             continue
         written = taken.facts.values([node.reads[1]])[node.reads[1]].array().tolist()
-        if (freed := _freed(written, result, old, new)) == written or (
+        if (freed := _freed(written, result, old, new, frozen)) == written or (
             attribute(node.proto, "allowzero") and 0 in written
         ):
             continue
@@ -63,8 +65,11 @@ def _shape(base: Candidate, name: str) -> Shape | None:
     return found[name].shape if name in found else None
 
 
-def _freed(written: Sequence[int], result: Shape, old: Shape, new: Shape) -> list[int]:
-    """0 copies the size of the input's axis in the same place, and -1 takes what is left."""
+def _freed(written: Sequence[int], result: Shape, old: Shape, new: Shape, frozen: Collection[int]) -> list[int]:
+    """0 copies the size of the input's axis in the same place, and -1 takes what is left.
+
+    `frozen` holds the sizes that the dynamic dimensions had in the export.
+    """
     freed = list(written)
     spans = [list(itertools.pairwise(itertools.accumulate(shape, operator.mul, initial=1))) for shape in (old, result)]
     for axis in (axis for axis in range(len(old)) if old[axis] != new[axis]):
@@ -76,7 +81,11 @@ def _freed(written: Sequence[int], result: Shape, old: Shape, new: Shape) -> lis
         covering = [at for at, (low, high) in enumerate(spans[1]) if low <= start and end <= high]
         within = [at for at, (low, high) in enumerate(spans[1]) if start <= low and high <= end]
         step = old[axis] // math.gcd(old[axis], new[axis])
-        chosen = min(covering or within, key=lambda at: (result[at] % step > 0, result[at] != step), default=None)
+        chosen = min(
+            covering or within,
+            key=lambda at: (result[at] % step > 0, result[at] not in frozen, result[at] != step),
+            default=None,
+        )
         if chosen is not None and -1 not in freed:
             freed[chosen] = -1
     return freed

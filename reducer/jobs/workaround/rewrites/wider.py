@@ -24,6 +24,12 @@ _TO_SELECT: dict[int, int] = {**dict.fromkeys((T.BOOL, *_SMALL), T.FLOAT), T.INT
 _TO_WRAP: dict[int, int] = {**dict.fromkeys(_SMALL, T.INT32), T.INT32: T.INT64, T.UINT32: T.INT64}
 
 
+def in_wider_integer(w: Writer) -> list[str]:
+    """Most runtimes lack kernels for integers of 8 and 16 bits, whichever operator stands in for this one."""
+    require(w.node.input and w.type_of(w.node.input[-1 if w.node.op_type == "Where" else 0]) in _SMALL)
+    return in_wider_type(w)
+
+
 def in_wider_type(w: Writer) -> list[str]:
     op = w.node.op_type
     return _widened(w, {**_HALVES, **(_TO_SELECT if op in _SELECTING else _TO_WRAP if op in _WRAPPING else {})})
