@@ -152,13 +152,13 @@ def residual_network(side: int) -> tuple[onnx.ModelProto, hosts.Arrays]:
 class Engines:
     """Builds and runs with TensorRT's own API."""
 
-    def __init__(self, folder: Path, feed: hosts.Arrays) -> None:
+    def __init__(self, folder: Path, feed: hosts.Arrays, expected: Any = None, fp16: bool = True) -> None:
         self.trt = import_module("tensorrt")
         self.cache = folder / "timing.cache"
         self._logger = self.trt.Logger(self.trt.Logger.ERROR)
         self._builder, self._runtime = self.trt.Builder(self._logger), self.trt.Runtime(self._logger)
         self._model, self._feed, self._turn = folder / "fp32.onnx", feed, threading.Lock()
-        self._expected = on_ort(self._model, feed)
+        self._expected, self._fp16 = on_ort(self._model, feed) if expected is None else expected, fp16
         self.cache.write_bytes(b"")
 
     def network(self) -> Any:
@@ -170,7 +170,8 @@ class Engines:
     def build(self, code: list[str]) -> Any:
         """`code` is what `workaround` prints for the user's own program."""
         network, config = self.network(), self._builder.create_builder_config()
-        config.set_flag(self.trt.BuilderFlag.FP16)
+        if self._fp16:
+            config.set_flag(self.trt.BuilderFlag.FP16)
         exec("\n".join(code), {"trt": self.trt, "network": network, "config": config})
         config.set_timing_cache(cache := config.create_timing_cache(self.cache.read_bytes()), False)
         plan = self._builder.build_serialized_network(network, config)
@@ -181,7 +182,7 @@ class Engines:
     def score(self, plan: Any) -> float:
         runners = import_module("polygraphy.backend.trt")
         with self._turn, runners.TrtRunner(self._runtime.deserialize_cuda_engine(plan)) as runner:
-            [actual] = runner.infer(self._feed, check_inputs=False).values()
+            actual, *_ = runner.infer(self._feed, check_inputs=False).values()
             return cosine(actual, self._expected)
 
     def markable(self) -> list[bool]:
