@@ -100,6 +100,9 @@ class Comparison:
         """The first unfaithful step. If there is none, the model makes too much of its rounding."""
         first, allowance = self.failures[0], self.allowance
         if first.code == Wrong.DECLARATION:
+            name = first.difference.output if first.difference else ""
+            if self.source and not mismatch.of_declaration(self.source, name, self.actual[name].shape):
+                return Blame(CauseKind.BUG, StepName.CONVERT, measured=False)  # The conversion wrote it.
             return Blame(CauseKind.INVALID_MODEL, StepName.MODEL)
         if first.difference and first.difference.finite_in:
             return self._of_shared_nan(first.difference.output, first.difference.finite_in)

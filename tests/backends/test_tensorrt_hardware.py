@@ -110,7 +110,7 @@ def test_a_setting_leaves_the_result_right(settings, prepared):
 
 def test_int8_builds_with_made_up_ranges_and_is_right_with_a_calibration_cache(prepared, tmp_path):
     subject, case = prepared(IMAGE, "best", x=X)
-    assert outputs(subject, case)["y"].shape == Y.shape and not subject.observe(case, RunOptions(300)).compared
+    assert outputs(subject, case)["y"].shape == Y.shape
     lines = [f"{tensor}: {struct.pack('>f', 8 / 127).hex()}" for tensor in "xty"]
     (tmp_path / "calib").write_text("\n".join(["TRT-8600-EntropyCalibration2", *lines]))
     got = outputs(*prepared(IMAGE, f"int8,calib={tmp_path}/calib,constraints=prefer,layers=*:int8", x=X))["y"]

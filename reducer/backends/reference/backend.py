@@ -59,7 +59,12 @@ class Evaluator(Backend):
         }
 
     def has_known_fault(self, node: NodeProto, opset: int) -> bool:
-        """It divides an overhanging window by its whole size, and knows only the newest meaning of a Softmax's axis."""
+        """It divides an overhanging window by its whole size, and knows only the newest meaning of a Softmax's axis.
+
+        Up to onnx 1.19 at least, a ScatterElements that should multiply overwrites.
+        """
+        if node.op_type == "ScatterElements":
+            return any(entry.s == b"mul" for entry in node.attribute)
         if node.op_type in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13:
             return not any(entry.name == "axis" and entry.i == -1 for entry in node.attribute)
         flags = {entry.name for entry in node.attribute if entry.i}

@@ -61,7 +61,7 @@ class Mender:
             self._progress.begin("rewrite the refused nodes")  # A parser may not say why it refuses one.
             rewritten = rewrite_refused(baseline.diagnosis, verifier)
             steps, case, self.left = rewritten.steps, rewritten.case, rewritten.left
-        if not steps:
+        if not steps or case.key == changes.case.key:
             return []
         verifier.attempt("; ".join(step["change"] for step in steps), case)
         return [changes.then(steps, case)]

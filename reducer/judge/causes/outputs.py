@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from reducer.base.failure import StepName
+from reducer.base.failure import StepName, Wrong
 from reducer.graph.lineage import narrowing
 from reducer.judge.causes import inputs, limits, places, validity
 from reducer.judge.causes.diagnosis import Diagnosis
@@ -46,6 +46,9 @@ def wrong_outputs(d: Diagnosis) -> Answer | None:
     blame = comparison.blame
     if blame.kind is CauseKind.INVALID_MODEL:
         return validity.invalid(d, Reason.FALSE_DECLARATION, Measured(comparison.failures[0].message))
+    if comparison.failures[0].code == Wrong.DECLARATION:
+        reason = Reason.TOOL_WRITES_INVALID if d.judge.subject.tool else Reason.CONVERTER_MISTAKE
+        return d.answer(reason, Measured(comparison.failures[0].message), step=blame.step)
     if blame.overflow:
         return _overflow(d, blame)
     if blame.kind is CauseKind.ROUNDING:

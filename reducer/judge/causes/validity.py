@@ -10,7 +10,7 @@ from reducer.base.failure import Stage, StepName, Wrong
 from reducer.graph.case import Case
 from reducer.graph.types import dims_of, element_type, value_info
 from reducer.judge.causes.diagnosis import Diagnosis, rejection
-from reducer.judge.evidence import Answer, EndsWithRepair, Evidence, Measured, Producer, Reason, Repair, Says
+from reducer.judge.evidence import Answer, EndsWithRepair, Evidence, Producer, Reason, Repair, Says
 from reducer.judge.vote import standard_functions
 from reducer.sandbox.executor import Executor
 from reducer.tracing import tools
@@ -56,7 +56,7 @@ def repaired(executor: Executor, case: Case, false_outputs: bool = False) -> tup
 def invalid_model(d: Diagnosis, found: str) -> Answer | None:
     """onnx's checks are stricter than any runtime, so an objection alone proves nothing."""
     if d.failure.code == Wrong.DECLARATION:
-        return invalid(d, Reason.FALSE_DECLARATION, Measured(d.failure.message))
+        return None  # The comparison knows who wrote it.
     if found and (repair := repaired(d.runner.executor, d.case)) and _is_gone(d, repair[1]):
         return invalid(d, Reason.BREAKS_STANDARD, Says("onnx", found), EndsWithRepair(repair[0]))
     if not d.failure.stops_the_run:

@@ -58,8 +58,10 @@ def choose(study: Study, goal: Goal, real: Trial, session: Session, save: Callab
     bar = _MARGIN if spread and len(study.samples) > 1 else 1.0
     if spread and cheap:
         effects = search.rank_by_effect(samples, overflowing)
-    guess = (search.fewest([*samples, *fresh], bar) or []) if searched is not real else []
-    trims = settings.trim or not slow
+    trims = search.trims = settings.trim or not slow
+    # Untrimmed, all that overflow are kept. One that does no harm on these inputs may on others.
+    start = () if trims else overflowing
+    guess = (search.fewest([*samples, *fresh], bar, start) or []) if searched is not real else []
     search = Search(real, search.ranking, progress, settings.deadline, _MOST_BUILDS if slow else math.inf, False)
 
     def choice(parts: list[Part], minimal: bool) -> Choice:
