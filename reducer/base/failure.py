@@ -38,6 +38,7 @@ class StepName(StrEnum):
 
     MODEL = "model"
     EXPORT = "export"
+    OPTIMISE = "optimise"  # By the exporter's own optimiser.
     CONVERT = "convert"
     RUN = "run"
 

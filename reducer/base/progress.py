@@ -9,6 +9,9 @@ class Progress:
     def started(self, runtime: str) -> None:
         """The runtime is chosen and works."""
 
+    def exporting(self, name: str, exporter: str) -> None:
+        """A script has reached the export of this model."""
+
     def failing(self, signature: str) -> None:
         """The original fails, and this is the failure to keep."""
 

@@ -40,7 +40,7 @@ def write_documents(folder: Path, report: Report, case: Case) -> None:
         report["withheld"] = marks.withholds
         _write_texts(folder, report, case, issue)
     if not report["withheld"]:
-        _write_zip(folder, members)
+        write_zip(folder, members)
 
 
 def _write_texts(folder: Path, report: Report, case: Case, earlier_issue: str | None) -> None:
@@ -71,7 +71,7 @@ def _note_marks(folder: Path, members: Sequence[str], marks: Marks, report: Repo
     return bool(found)
 
 
-def _write_zip(folder: Path, members: Sequence[str]) -> None:
+def write_zip(folder: Path, members: Sequence[str]) -> None:
     with replacing(folder / "repro.zip") as partial, zipfile.ZipFile(partial, "w") as archive:
         for name in members:
             entry = zipfile.ZipInfo(name)  # No time and no owner.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
+from reducer.base.failure import Failure, Stage
 from reducer.base.units import percent, plural
 from reducer.bundle.report import BlockerRecord, Cause, SourcePlace
 from reducer.judge import evidence as e
@@ -27,6 +28,33 @@ _SUMMARIES = {
     Reason.TOOL_MISTAKE: "{who} changes what a valid model computes.",
     Reason.TOOL_WRITES_INVALID: "{who} turns a valid model into an invalid one.",
     Reason.TOOL_BREAKS_MODEL: "{who} turns a model that runs into one that does not.",
+    Reason.EXPORT_WRONG: "{who} exports {what} as something that computes another result.",
+    Reason.EXPORT_INVALID: "{who} exports {what} as a model that does not run.",
+    Reason.EXPORT_RAISES: "{who} fails to export a valid call of {what}.",
+    Reason.OPTIMISER_MISTAKE: "{who} translates this correctly, and its optimiser then breaks the model.",
+    Reason.EXPORT_REFUSES: "The exporter refuses this on purpose.",
+    Reason.OWN_FUNCTION_REFUSED: (
+        "The exporter cannot translate this custom or scripted function. "
+        "Write it with torch's own operators, or register a translation for it."
+    ),
+    Reason.OWN_FUNCTION_DIFFERS: (
+        "This custom or scripted function is exported as something else than it computes. "
+        "Correct its translation, or write it with torch's own operators."
+    ),
+    Reason.FROZEN_VALUE: "Your code reads a tensor's value in Python, and the export has frozen the example's value.",
+    Reason.FROZEN_SIZE: "Your code reads a dynamic size in Python, and the export has frozen the example's size.",
+    Reason.KEEPS_STATE: "Your module keeps state from one call to the next, which an ONNX model cannot do.",
+    Reason.DROPS_AT_RANDOM: "Dropout is on, so your module's outputs are random.",
+    Reason.TAKES_ANOTHER_PATH: "Your code does not always make the calls that the export has recorded.",
+    Reason.CANNOT_CAPTURE: "Your code does something that the exporter cannot record.",
+    Reason.EXPORT_RAISES_SOMEWHERE: (
+        "The export raises, though the module's calls alone can be exported. "
+        "Look at the error, and at the options of torch.onnx.export."
+    ),
+    Reason.EXPORT_DIFFERS_SOMEWHERE: (
+        "The model differs from the module, though the module's calls alone are exported correctly. "
+        "Exporting its submodules one by one would tell where."
+    ),
     Reason.REFUSES: "{who} refuses this on purpose.",
     Reason.REFUSES_TOOLS_OUTPUT: "{who} writes a valid model, but one that {what} refuses on purpose.",
     Reason.LEAVES_TO_CPU: "{who} does not take this use of {what}, so the CPU runs it.",
@@ -107,6 +135,31 @@ _SUMMARIES = {
         "Without --expected, that difference is reduced."
     ),
 }
+# By what the line does, and whether it does that with a size.
+_INSTEAD = {
+    ("branch", False): "Compute both sides and choose with torch.where(condition, a, b), or use torch.cond.",
+    ("branch", True): "Write both sides as one expression, use torch.cond, or export one model for each side.",
+    ("number", False): "Keep the value a tensor: drop .item(), int() or float(), and compute with torch's functions.",
+    ("number", True): "Use x.shape[i] as it is, without int(), float(), len() or math; write n ** 0.5 for a root.",
+    ("count", False): "Replace the Python loop by operations on the whole tensor, with a mask where it must stop.",
+    ("count", True): "Replace the Python loop by operations on the whole tensor, such as cumsum or a product.",
+    ("array", False): "Stay in torch: drop .numpy(), .tolist() or .data, and use torch.stack for torch.tensor([...]).",
+    ("array", True): "Compute with the size itself, or use torch.full((), n), in place of torch.tensor(n).",
+    ("value", False): "Keep the value a tensor. For a branch, use torch.where(condition, a, b) or torch.cond.",
+    ("python", False): "Write this line with torch's functions, and pass and return only tensors, tuples and dicts.",
+    ("state", False): "Take the state as an argument of forward, and return its new value.",
+    ("dropout", False): "Call model.eval() before the export, and pass training=self.training to F.dropout.",
+    ("varies", False): "Compute this value with torch's functions from the inputs, or pass it in as an input.",
+    ("exporting", False): "Make the code for the export compute what the usual code does.",
+}
+
+
+def symptom_of_export(failure: Failure) -> str:
+    if failure.stage is Stage.TRANSFORM:
+        return f"the export stops with {failure.code}"
+    return (
+        f"the exported model {'differs from the module' if failure.in_outputs else 'does not run'}: {failure.message}"
+    )
 
 
 def summary(answer: Answer) -> str:
@@ -129,7 +182,7 @@ def public_record(answer: Answer) -> Cause:
 
 
 def sentences(found: Sequence[Evidence]) -> list[str]:
-    sources = ("" if isinstance(each, e.SourceLine) else getattr(each, "source", "") for each in found)
+    sources = ("" if isinstance(each, (e.SourceLine, e.Line)) else getattr(each, "source", "") for each in found)
     lines = (_sentence(each) + f" Source: {source}" * bool(source) for each, source in zip(found, sources, strict=True))
     return list(dict.fromkeys(lines))
 
@@ -144,8 +197,8 @@ def has_workaround(answer: Answer) -> bool:
     return answer.reason is not Reason.MACHINE_LACKS
 
 
-def blocker_record(blocker: Blocker) -> BlockerRecord:
-    several = [f"{count} of them: {said}" for count, said in blocker.reasons[:_MOST_REASONS]]
+def blocker_record(blocker: Blocker, most: int | None = _MOST_REASONS) -> BlockerRecord:
+    several = [f"{count} of them: {said}" for count, said in blocker.reasons[:most]]
     message = "\n".join(several) if len(several) > 1 else blocker.reasons[0][1]
     return BlockerRecord(op=blocker.op, count=blocker.count, message=message)
 
@@ -208,6 +261,14 @@ def _sentence(found: Evidence) -> str:
             return f"The model names {name} as its producer."
         case e.SourceLine(node, source):
             return f"The source of {node}: {source}"
+        case e.Line(source):
+            return f"The line is {source}"
+        case e.ShownBy(inputs):
+            return f"It shows on {inputs}."
+        case e.WriteInstead(what, of_sizes):
+            return _INSTEAD[what, of_sizes]
+        case e.MadeByRules(names):
+            return f"The optimiser has rewritten it by {', '.join(names)}."
         case e.ChangedConstant(name, original, converted):
             return f"The constant '{name}' was {original:.6g}, and became {converted:.6g}."
         case e.IndexOutOfRange(name, place, value, node, axis, size):

@@ -10,10 +10,12 @@ from dataclasses import asdict
 
 import msgspec
 
+from reducer.base.failure import Failure
 from reducer.bundle.report import FailureRecord, ReducedSize, Size
 from reducer.graph.case import Case
 from reducer.graph.node import walk
 from reducer.oracle.signature import Signature
+from reducer.subjects.messages import MessageReader
 from reducer.subjects.runtime import Runtime
 
 
@@ -32,6 +34,11 @@ def machine(runtime: Runtime | None) -> dict[str, str]:
     contained = any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv")))
     container = (runtime and runtime.backend.container()) or ("yes" if contained else "none detected")
     return {"system": platform.system(), "machine": platform.machine(), "os": system, "container": container}
+
+
+def plain_failure(found: Failure) -> FailureRecord:
+    """For one that no runtime has worded."""
+    return failure(Signature(found, frozenset(), frozenset(), MessageReader()))
 
 
 def failure(signature: Signature) -> FailureRecord:

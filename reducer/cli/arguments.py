@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import shlex
 import shutil
 from collections.abc import Callable, Sequence
@@ -79,7 +80,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             group.add_argument(*option.flags, dest=name, help=text() if callable(text) else text, **option.argparse)
     if reducing or command == "check":
         what = (
-            "an .onnx file, or ONNX text" if reducing else "a model, a bundle's folder or zip, or a folder of findings"
+            "an .onnx file, ONNX text, or a PyTorch export script with its own arguments after --"
+            if reducing
+            else "a model, a PyTorch export script, a bundle's folder or zip, or a folder of findings"
         )
         add("model", type=Path, nargs="?", metavar="MODEL", help=what)
         trtexec.add_options(groups[Group.PROFILES])
@@ -93,7 +96,20 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         _add_fuzz_options(parser)
     elif command == "doctor":
         add("--runtime", metavar="SPEC", help="test only this one, such as ort-cpu:python=PATH")
-    return parser.parse_args(argv[named:])
+    words, script_args = _without_script_args(argv[named:])
+    parser.set_defaults(script_args=script_args)
+    return parser.parse_args(words)
+
+
+def _without_script_args(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    """What follows -- is the script's, unless the model itself does, or it is part of the user's check."""
+    at = words.index("--") if "--" in words else len(words)
+    is_script = "--check" not in words[:at] and any(word.endswith(".py") or _is_program(word) for word in words[:at])
+    return (words[:at], words[at + 1 :]) if is_script else (words, ())
+
+
+def _is_program(word: str) -> bool:
+    return not word.endswith(".onnx") and os.path.isfile(word) and os.access(word, os.X_OK)
 
 
 def settings_of(arguments: argparse.Namespace, note: Callable[[str], None]) -> Settings:

@@ -18,6 +18,7 @@ _NEXT = {
     CauseKind.BUG: f"{_WORKAROUND} looks for a way to ship today",
     CauseKind.UNSUPPORTED: f"{_WORKAROUND} looks for a way round",
     CauseKind.INVALID_MODEL: f"{_WORKAROUND} tries to repair it; the fault is that of the tool that wrote the model",
+    CauseKind.MODEL_CODE: "change that line, and run this again",
     CauseKind.BAD_INPUT: "correct the input, and run this again",
     CauseKind.OVERFLOW: f"{_WORKAROUND} finds the nodes to keep wide",
     CauseKind.ROUNDING: f"{_WORKAROUND} finds the nodes to keep precise; or accept it with --atol, --rtol or --metric",
@@ -56,11 +57,13 @@ def show_checked(console: Console, outputs: Sequence[Mapping[str, Any]], uncheck
         say(console, "Not checked", line, "bold yellow")
 
 
-def show_blockers(console: Console, blockers: Sequence[BlockerRecord], complete: bool) -> None:
+def show_blockers(console: Console, blockers: Sequence[BlockerRecord], complete: bool, is_export: bool = False) -> None:
     if not blockers:
         return
-    say(console, "Refused", plural(sum(blocker["count"] for blocker in blockers), "node"), "bold red")
+    count = plural(sum(blocker["count"] for blocker in blockers), "call" if is_export else "node")
+    say(console, "Not exported" if is_export else "Refused", count, "bold red")
     for blocker in blockers:
         reasons = "\n          ".join(line[:200] for line in blocker["message"].splitlines())
         say(console, "", f"  {blocker['count']:>5,} {blocker['op']}: {reasons}")
-    say(console, "", "  Without them the rest builds." if complete else "  More may lie behind these.")
+    rest = f"  Without them the rest {'is exported' if is_export else 'builds'}."
+    say(console, "", rest if complete else "  More may lie behind these.")

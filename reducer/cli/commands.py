@@ -8,23 +8,28 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
 from reducer.base.errors import DoesNotFail, ReducerError
+from reducer.base.failure import StepName
 from reducer.base.units import plural
 from reducer.bundle.report import REPORT, Report, parse_report, read_private
 from reducer.cli import arguments as grammar
-from reducer.cli import polygraphy
+from reducer.cli import export, polygraphy
 from reducer.cli.cause import show_blockers, show_cause, show_checked
 from reducer.cli.diagnosis import show_table
 from reducer.cli.display import Display, make_console, say
 from reducer.cli.summary import show_checkup, show_privacy, show_reduction
 from reducer.cli.workaround import show_workaround
+from reducer.jobs.check import Checked
 from reducer.jobs.check import check as check_target
 from reducer.jobs.doctor import diagnose
+from reducer.jobs.export.job import check_exports, on_first_failure
+from reducer.jobs.export.source import is_export, is_export_bundle
 from reducer.jobs.fuzz.replay import State, holds_findings, replay_findings
 from reducer.jobs.reduce.job import reduce_into
 from reducer.jobs.workaround.job import work_around
@@ -39,6 +44,10 @@ def reduce(arguments: argparse.Namespace, console: Console) -> Ending:
     settings = grammar.settings_of(arguments, notes.append)
     output = arguments.output or Path(f"{arguments.model.stem}-repro")
     folder = polygraphy.folder_for(output)
+    if is_export(script := arguments.model, settings):
+        with Display(console, notes) as display:
+            of_export, of_model = export.reducing(console, folder, script), partial(_reduced, console, folder, display)
+            return on_first_failure(folder, script, settings, display, of_export, of_model)
     ending = _run(arguments.model, folder, settings, console, notes)
     polygraphy.copy_result(folder, output)
     return ending
@@ -46,7 +55,11 @@ def reduce(arguments: argparse.Namespace, console: Console) -> Ending:
 
 def _run(model: Path, folder: Path, settings: Settings, console: Console, notes: Sequence[str] = ()) -> Ending:
     with _reducing(console, notes, folder) as display:
-        report = reduce_into(folder, model, settings, display)
+        return _reduced(console, folder, display, model, settings)
+
+
+def _reduced(console: Console, folder: Path, display: Display, model: Path, settings: Settings) -> Ending:
+    report = reduce_into(folder, model, settings, display)
     show_reduction(console, report, folder)
     return _unless_withheld(0, report), {**report, "output": str(folder), "private": read_private(folder)}
 
@@ -83,16 +96,33 @@ def check(arguments: argparse.Namespace, console: Console) -> Ending:
     if holds_findings(arguments.model):
         return _check_findings(arguments.model, settings, console, notes)
     with Display(console, notes) as display:
-        outcome = check_target(arguments.model, settings, display)
+        if is_export(arguments.model, settings):
+            found = check_exports(arguments.model, settings, display)
+            return _worst([(name, _checked(console, outcome, settings)) for name, outcome in found])
+        examine = export.replayed if is_export_bundle(arguments.model) else check_target
+        outcome = examine(arguments.model, settings, display)
+    return _checked(console, outcome, settings)
+
+
+def _worst(endings: Sequence[tuple[str, Ending]]) -> Ending:
+    """Of several models, the first that fails speaks for all, and each is listed."""
+    status, result = max((ending for _, ending in endings), key=lambda ending: ending[0])
+    return status, {**result, "models": [{"name": name, **each} for name, (_, each) in endings]} if endings[
+        1:
+    ] else result
+
+
+def _checked(console: Console, outcome: Checked, settings: Settings) -> Ending:
     fails = outcome.failure is not None
     say(console, "Fails" if fails else "Passes", outcome.summary, "bold red" if fails else "bold green")
-    if outcome.failure and outcome.failure["difference"]:
+    if outcome.failure and outcome.failure["difference"] and outcome.failure["message"] not in outcome.summary:
         say(console, "", f"  {outcome.failure['message']}")
     if not fails:
         show_checked(console, outcome.outputs, [line for line in outcome.unchecked if line not in outcome.summary])
     if outcome.cause:
         show_cause(console, outcome.cause, advise=outcome.has_workaround, until=bool(settings.until))
-    show_blockers(console, outcome.blockers, outcome.all_blockers)
+    of_export = bool(outcome.cause and outcome.cause.get("step") is StepName.EXPORT)
+    show_blockers(console, outcome.blockers, outcome.all_blockers, of_export)
     return int(fails), {
         "status": "fails" if fails else "passes",
         "message": outcome.summary,
@@ -144,6 +174,8 @@ def doctor(arguments: argparse.Namespace, console: Console) -> Ending:
 def explain(arguments: argparse.Namespace, console: Console) -> Ending:
     from reducer.jobs.explain.job import explain_bundle
 
+    if is_export_bundle(arguments.model):
+        raise ReducerError("explain varies an ONNX model, and this is the repro of an export; `versions` takes it")
     with Display(console) as display:
         found = explain_bundle(arguments.model, grammar.settings_of(arguments, display.note), display)
     show_table(console, found, arguments.model)
@@ -151,10 +183,11 @@ def explain(arguments: argparse.Namespace, console: Console) -> Ending:
 
 
 def versions(arguments: argparse.Namespace, console: Console) -> Ending:
+    from reducer.jobs.export.replay import bisect_export
     from reducer.jobs.versions.job import bisect_bundle
 
     with Display(console) as display:
-        found = bisect_bundle(
+        found = (bisect_export if is_export_bundle(arguments.model) else bisect_bundle)(
             arguments.model,
             grammar.settings_of(arguments, display.note),
             arguments.releases,
@@ -170,7 +203,14 @@ def workaround(arguments: argparse.Namespace, console: Console) -> Ending:
     settings = grammar.settings_of(arguments, notes.append)
     folder = arguments.output or Path(f"{arguments.model.stem}-repro")
     with _reducing(console, notes, folder) as display:
-        found = work_around(folder, arguments.model, settings, display)
+        of_model = partial(_worked_around, console, folder, display)
+        if not is_export(script := arguments.model, settings):
+            return of_model(arguments.model, settings)
+        return on_first_failure(folder, script, settings, display, export.working_around(console, folder), of_model)
+
+
+def _worked_around(console: Console, folder: Path, display: Display, model: Path, settings: Settings) -> Ending:
+    found = work_around(folder, model, settings, display)
     path = folder / REPORT
     report = parse_report(path.read_bytes(), str(path)) if path.exists() else None
     if report is None or "cause" not in report:  # Precision was mended, and no reduction has been finished.

@@ -9,6 +9,7 @@ from rich.console import Console
 from reducer.bundle.report import REPORT, Explanation, Releases, parse_report
 from reducer.cli.display import say
 from reducer.cli.summary import show_privacy
+from reducer.jobs.export.source import is_export_bundle
 
 _STYLES = {"passes": "bold green", "same failure": "bold red"}
 
@@ -21,6 +22,9 @@ def show_table(console: Console, found: Explanation | Releases, folder: Path) ->
         label = "  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=False))
         say(console, f"  {label}", outcome[:120], _STYLES.get(outcome, "bold yellow"))
     say(console, "\nIn short", found["summary"])
+    if is_export_bundle(folder):
+        say(console, "Added to", f"ISSUE.md in {folder}")
+        return
     report = parse_report((folder / REPORT).read_bytes(), str(folder / REPORT))
     if report["withheld"]:
         say(console, "Added to", f"ISSUE.md and report.html in {folder}; --scrub withholds the zip")

@@ -89,6 +89,9 @@ class Display(Progress):
             self.note(text)
         self._runtime, self._notes = runtime, ()
 
+    def exporting(self, name: str, exporter: str) -> None:
+        say(self._console, "Export", f"{name}, with {exporter}")
+
     def failing(self, signature: str) -> None:
         self.has_result = True
         say(self._console, "Failure", signature[:600], "bold red")

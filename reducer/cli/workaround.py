@@ -47,7 +47,10 @@ def _show_changes(console: Console, found: WorkaroundReport, folder: Path) -> No
     model, setting, joint = found["model"], found["setting"], "Or change"
     if together := found.get("together"):
         model, setting, joint = together["model"], together["setting"], "And change"
-    if model:
+    if model and "script" in found:
+        say(console, "Change the script", f"{model['change']}. That has given {folder / MODEL}.", "bold green")
+        say(console, "", "\n".join(f"  {line}" for line in found["script"]))
+    elif model:
         say(console, "Change the model", f"{folder / MODEL}{'' if together else _speed(model, found)}", "bold green")
         _show_steps(console, model.get("steps") or [Step(change=model["change"], nodes=model["nodes"])])
     if setting:
@@ -108,7 +111,8 @@ def _show_proof(console: Console, found: WorkaroundReport) -> None:
         said = "it is right on one input, and the model took no other that was made up. Give more with --inputs."
         say(console, "Not verified", said, "bold yellow")
     else:
-        say(console, "Verified", f"{inputs}: it is valid, the failure is gone, and its outputs match the original's.")
+        truth = "module" if "script" in found else "original"
+        say(console, "Verified", f"{inputs}: it is valid, the failure is gone, and its outputs match the {truth}'s.")
     if found["compared"] and proof["on_runtime"] < total:
         some = f"For {total - proof['on_runtime']} of them, the" if proof["on_runtime"] else "The"
         say(console, "", f"  {some} outputs were computed on the reference, and not on the runtime itself.")

@@ -24,7 +24,20 @@ def source_of(node: NodeProto) -> str:
     line, code = _line(recorded.get("pkg.torch.onnx.stack_trace") or _text(node.doc_string))
     module = _recorded_module(recorded) or _module_in_name(_text(node.name))
     where = ", ".join(filter(None, [line, module and f"in {module}"]))
-    return f"{where}: {code}" if code else where
+    rules = f" (rewritten by {', '.join(names)})" if (names := rules_of(node)) else ""
+    return ((f"{where}: {code}" if code else where) + rules).strip()
+
+
+def rules_of(node: NodeProto) -> list[str]:
+    """The rules of onnxscript's optimiser that made the node. It may then hold a neighbour's line."""
+    found = (_text(entry.value) for entry in node.metadata_props if entry.key == "pkg.onnxscript.rewriter.rule_name")
+    return [name for names in found for name in names.split(", ") if name]
+
+
+def module_of(node: NodeProto) -> str:
+    """Its name in `named_modules()`, if that is recorded."""
+    recorded = {entry.key: _text(entry.value) for entry in node.metadata_props}
+    return (_recorded_module(recorded) or _module_in_name(_text(node.name))).partition(" (")[0]
 
 
 def _text(field: str | bytes) -> str:

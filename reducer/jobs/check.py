@@ -34,29 +34,30 @@ class Checked:
     unchecked: list[str] = field(default_factory=list)
 
 
-def check(target: Path, settings: Settings, progress: Progress) -> Checked:
-    examine = _bundle if target.is_dir() or target.suffix.lower() == ".zip" else _model
+def check(target: Any, settings: Settings, progress: Progress) -> Checked:
+    """`target` is a bundle's path, or a model in any form that `load_model` takes."""
     with os_errors(), scratch_executor(settings.memory) as executor:
-        try:
-            return examine(target, settings, executor, progress)
-        except DoesNotFail as passed:
-            return Checked(str(passed), **passed.details)
-        except ReferenceMissesRecord as missed:
-            return _against_record(missed)
+        return check_model(target, settings, executor, progress)
+
+
+def check_model(target: Any, settings: Settings, executor: Executor, progress: Progress) -> Checked:
+    is_bundle = isinstance(target, Path) and (target.is_dir() or target.suffix.lower() == ".zip")
+    try:
+        return (_bundle if is_bundle else _model)(target, settings, executor, progress)
+    except DoesNotFail as passed:
+        return Checked(str(passed), **passed.details)
+    except ReferenceMissesRecord as missed:
+        return _against_record(missed)
 
 
 def _against_record(missed: ReferenceMissesRecord) -> Checked:
     from reducer.bundle import describe
-    from reducer.oracle.signature import Signature
-    from reducer.subjects.messages import MessageReader
 
-    signature = Signature(missed.failure, frozenset(), frozenset(), MessageReader())
-    return Checked(
-        signature.shown, describe.failure(signature), missed.details["cause"], has_workaround=missed.has_workaround
-    )
+    failure = describe.plain_failure(missed.failure)
+    return Checked(failure["signature"], failure, missed.details["cause"], has_workaround=missed.has_workaround)
 
 
-def _model(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Checked:
+def _model(path: Any, settings: Settings, executor: Executor, progress: Progress) -> Checked:
     runtimes = start_runtimes(settings, executor, reducing=False)  # Before the slow imports, so that the two overlap.
     from reducer.search.journal import Journal
     from reducer.session.baseline import find_baseline

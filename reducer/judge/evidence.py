@@ -17,6 +17,7 @@ class CauseKind(StrEnum):
     BUG = "bug"
     UNSUPPORTED = "unsupported"
     INVALID_MODEL = "invalid-model"
+    MODEL_CODE = "model-code"
     BAD_INPUT = "bad-input"
     OVERFLOW = "overflow"
     ROUNDING = "rounding"
@@ -43,11 +44,25 @@ class Reason(enum.Enum):
     TOOL_MISTAKE = CauseKind.BUG
     TOOL_WRITES_INVALID = CauseKind.BUG
     TOOL_BREAKS_MODEL = CauseKind.BUG
+    EXPORT_WRONG = CauseKind.BUG
+    EXPORT_INVALID = CauseKind.BUG
+    EXPORT_RAISES = CauseKind.BUG
+    OPTIMISER_MISTAKE = CauseKind.BUG
 
     REFUSES = CauseKind.UNSUPPORTED
     REFUSES_TOOLS_OUTPUT = CauseKind.UNSUPPORTED
     LEAVES_TO_CPU = CauseKind.UNSUPPORTED
     DOCUMENTED_LOSS = CauseKind.UNSUPPORTED
+    EXPORT_REFUSES = CauseKind.UNSUPPORTED
+    OWN_FUNCTION_REFUSED = CauseKind.UNSUPPORTED
+
+    FROZEN_VALUE = CauseKind.MODEL_CODE
+    FROZEN_SIZE = CauseKind.MODEL_CODE
+    KEEPS_STATE = CauseKind.MODEL_CODE
+    DROPS_AT_RANDOM = CauseKind.MODEL_CODE
+    TAKES_ANOTHER_PATH = CauseKind.MODEL_CODE
+    CANNOT_CAPTURE = CauseKind.MODEL_CODE
+    OWN_FUNCTION_DIFFERS = CauseKind.MODEL_CODE
 
     BREAKS_STANDARD = CauseKind.INVALID_MODEL
     FALSE_DECLARATION = CauseKind.INVALID_MODEL
@@ -90,6 +105,8 @@ class Reason(enum.Enum):
     RUNNER_MAY_BE_WRONG = CauseKind.UNKNOWN
     MISSES_RECORD = CauseKind.UNKNOWN
     BOTH_MISS_RECORD = CauseKind.UNKNOWN
+    EXPORT_RAISES_SOMEWHERE = CauseKind.UNKNOWN
+    EXPORT_DIFFERS_SOMEWHERE = CauseKind.UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -260,6 +277,19 @@ class RejectsProfile:
 
 
 @dataclass(frozen=True)
+class MadeByRules:
+    """Of an exporter's optimiser."""
+
+    names: Sequence[str]
+
+
+@dataclass(frozen=True)
+class WriteInstead:
+    what: str  # That the line does.
+    of_sizes: bool
+
+
+@dataclass(frozen=True)
 class Private:
     """Evidence in the user's own names and values, which never goes into a zip."""
 
@@ -273,6 +303,18 @@ class Producer(Private):
 class SourceLine(Private):
     node: str
     source: str
+
+
+@dataclass(frozen=True)
+class Line(Private):
+    """Of the user's PyTorch code."""
+
+    source: str
+
+
+@dataclass(frozen=True)
+class ShownBy(Private):
+    inputs: str
 
 
 @dataclass(frozen=True)
@@ -323,7 +365,8 @@ Evidence = (
     Says | Runs | Rejects | Differs | Agrees | NoSecondVote | AgreesWithSource | Measured | Exceeds | TooLarge
     | PassesWith | EndsWithRepair | NeedsEarlierRuns | OutOfRange | InfiniteConstant | Amplifies | RegionError
     | Miswired | OtherOpset | InTrainingMode | OneSize | NotFiniteEither | RejectsProfile | Producer | SourceLine
-    | ChangedConstant | IndexOutOfRange | TakesOtherValues | Shapes | LargestSize | FirstDivergence
+    | ChangedConstant | IndexOutOfRange | TakesOtherValues | Shapes | LargestSize | FirstDivergence | MadeByRules
+    | WriteInstead | Line | ShownBy
 )  # fmt: skip
 
 

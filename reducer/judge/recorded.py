@@ -93,7 +93,7 @@ def against_record(judge: Judge, case: Case, record: Record, timeout: float) -> 
     run = judge.subject.run(case, RunOptions(timeout))
     if not (run and run.executed):
         return None
-    comparison = _compared(judge, case, record, run)
+    comparison = compared_with(judge, case, record, run)
     failures = comparison.failures or _lost_nan(comparison.actual, comparison.expected) or _by_dropout(case, comparison)
     named = dict.fromkeys(owner(name, case.outputs) for name in record)
     groups = {
@@ -111,7 +111,7 @@ def why_missed(judge: Judge, case: Case, record: Record, timeout: float) -> Answ
     truth = judge.truth(case, options)
     if not (truth and truth.executed):
         return None
-    comparison = _compared(judge, case, record, truth)
+    comparison = compared_with(judge, case, record, truth)
     if missed := comparison.failures or _lost_nan(comparison.actual, comparison.expected):
         reason = Reason.BOTH_MISS_RECORD if judge.observe(case, options).failures else Reason.MISSES_RECORD
         divergence = _first_divergence(judge, case, record, truth)
@@ -124,7 +124,7 @@ def why_missed(judge: Judge, case: Case, record: Record, timeout: float) -> Answ
     return None
 
 
-def _compared(
+def compared_with(
     judge: Judge, case: Case, record: Record, run: Run, outputs: Mapping[str, Tensor] | None = None
 ) -> Comparison:
     outputs, store = run.outputs if outputs is None else outputs, judge.runner.store
@@ -158,7 +158,7 @@ def _first_divergence(judge: Judge, case: Case, record: Record, truth: Run) -> F
     values = Trace(judge.runner, case).values(n for n in order if record.get(n) is not None and n not in case.outputs)
     exposed, right = exposing(case, values), list[str]()
     for name, value in values.items():
-        if found := _compared(judge, exposed, {name: record[name]}, truth, {name: value}).failures:
+        if found := compared_with(judge, exposed, {name: record[name]}, truth, {name: value}).failures:
             node = case.index.producer[name]
             behind = [other for parent in case.index.upstream([name]) for other in parent.outputs if other in right]
             return FirstDivergence(label(node), found[0].message, "".join(behind[-1:]), source_of(node.proto))

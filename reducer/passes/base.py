@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from reducer.base.failure import Failure
 from reducer.edits.base import Edit
@@ -61,3 +61,15 @@ class Tier:
         """Unless it is to run `whole`, a tier hands back to the first as soon as one of its passes succeeds."""
         self.passes = passes
         self.whole = whole
+
+
+class PassList(Protocol):
+    """The passes of one search."""
+
+    @property
+    def OPENING(self) -> Sequence[Pass]: ...
+
+    @property
+    def CLOSING(self) -> Sequence[Pass]: ...
+
+    def tiers(self, nodes: int) -> Sequence[Tier]: ...

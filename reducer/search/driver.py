@@ -24,7 +24,7 @@ from reducer.graph.facts import Candidate
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.verdict import Verdict, logs_checks
 from reducer.passes import pair
-from reducer.passes.base import Context, Ladder, Mode, Pass
+from reducer.passes.base import Context, Ladder, Mode, Pass, PassList
 from reducer.search import rate
 from reducer.search.shortcuts import Shortcuts, last_that_fails
 
@@ -57,10 +57,11 @@ class Search:
         deadline: float = math.inf,
         keep_names: bool = False,
         on_settled: Callable[[Candidate], None] = lambda _: None,
+        pass_list: PassList | None = None,
     ) -> None:
-        """`on_settled` is called whenever the first tier can do no more."""
+        """`on_settled` is called whenever the first tier can do no more. By default the passes are those for ONNX."""
         self.history = [start]
-        self._passes = pair if start.case.original else passes
+        self._passes: PassList = pass_list or (pair if start.case.original else passes)
         self.rate: rate.Rate | None = None
         self.inconclusive = 0  # Among the edits tried on the best case.
         self._oracle = oracle

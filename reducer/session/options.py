@@ -171,6 +171,10 @@ class Options:
     trim: bool = _result(
         "--trim", action="store_true", commands=["workaround"], keyword=False,
         help="where builds are slow, go on to try the workaround without each of its changes")
+    python: str | None = _input(
+        "--python", commands=(*_LOADING, "versions"), identity=False, parse=os.fspath, metavar="PATH",
+        help="the interpreter that has torch, for an export script (default: this one)")
+    script_args: Sequence[str] = option(default=(), identity=False, parse=tuple)  # The words after --.
     # fmt: on
 
 

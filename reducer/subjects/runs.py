@@ -115,10 +115,10 @@ def job_for(runtime: Runtime, case: Case, options: RunOptions) -> Job:
     request = Request(
         task=dict(runtime.backend.task(runtime, workload_of(runtime, case, options))),
         until=options.until.value,
-        feeds={name: _message(feed) for name, feed in case.feeds.items()},
+        feeds={name: message_of(feed) for name, feed in case.feeds.items()},
         containers=case.container_inputs,
         earlier=[
-            {name: _message(feed) for name, feed in run.feeds.items()} for run in case.earlier if options.in_order
+            {name: message_of(feed) for name, feed in run.feeds.items()} for run in case.earlier if options.in_order
         ],
         measures_peak=options.purpose is Purpose.MEASURE,
     )
@@ -146,7 +146,7 @@ def run_case(executor: Executor, runtime: Runtime, case: Case, options: RunOptio
             else:
                 path = file.replace(file.with_suffix(".kept"))
                 weakref.finalize(run, path.unlink, missing_ok=True)
-            run.outputs = {name: _tensor(value, path) for name, value in reply.result["outputs"].items()}
+            run.outputs = {name: tensor_of(value, path) for name, value in reply.result["outputs"].items()}
     return run
 
 
@@ -190,7 +190,7 @@ def _as_one_file(case: Case, options: RunOptions) -> bool:
     return options.purpose is Purpose.MEASURE and case.model_bytes <= _MOST_MEASURED_BYTES
 
 
-def _message(tensor: Tensor) -> TensorMessage:
+def message_of(tensor: Tensor) -> TensorMessage:
     message = TensorMessage(dtype=tensor.dtype, shape=tensor.shape)
     if tensor.dtype in PACKED_BITS:
         message["bits"] = PACKED_BITS[tensor.dtype]
@@ -203,7 +203,7 @@ def _message(tensor: Tensor) -> TensorMessage:
     return message
 
 
-def _tensor(value: TensorMessage, path: Path) -> Tensor:
+def tensor_of(value: TensorMessage, path: Path) -> Tensor:
     if "strings" in value:
         strings = [text.encode() for text in value["strings"]]
         return Tensor(TensorProto(data_type=TensorProto.STRING, dims=value["shape"], string_data=strings))

@@ -6,7 +6,7 @@ import pytest
 from corpus import judge
 from corpus.known import CASES
 from reducer.jobs.versions import environments
-from reducer.jobs.versions.job import boundary
+from reducer.jobs.versions.bisection import boundary
 from reducer.oracle.outcomes import Result
 from tests.helpers import environment_with, needs_ort
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.version import Version
 
 from reducer.base.errors import ReducerError
 from reducer.base.progress import Progress
@@ -18,6 +17,7 @@ from reducer.bundle.report import (
 from reducer.graph.case import Case
 from reducer.graph.store import Store
 from reducer.jobs.versions import environments
+from reducer.jobs.versions.bisection import bisect_releases
 from reducer.oracle.outcomes import Outcome, Result, outcome_in
 from reducer.oracle.verdict import log_check
 from reducer.sandbox.executor import Executor
@@ -61,49 +61,17 @@ def _across_releases(
     if not (runtime.backend.package or (ready and not chosen)):
         able = ", ".join(name for name, backend in registry.backends().items() if backend.package)
         raise ReducerError(f"versions knows the releases of {able}, and not of {runtime.name}")
-    if odd := [release for release in chosen if not environments.is_release(release)]:
-        raise ReducerError(f"'{odd[0]}' is not a release; write it like 1.23.2")
     package = Requirement(runtime.backend.package).name if runtime.backend.package else runtime.backend.product
     # With interpreters, nothing is installed unasked.
     made_on, chosen = "" if ready else wording.release(replay.report), [*ready, *chosen]
     progress.started(f"{runtime}, on releases of {package}")
-    known = {*(chosen or environments.releases(package)), *filter(environments.is_release, [made_on])}
-    releases, outcomes = sorted(known, key=Version), dict[str, Outcome]()
-    untried: set[str] = set()  # For want of time.
 
-    def result(release: str) -> Result:
-        if release not in outcomes and outcomes and replay.settings.out_of_time:
-            untried.add(release)
-            return Result.UNKNOWN
-        if release not in outcomes:
-            progress.begin(f"{'run' if release in ready else 'install and run'} {package} {release}")
-            if release in ready:
-                outcomes[release] = _run(replay, case, runtime, ready[release], scratch / release)
-            else:
-                outcomes[release] = _install_and_run(replay, case, runtime, release, scratch)
-            progress.note(f"{release}: {outcomes[release]}")
-            progress.checked(len(outcomes))
-        return outcomes[release].result
+    def outcome(release: str) -> Outcome:
+        if release in ready:
+            return _run(replay, case, runtime, ready[release], scratch / release)
+        return _install_and_run(replay, case, runtime, release, scratch)
 
-    for release in chosen:
-        result(release)
-    bad = next((r for r in (*known & {made_on}, releases[-1], *outcomes) if result(r) is Result.SAME), None)
-    fixed = broken = None
-    if bad:
-        at = releases.index(bad)
-        fixed, broken = boundary(releases[at:], result), boundary(releases[at::-1], result)
-    result(releases[-1])
-    results = {release: outcomes[release].result for release in releases if release in outcomes}
-    judged = [each for each in results.values() if each in (Result.PASSES, Result.SAME)]
-    upgrade = bool(bad and fixed and judged[-1] is Result.PASSES)
-    return {
-        "summary": _summary(results, fixed, broken, upgrade) if not untried else _cut_short(results),
-        "upgrade": upgrade,
-        "first_bad": broken[0] if broken and not untried else None,
-        "first_fixed": fixed[1] if fixed and not untried else None,
-        "latest": f"{releases[-1]}: {outcomes.get(releases[-1], 'not tried')}{' (of those named)' if chosen else ''}",
-        "rows": [{"version": release, "outcome": str(outcomes[release])} for release in results],
-    }
+    return bisect_releases(package, made_on, chosen, ready, outcome, replay.settings, progress)
 
 
 def _releases_in(
@@ -130,26 +98,6 @@ def _releases_in(
                 )
             return tried, dict(zip(releases, interpreters, strict=True))
     raise problem or ReducerError("no interpreter starts")
-
-
-def boundary(releases: Sequence[str], outcome: Callable[[str], Result]) -> tuple[str, str] | None:
-    """The last release that fails and the next that passes, going away from the first, which fails.
-
-    A release that does neither is skipped. One that is too old for the model ends the search on that side.
-    """
-    left, passing = list(releases), False
-    while len(left) > (2 if passing else 1):
-        at = len(left) // 2 if passing or left[-1] != releases[-1] else len(left) - 1
-        result = outcome(left[at])
-        if result is Result.SAME:
-            left = left[at:]
-        elif result is Result.PASSES:
-            left, passing = left[: at + 1], True
-        elif result is Result.TOO_OLD and not passing:
-            left = left[:at]
-        else:
-            del left[at]
-    return (left[0], left[1]) if passing else None
 
 
 def _install_and_run(replay: Replay, case: Case, runtime: Runtime, release: str, scratch: Path) -> Outcome:
@@ -195,29 +143,3 @@ def _run(replay: Replay, case: Case, runtime: Runtime, python: str, scratch: Pat
         return Outcome(Result.SAME)
     refused = any(subject.messages.refuses_whole_model(failure.message) for failure in runs[0].failures)
     return Outcome(Result.TOO_OLD) if refused else outcomes[0]
-
-
-def _cut_short(results: dict[str, Result]) -> str:
-    tried = "; ".join(f"{release}: {result}" for release, result in results.items())
-    return f"The time budget ended the search. These releases were tried: {tried}."
-
-
-def _summary(
-    results: dict[str, Result], fixed: tuple[str, str] | None, broken: tuple[str, str] | None, upgrade: bool
-) -> str:
-    """`results` is in the order of the releases, and ends with the latest."""
-    failing, latest = [release for release, result in results.items() if result is Result.SAME], list(results)[-1]
-    if not failing:
-        return "No release that was tried shows this failure here."
-    sentences = []
-    if upgrade:
-        sentences.append(f"Upgrade: {latest} passes." if results[latest] is Result.PASSES else "Upgrade.")
-    if fixed:
-        sentences.append(f"It was fixed in {fixed[1]}; {fixed[0]} still fails.")
-    else:
-        sentences.append(f"It still fails in {failing[-1]}, and no later release passes.")
-    if broken:
-        sentences.append(f"It first fails in {broken[0]}; {broken[1]} passes.")
-    else:
-        sentences.append(f"It already fails in {failing[0]}, and no earlier release that was tried passes.")
-    return " ".join(sentences)

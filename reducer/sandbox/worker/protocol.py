@@ -6,6 +6,8 @@ import json
 import os
 from typing import Any, Literal, Mapping, Protocol, Sequence, TypedDict, Union
 
+from .exports import Answer, Question
+
 # Files in a worker's folder.
 REQUEST_FILE, MODEL_FILE, LOG_FILE, CRASH_FILE = "request.json", "model.onnx", "log", "crash"
 DATA_SUFFIX = ".data"  # Of the file beside a transform's output that holds its weights, if it is too large for them.
@@ -55,6 +57,7 @@ class Request(TypedDict, total=False):
     ]  # For onnx's tools, and a transform.
     opset: int
     functions: list[tuple[str, str]]
+    question: Question  # To the worker of an export script.
 
 
 class Result(TypedDict, total=False):
@@ -70,6 +73,7 @@ class Result(TypedDict, total=False):
     status: int  # Of a command.
     passed: int  # How many of onnx's checks.
     objection: str  # Of onnx's checker, to a transform's output.
+    answer: Answer
 
 
 class Ready(TypedDict):

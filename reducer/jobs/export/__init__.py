@@ -1,0 +1,1 @@
+"""Start from a PyTorch export script, or from a module, and end at the line of Python."""

@@ -1,0 +1,99 @@
+"""Hold an exported model against what the eager module gives, for one input."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from reducer.base.errors import ReducerError
+from reducer.base.failure import Failure, Kind, Stage, Wrong
+from reducer.graph.case import Case
+from reducer.graph.load import load_verbatim
+from reducer.graph.tensor import Tensor
+from reducer.inputs.fit import check_shape
+from reducer.jobs.export.binding import record_of
+from reducer.judge.comparison import Comparison
+from reducer.judge.evidence import CauseKind
+from reducer.judge.recorded import compared_with
+from reducer.sandbox.worker.exports import Raised
+from reducer.session.session import Session, default_timeout
+from reducer.subjects import references
+from reducer.subjects.runs import Run, RunOptions, run_case
+from reducer.tracing import tools
+
+_MOST_EVALUATED_NODES, _MOST_EVALUATED_BYTES, _EVALUATOR_SECONDS = 400, 4 << 20, 10.0
+
+
+@dataclass(frozen=True)
+class Trial:
+    """At the stage `transform` the export raised, at `validate` its model does not run, and at `run` it is wrong."""
+
+    failure: Failure | None = None
+    kind: CauseKind = CauseKind.BUG  # The judge's blame.
+    raised: Raised | None = None
+    comparison: Comparison | None = field(default=None, repr=False)
+    obstacle: str = ""  # Why nothing could be compared.
+
+    @classmethod
+    def of_error(cls, raised: Raised) -> Trial:
+        return cls(Failure(Kind.ERROR, Stage.TRANSFORM, raised["type"], message=raised["message"]), raised=raised)
+
+
+def load_export(path: str) -> Case:
+    """It may have no node at all."""
+    return Case.of(load_verbatim(Path(path)))
+
+
+def against_eager(
+    session: Session, case: Case, results: Sequence[Tensor], numbers: Collection[int] = (), exact_types: bool = False
+) -> Trial:
+    """On the reference. Where another reference gives the module's outputs, the export is not at fault.
+
+    Without `exact_types`, an output may be narrower or wider than the module's result.
+    """
+    try:
+        for name, feed in case.tensor_feeds.items():
+            check_shape(feed.shape, case.inputs[name])
+    except ReducerError as error:
+        return _does_not_run(str(error))
+    options = RunOptions(session.settings.timeout or default_timeout(case, None))
+    first, *others = references.working(session.executor, session.runtimes.trusted)
+    run = run_case(session.executor, first, case, options)
+    if not run.executed and (objection := tools.objection(session.executor, case)):
+        return _does_not_run(" ".join(objection.split()))
+    is_refused = (
+        bool(run.failure and first.backend.messages.is_refusal(run.failure)) and run.reply.stage is not Stage.RUN
+    )
+    if run.executed:
+        trial = _compared(session, case, run, results, numbers, exact_types)
+    else:
+        trial = Trial(obstacle=run.problem) if is_refused or not run.failure else _does_not_run(run.problem)
+    is_small = case.size.nodes <= _MOST_EVALUATED_NODES and case.size.bytes <= _MOST_EVALUATED_BYTES
+    if is_refused or (trial.failure and run.executed and is_small):
+        options = options if is_refused else replace(options, timeout=_EVALUATOR_SECONDS)
+        if second := references.first_outputs(session.executor, others, case, options):
+            opinion = _compared(session, case, second, results, numbers, exact_types)
+            return opinion if is_refused or not opinion.failure else trial
+    return trial
+
+
+def _does_not_run(message: str) -> Trial:
+    return Trial(Failure(Kind.ERROR, Stage.VALIDATE, message=message))
+
+
+def _compared(
+    session: Session, case: Case, run: Run, results: Sequence[Tensor], numbers: Collection[int], exact_types: bool
+) -> Trial:
+    if (record := record_of(case, results, numbers)) is None:
+        message = f"the module has {len(results)} results, and the model {len(case.outputs)} outputs"
+        return Trial(Failure(Kind.MISMATCH, Stage.RUN, Wrong.SHAPE, message=message))
+    for name, value in record.items() if not numbers else ():
+        got = run.outputs[name].mapped().dtype if name in run.outputs else value.dtype
+        if got != value.dtype and (exact_types or (got.kind == "f") != (value.dtype.kind == "f")):
+            message = f"'{name}' is {got}, and {value.dtype} in the module"
+            return Trial(Failure(Kind.MISMATCH, Stage.RUN, Wrong.DTYPE, message=message))
+    judge = session.judge(session.settings.timeout or default_timeout(case, None))
+    comparison = compared_with(judge, case, record, run)
+    failure = next((each for each in comparison.failures if each.code != Wrong.DECLARATION), None)
+    return Trial(failure, comparison.blame.kind if failure else CauseKind.BUG, comparison=comparison)
