@@ -172,6 +172,8 @@ def remaining(report: Report) -> str:
         parts.append(f"The failure needs these names and metadata: {', '.join(left['names'] + left['metadata'])}.")
     elif not found:
         parts.append("No original names or metadata remain.")
+    if (backend := backend_of(report)) and backend.runs_own_code and report["failure"]["message"]:
+        parts.append("Your own code's error is quoted with its paths and names masked; read its other words.")
     if left["operators"]:
         parts.append(f"Custom operators keep their names: {', '.join(left['operators'])}.")
     return " ".join(parts)

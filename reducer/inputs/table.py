@@ -17,6 +17,7 @@ _SEPARATORS = "\t;|, "  # A comma or a space may also stand inside a number, so 
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE | re.ASCII)
 _MISSING = re.compile(r"n/?a|null|none|-|#[A-Z/0]+[!?]|#N/A", re.IGNORECASE)  # The last two are a spreadsheet's.
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_LIKE_A_NUMBER = re.compile(r"[-+.(\"]*\d")
 _SAMPLED_LINES = 20
 
 
@@ -68,9 +69,11 @@ def _rows(lines: Sequence[tuple[int, str]], separator: str) -> list[_Row]:
 
 def _fit(rows: Sequence[_Row]) -> int:
     """Count the cells that are numbers, in the rows that the separator splits or that need none."""
-    return sum(
+    numbers = sum(
         _is_number(cell) if len(row.cells) > 1 else bool(_NUMBER.fullmatch(cell)) for row in rows for cell in row.cells
-    ) - sum(not _is_number(cell) for row in rows if len(row.cells) > 1 for cell in row.cells if re.search(r"\d", cell))
+    )
+    split = (cell for row in rows if len(row.cells) > 1 for cell in row.cells)
+    return numbers - sum(bool(_LIKE_A_NUMBER.match(cell)) and not _is_number(cell) for cell in split)
 
 
 def _is_number(cell: str) -> bool:
@@ -83,7 +86,7 @@ def _is_heading(row: _Row, width: int) -> bool:
     if _is_number(first) or any(map(_MISSING.fullmatch, row.cells)):
         return False
     if not any(map(_is_number, rest)):
-        return not re.match(r"[-+.(]?\d", first) or len(row.cells) != width
+        return not _LIKE_A_NUMBER.match(first) or len(row.cells) != width
     return rest == list(map(str, range(len(rest)))) if not first else len(row.cells) != width
 
 

@@ -18,7 +18,7 @@ from reducer.graph.dtypes import NUMPY_TYPES
 from reducer.graph.lineage import is_narrow
 from reducer.graph.node import label
 from reducer.graph.scopes import attribute
-from reducer.graph.source import source_of
+from reducer.graph.source import module_of, rules_of, source_of
 from reducer.graph.tensor import FLOATS, Array, Tensor, numpy_type
 from reducer.graph.types import dims_of
 from reducer.inputs.files import Reader, match_name
@@ -55,7 +55,9 @@ def read_recorded(
     for text in reader.notes:
         note(text)
     if unused := [key for key in keys if key not in case.outputs and key not in case.index.producer]:
-        note(f"--expected holds {', '.join(map(repr, unused))}, which is not used: the model has no such tensor")
+        note(
+            f"--expected holds {', '.join(map(repr, unused))}, which is not used: the model has no such tensor or module"
+        )
     return records
 
 
@@ -64,11 +66,24 @@ def _parts(sample: Mapping[str, Any], case: Case) -> Record:
     for given, value in sample.items():
         name = match_name(given, case.outputs) or given
         if name not in case.outputs:
-            parts[name] = value
+            parts[name if name in case.index.producer else _output_of_module(case, name) or name] = value
         else:
             declared = case.outputs[name].type
             parts |= parts_of(name, _as_maps(name, value, case) if is_table_of_maps(declared) else value, declared)
     return parts
+
+
+def _output_of_module(case: Case, module: str) -> str | None:
+    """The first output of the last node that the exporter has put in this module or in one below it.
+
+    None where the result is not in the graph: the module's last node has been fused with a later one.
+    """
+    if "modules" not in case.memo:
+        case.memo["modules"] = [(module_of(node.proto), node) for node in case.nodes]
+    inside = [node for name, node in case.memo["modules"] if f"{name}.".startswith(f"{module}.")]
+    if not inside or rules_of(inside[-1].proto) or inside[-1].outputs[0] in case.outputs:
+        return None
+    return str(inside[-1].outputs[0])
 
 
 def _as_maps(name: str, value: Any, case: Case) -> Any:

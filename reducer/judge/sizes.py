@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from reducer.base.errors import ReducerError
@@ -16,6 +17,9 @@ from reducer.subjects.messages import names_in
 from reducer.subjects.runs import Run, RunOptions, run_case
 from reducer.subjects.runtime import Runtime
 from reducer.tracing.trace import ReferenceRunner
+
+_SHAPE = re.compile(r"[\[{(]\d+(?:, ?\d+)+[\]})]")
+_MOST_QUOTED = 6
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,16 @@ class InputTrials:
             if found.get(dimension, size) != size and self.takes(arrays):
                 return found
         return None
+
+    def sized_like(self, run: Run) -> Iterator[dict[str, Array]]:
+        """Inputs with sizes from the shapes that the error quotes, since one of them may be a frozen dimension's."""
+        ours = dynamic_sizes(self.case, {name: feed.shape for name, feed in self.case.tensor_feeds.items()})
+        shapes = [list(map(int, re.findall(r"\d+", each))) for each in _SHAPE.findall(run.reply.message)][::-1]
+        tries = [dict(zip(ours, shape, strict=False)) for shape in shapes]
+        sizes = dict.fromkeys(size for shape in shapes for size in shape if size > 1)
+        tries += [{**rest, dim: n} for n in sizes for dim in reversed(ours) for rest in (ours, dict.fromkeys(ours, 1))]
+        wanted = [each for each in {str({**ours, **each}): {**ours, **each} for each in tries}.values() if each != ours]
+        return (self.generated(Recipe(), sizes=each) for each in wanted[:_MOST_QUOTED] if all(each.values()))
 
     def rejecting_node(self, run: Run) -> Node | None:
         """The one that the reference's error names, or the only one of the operator that it names."""

@@ -150,7 +150,7 @@ class MessageReader:
 
     def fits(self, scrubbed: str, message: str, names: Collection[str], ops: Collection[str]) -> bool:
         """Whether a message is the same as one of a bundle, in which some words are hidden."""
-        words = self.words(HIDDEN.sub(_WILD, scrubbed), names, ops)
+        words = self.words(HIDDEN.sub(f" {_WILD} ", scrubbed), names, ops)
         pattern = "".join("(?:\\S+ ){0,8}" if _WILD in word else re.escape(f"{word} ") for word in words)
         return bool(re.fullmatch(pattern, "".join(f"{word} " for word in self.words(message, names, ops))))
 

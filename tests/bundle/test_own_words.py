@@ -21,8 +21,10 @@ PATHS = [
     r"C:\Users\zquser\k.dll", r"C:\Users\Ann Zqlee\My Chips\k.bin", r"'C:\\Users\\zquser\\k.bin'", "D:/zqwork/k.bin",
     r"\\zqserver\share\k.bin", "../zqchip/k", "kernels/zqchip/k.bin", "file:///srv/zqteam/k",
     "/proj/zqchip/src/op.cc:12", 'File "/opt/zqchip/lower.py", line 3', r"E:\zqbuild\core\op.cpp:7",
+    "zqdoe@zqcorp.example", "s3://zqbucket/k",
 ]  # fmt: skip
 NAMES = ["zq_lower()", "in zq_fuse_all", "ZqChip", "ZQUSER", "zqchip.lower", "'zqpass'", "zq::Kernel::Run", "zqfold(x)"]
+NAMES += ["src/core/zqpool.cc:77", "https://zqcorp.example/wiki"]
 FILLERS = ["cannot open", "failed:", "while loading", "[Errno 2]", "("]
 MODEL = """<ir_version: 9, opset_import: ["" : 18], producer_name: "zqtool", doc_string: "zqdoc">
 zqgraph (float[zqbatch,4] zqin) => (float[4,zqbatch] zqout) <float[4] zqweight = {1.5,2.5,3.5,4.5}>
@@ -33,7 +35,7 @@ def zqlower(model):
     if any(node.op_type == "Transpose" for node in model.graph.node):
         print({message!r}, __file__, file=sys.stderr)
         warnings.warn({message!r})
-        raise ZqError({message!r} + " zqlower at " + __file__ + " on " + model.graph.node[-1].name)
+        raise ZqError({message!r} + " zqlower() at " + __file__ + ":5 on " + model.graph.node[-1].name)
 def run(path, inputs):
     zqlower(model := onnx.load(path))
     outputs = __import__("onnxruntime").InferenceSession(path).run(None, inputs)

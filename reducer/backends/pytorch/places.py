@@ -66,18 +66,20 @@ class Places:
 
     def _of(self, frames: Iterable[tuple[FrameType, int]]) -> str:
         """A helper function of an installed package is passed over, but a module's own method is not."""
-        innermost, label = None, ""
+        innermost, label, found = None, "", None
         for frame, line in frames:
             file, owner = frame.f_code.co_filename, frame.f_locals.get("self")
             if file.startswith(_OURS) and frame.f_code.co_name in ("call", "export"):
                 break  # What lies further out is the script around the export.
-            is_module = isinstance(owner, torch.nn.Module)
             if innermost is None and id(owner) in self._names:
                 innermost, name, kind = owner, self._names[id(owner)], type(owner).__name__
                 label = f"{name} ({kind})" if name else kind
-            if not is_foreign(file) and (is_module or not _INSTALLED.search(file)):
-                return describe(file, line, label)
-        return describe(*made_at[innermost], label) if innermost is not None and innermost in made_at else ""
+            if not (found or is_foreign(file)) and (isinstance(owner, torch.nn.Module) or not _INSTALLED.search(file)):
+                found = file, line
+            if found and label:
+                break
+        found = found or (made_at.get(innermost) if innermost is not None else None)
+        return describe(*found, label) if found else ""
 
 
 def causes(error: BaseException) -> list[BaseException]:

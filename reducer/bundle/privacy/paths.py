@@ -23,14 +23,17 @@ _SOURCE_FILE = re.compile(r".+\.(?:h|hpp|cc|cpp|cu|cuh)")
 _HOMES = ("home", "users")
 
 
-def replace_paths(text: str, hide: Callable[[str], str], names: Collection[str] = ()) -> str:
-    """Put what `hide` returns in the place of each path. A node's name may look like one, and stays if in `names`."""
+def replace_paths(text: str, hide: Callable[[str], str], names: Collection[str], keeps_sources: bool) -> str:
+    """Put what `hide` returns in the place of each path. A node's name may look like one, and stays if in `names`.
+
+    With `keeps_sources`, the names of C++ files are taken for a vendor's.
+    """
 
     def replaced(match: re.Match[str]) -> str:
         path = match[0].rstrip(".")
         if path in names:
             return match[0]
-        return (_public_end(path) or hide(path)) + match[0][len(path) :]
+        return ((keeps_sources and _public_end(path)) or hide(path)) + match[0][len(path) :]
 
     return _PATHS.sub(replaced, text)
 

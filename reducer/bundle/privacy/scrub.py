@@ -26,6 +26,8 @@ from reducer.subjects.messages import HIDDEN_NAME, HIDDEN_PATH
 
 _Fields = TypeVar("_Fields")
 _WORD = re.compile(r"(?<![\w<])[^\W\d]\w*")
+# An e-mail address, a login, or a web address. Those of the vendors' pages stay.
+_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+|\b[a-z][a-z\d+]+://[^\s'\"<>)]+")
 _ANYONES = {"root", "user", "out", "localhost", "model.onnx", "original.onnx", "inputs.npz", "expected.npz"}
 
 
@@ -81,7 +83,8 @@ class Scrubber:
             spelt = r"[/\\]+".join(map(re.escape, re.split(r"[/\\]+", path.lstrip("/"))))
             text = re.sub(rf"/?\.?{spelt}(?!\w)(?=[/\\])", "~", text)
             text = re.sub(rf"/?\.?{spelt}(?!\w)", HIDDEN_PATH, text)
-        text = replace_paths(text, self._hide_path, self.shown)
+        text = _ADDRESS.sub(self._hide_address, text)
+        text = replace_paths(text, self._hide_path, self.shown, keeps_sources=not self._code.writes_messages)
         for word in sorted((word for word in self._words if len(word) > 2), key=len, reverse=True):
             text = re.sub(rf"(?<![\w.<]){re.escape(word)}(?!\w)", HIDDEN_NAME, text)
         return _WORD.sub(self._hide_word, text)
@@ -90,6 +93,13 @@ class Scrubber:
         """A message may name one of its folders again, as that of a user or a product."""
         self._folders.update(parts_of(path)[:-1])
         self._hidden.add(path)
+        return HIDDEN_PATH
+
+    def _hide_address(self, match: re.Match[str]) -> str:
+        is_vendors = match[0].startswith("http") and not self._code.writes_messages
+        if is_vendors or match[0].startswith("file:") or match[0] in self.shown:
+            return match[0]
+        self._hidden.add(match[0])
         return HIDDEN_PATH
 
     def _hide_word(self, match: re.Match[str]) -> str:

@@ -150,8 +150,9 @@ def _unlocated(examination: Examination, miss: Miss) -> Fault:
 
 
 def _of_calls(miss: Miss, recording: Recording) -> Fault:
-    repro = recording.located(recording.whole, miss.trial.raised["place"] if miss.trial.raised else "")
-    guilty, answer = recording.guilty(repro.case), of_repro(recording, repro)
+    named = miss.trial.raised["place"] if miss.trial.raised else ""
+    repro = recording.located(recording.whole, named)
+    guilty, answer = recording.guilty(repro.case, named), of_repro(recording, repro)
     lines = dict.fromkeys(Line(recording.place(node)) for node in (guilty, *repro.case.nodes) if recording.place(node))
     answer = replace(answer, evidence=[*(lines or [Line(recording.examination.export["place"])]), *answer.evidence])
     fault = replace(_fault(miss, answer), recording=recording, repro=repro)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from reducer.base.errors import ReducerError
+from reducer.base.failure import Kind
 from reducer.graph.case import Case
 from reducer.graph.tensor import FLOATS, Tensor
 from reducer.jobs.export.binding import bind_inputs, fed
@@ -146,7 +147,8 @@ class Examination:
             self.orders_ties |= sample.is_given and not trial.failure
         if sample.is_given or not trial.failure:
             return trial
-        return trial if trial.kind is CauseKind.BUG and not self._is_by_chance(sample, truth) else None
+        is_by_chance = trial.failure.kind is not Kind.NAN and self._is_by_chance(sample, truth)
+        return trial if trial.kind is CauseKind.BUG and not is_by_chance else None
 
     def _is_finite(self, truth: Answered) -> bool:
         """Or else no finer than for the example."""

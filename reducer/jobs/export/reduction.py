@@ -95,18 +95,14 @@ class Recording:
         if len(first) < len(context.case.nodes) / 2:
             yield Cut(frozenset(context.case.index.nodes.keys() - {node.id for node in first.values()}))
 
-    def guilty(self, repro: Case) -> Node:
-        """A call that writes in place, or else the one that is rarest in the module. The others only let it show."""
+    def guilty(self, repro: Case, named: str = "") -> Node:
+        """The call whose place an error has `named`, one that writes in place, or else the module's rarest."""
         counts = Counter(node.op for node in self.whole.case.nodes)
         direction = -1 if self.subject.trial(repro).raised else 1
 
-        def suspicion(node: Node) -> tuple[bool, bool, int, int]:
-            return (
-                call_of(node)["writes"] is not None,
-                node.op == AFTER,
-                -counts[node.op],
-                direction * position_of(node),
-            )
+        def suspicion(node: Node) -> tuple[int, ...]:
+            is_named, writes = self.line(node) == line_of(named), call_of(node)["writes"] is not None
+            return is_named, writes, node.op == AFTER, -counts[node.op], direction * position_of(node)
 
         return max(repro.nodes, key=suspicion)
 

@@ -80,8 +80,15 @@ class Samples:
     def _revalued(self, is_aimed: bool) -> Iterator[Sample]:
         yield self.fresh
         whole = {at: x for at, x in self._arrays.items() if at not in self._floats and x.size}
-        if masks := {at: _padded(x) for at, x in whole.items() if self._is_mask(at, x) and x.shape and x.shape[-1] > 1}:
-            yield self._sample(masks, f"the example, with the end of {self._listed(masks)} inverted")
+        rows = {at: x for at, x in whole.items() if x.shape and x.shape[-1] > 1}
+        masks = {at: x for at, x in rows.items() if self._is_mask(at, x)}
+        uniform = {at: x for at, x in masks.items() if x.min() == x.max() and x.flat[0] in (0, 1)}
+        for end in ("end", "start") if uniform else ():  # Any other mask has a meaning that is not known.
+            padded = {at: _padded(x, end, not x.flat[0]) for at, x in uniform.items()}
+            yield self._sample(padded, f"the example, with {self._listed(uniform)} padded at the {end}")
+        if tokens := {at: x for at, x in rows.items() if at not in masks and not _STRUCTURED.search(self._names[at])}:
+            padded = {at: _padded(x, "end", 0) for at, x in tokens.items()}
+            yield self._sample(padded, f"the example, with zeros at the end of {self._listed(tokens)}")
         for words, change in {**_SCALES, **(_AIMED if is_aimed else {})}.items() if self._floats else ():
             changed = {at: change(self._arrays[at].astype(np.float64)) for at in self._floats}
             yield self._sample(changed, f"the example, with {self._listed(changed)} {words}")
@@ -175,11 +182,9 @@ class Samples:
         return " and ".join(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1} more"
 
 
-def _padded(mask: Array) -> Array:
-    """Only a mask that is all ones or all zeros is changed, since another has a meaning that is not known."""
-    padded = mask.copy()
-    if len(np.unique(mask)) == 1 and mask.flat[0] in (0, 1):
-        padded[..., -max(1, mask.shape[-1] // 4) :] = not mask.flat[0]
+def _padded(rows: Array, end: str, value: int) -> Array:
+    padded, count = rows.copy(), max(1, rows.shape[-1] // 4)
+    padded[..., slice(count) if end == "start" else slice(-count, None)] = value
     return padded
 
 

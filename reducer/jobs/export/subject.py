@@ -72,8 +72,11 @@ class ExportSubject(Subject):
 
 
 def as_compared(failure: Failure) -> Failure:
-    """A wrong shape may end as an error further on, and a wrong value as NaN. So all wrong models fail alike."""
+    """A wrong shape may end as an error further on, and a wrong value as NaN. So all wrong models fail alike.
+
+    Of an exporter's error the first sentence counts, since the rest quotes the graph around the call.
+    """
     if failure.stage is Stage.TRANSFORM:
-        return failure
+        return replace(failure, message=failure.message.partition(". ")[0])
     difference = failure.difference if failure.wrong_values else None
     return Failure(Kind.MISMATCH, Stage.RUN, Wrong.VALUES, message=failure.message, difference=difference)

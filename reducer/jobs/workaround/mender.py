@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from reducer.base.failure import Kind, Stage, Wrong
 from reducer.edits.draft import is_sorted
 from reducer.graph.case import Case
@@ -84,7 +86,8 @@ class Mender:
         self._progress.begin("free the frozen dimension")
         runner = self._verifier.oracle.runner
         trials = InputTrials(runner, runner.references[0], case, runner.timeout)
-        made = (trials.generated(recipe) for recipe in (Recipe(), Recipe(length=1), *recipes(case)))
+        usual = map(trials.generated, (Recipe(), Recipe(length=1)))
+        made = itertools.chain(usual, trials.sized_like(trials.run({})), map(trials.generated, recipes(case)))
         if not (arrays := next(filter(trials.takes, made), None)):
             return [], case
         taken = case.replace(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -53,7 +54,9 @@ def rejected_inputs(d: Diagnosis) -> Answer | None:
         d.runs_elsewhere and run.runtime.backend.is_evaluator
     ):
         return None
-    trials = InputTrials(d.runner, run.runtime, d.case, d.timeout)
+    tested = d.runtime.for_case(d.case)  # If it is a reference itself, it is quicker than the one in plain Python.
+    runtime = tested if run.runtime.backend.is_evaluator and tested in d.runner.references else run.runtime
+    trials = InputTrials(d.runner, runtime, d.case, d.timeout)
     shapes = {name: feed.shape for name, feed in d.case.tensor_feeds.items()}
     for recipe in () if d.runs_elsewhere else (Recipe(), Recipe(values="zeros"), Recipe(values="ones")):
         if trials.takes(made := trials.generated(recipe, shapes)):
@@ -62,10 +65,12 @@ def rejected_inputs(d: Diagnosis) -> Answer | None:
             return _blame(
                 d, Reason.BAD_VALUES, rejection(run), _index_out_of_range(d, names) or TakesOtherValues(names)
             )
-    quick = d.case.size.bytes <= _MOST_BISECTED_BYTES and not run.runtime.backend.is_evaluator
+    quick = d.case.size.bytes <= _MOST_BISECTED_BYTES and not runtime.backend.is_evaluator
     resized = [recipe for recipe in recipes(d.case) if recipe.length not in (None, 1) or recipe.batch > 1]
-    for recipe in (Recipe(), Recipe(length=1), *(resized if quick else ())) if d.case.dynamic else ():
-        if trials.takes(made := trials.generated(recipe)):
+    usual = map(trials.generated, (Recipe(), Recipe(length=1)))
+    others = itertools.chain(trials.sized_like(run), map(trials.generated, resized)) if quick else ()
+    for made in itertools.chain(usual, others) if d.case.dynamic else ():
+        if trials.takes(made):
             return _of_shapes(d, run, trials, made)
     return None
 

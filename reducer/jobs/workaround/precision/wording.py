@@ -41,7 +41,7 @@ def facts(report: WorkaroundReport) -> list[tuple[str, str]]:
     if found["unseen"]:
         rows.append(("Unseen", at_worst(found["unseen"], " that it did not use")))
     if found.get("all_undone"):
-        rows.append(("Caution", f"no {found['all_undone']} is left: every narrow node had to be put back"))
+        rows.append(("Caution", f"no {found['all_undone']} is left: every narrow node is put back"))
     if found["taken_in"]:
         rows.append(("Caution", f"{plural(found['taken_in'], 'held-back sample')} missed at first; others may too"))
     if found["bytes_before"] != found["bytes_after"]:
@@ -53,7 +53,7 @@ def facts(report: WorkaroundReport) -> list[tuple[str, str]]:
     rows.append(
         (
             "Fewest",
-            fewest if found["minimal"] else "not known, since the search ended early; with --trim it goes on from here",
+            fewest if found["minimal"] else "not known yet; --trim, or a larger --time-budget, goes on from here",
         )
     )
     return rows
