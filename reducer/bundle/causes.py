@@ -291,7 +291,7 @@ def _divergence(node: str, message: str, last_right: str) -> str:
         return f"The first recorded tensor to diverge is made by {node}: {message}. {before}"
     if last_right:
         return f"All recorded intermediates are right, so the divergence starts after them. The last is '{last_right}'."
-    return "Add intermediate tensors to the record, by their names in the model or by their modules', to learn which diverges first."
+    return "Add intermediates to the record, by the names of tensors or modules, to learn which diverges first."
 
 
 def named(runtime: str, by_body: bool = False) -> str:

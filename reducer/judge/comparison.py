@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from onnx import TensorProto
+from onnx import FLOATS, TensorProto
 
 from reducer.base.failure import Failure, Kind, StepName, Wrong
 from reducer.graph.arithmetic import NARROW, is_quantised
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
 from reducer.graph.lineage import is_narrow, narrowing
-from reducer.graph.tensor import Tensor
+from reducer.graph.tensor import FLOATS, Tensor
 from reducer.graph.types import element_type
 from reducer.judge import mismatch, overflow
 from reducer.judge.allowance import Allowance, Outputs
@@ -189,7 +189,8 @@ class Comparison:
         )
 
     def _least_allowed(self, name: str) -> float:
-        return sum(least_allowed(self.expected[name].dtype, self.precision(name)))
+        dtype = self.expected[name].dtype
+        return max(sum(least_allowed(dtype, self.precision(name))), self._floor * (dtype in FLOATS))
 
     def _of_form(self, name: str) -> Failure | None:
         return mismatch.of_form(name, self.actual.get(name), self.expected.get(name))
@@ -206,7 +207,13 @@ class Comparison:
     @cached_property
     def _suspects(self) -> list[str]:
         """The outputs that differ by more than any arithmetic may."""
-        return [n for n in self._differing if n not in self._outputs or self._outputs[n].at_a_glance().most > FAITHFUL]
+        outputs, floor = self._outputs, self._floor
+        return [n for n in self._differing if n not in outputs or outputs[n].at_a_glance(floor).most > FAITHFUL]
+
+    @property
+    def _floor(self) -> float:
+        """How a record was computed is not known, so it is trusted to only half its digits."""
+        return half_the_digits(TensorProto.FLOAT) if self.origin is Origin.RECORD else 0.0
 
     @cached_property
     def qualities(self) -> dict[str, Quality]:
@@ -319,8 +326,7 @@ class Comparison:
             if found[StepName.CONVERT].standing is Standing.UNFAITHFUL:
                 return found
         spread = spread if self._unrounded is self.expected else 1.0
-        floor = half_the_digits(TensorProto.FLOAT) if self.origin is Origin.RECORD else 0.0
-        test, rerun = StepTest(allowance, self.actual, self._unrounded, spread=spread, floor=floor), self.rerun
+        test, rerun = StepTest(allowance, self.actual, self._unrounded, spread=spread, floor=self._floor), self.rerun
         if self.as_written:
             found[StepName.RUN] = test.measured(names)
         else:

@@ -42,9 +42,11 @@ class Output:
         self._simulated: dict[Run, Array | None] = {}
         self._excused = False
 
-    def at_a_glance(self) -> Excess:
+    def at_a_glance(self, floor: float = 0.0) -> Excess:
         """Against the least that any arithmetic is allowed, for which nothing need be run."""
-        return excess(self.errors, [], self.truth.values, *least_allowed(self.got.dtype, self.precision))
+        floor *= self.truth.tensor.dtype in FLOATS
+        least = (max(each, floor) for each in least_allowed(self.got.dtype, self.precision))
+        return excess(self.errors, [], self.truth.values, *least)
 
     @property
     def is_far_beyond_one_rounding(self) -> bool:

@@ -55,9 +55,7 @@ def read_recorded(
     for text in reader.notes:
         note(text)
     if unused := [key for key in keys if key not in case.outputs and key not in case.index.producer]:
-        note(
-            f"--expected holds {', '.join(map(repr, unused))}, which is not used: the model has no such tensor or module"
-        )
+        note(f"--expected holds {', '.join(map(repr, unused))}, which is not used: the model has no such tensor")
     return records
 
 
@@ -172,12 +170,14 @@ def _first_divergence(judge: Judge, case: Case, record: Record, truth: Run) -> F
     order = (name for node in case.index.order for name in node.outputs)
     values = Trace(judge.runner, case).values(n for n in order if record.get(n) is not None and n not in case.outputs)
     exposed, right = exposing(case, values), list[str]()
-    for name, value in values.items():
-        if found := compared_with(judge, exposed, {name: record[name]}, truth, {name: value}).failures:
-            node = case.index.producer[name]
+    missed = {n: compared_with(judge, exposed, {n: record[n]}, truth, {n: x}).failures for n, x in values.items()}
+    for name, found in missed.items():
+        node = case.index.producer[name]
+        # A node into which the exporter has folded the next one differs, and what follows it is right again.
+        if found and all(missed.get(later, True) for later in case.index.downstream([node])):
             behind = [other for parent in case.index.upstream([name]) for other in parent.outputs if other in right]
             return FirstDivergence(label(node), found[0].message, "".join(behind[-1:]), source_of(node.proto))
-        right.append(name)
+        right += [] if found else [name]
     return FirstDivergence(last_right="".join(right[-1:]))
 
 

@@ -189,7 +189,7 @@ def _encode(value: Any, operands: list[Any]) -> Any:
         return at
 
     if isinstance(value, torch.Tensor):
-        if not arrays.onnx_type(value):
+        if not arrays.onnx_type(value) or torch._C._functorch.is_functorch_wrapped_tensor(value):  # As in vmap.
             raise _NotRecordable
         return {"tensor": position(value)}
     if isinstance(value, (sizes.Size, sizes.Fraction)):

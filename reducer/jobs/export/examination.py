@@ -50,6 +50,7 @@ class Examination:
         """`seconds` is the script's time before the call."""
         self.session, self.worker, self._found = session, worker, found
         self.export: Export = found.answer["export"]
+        self._example_run: Answered | None = None
         self.passed: list[tuple[Sample, Trial]] = []
         self.rejects_sizes = self.is_cut_short = self.orders_ties = False
         session.progress.begin(f"export {self.export['name']}")
@@ -87,7 +88,10 @@ class Examination:
 
     def eager(self, sample: Sample, question: Question | None = None) -> Answered | None:
         """None if the module rejects an input that we made up, or one that is frozen."""
-        found = self.worker.ask("run", sample.values, question)
+        if sample is self.samples.example and not question:
+            found = self._example_run = self._example_run or self.worker.ask("run", sample.values)
+        else:
+            found = self.worker.ask("run", sample.values, question)
         if (raised := found.raised) and sample.is_given and not question:
             where = f"\n  {raised['place']}" * bool(raised["place"])
             raise ReducerError(

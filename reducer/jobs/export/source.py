@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import json
+import marshal
 import pickle
 import sys
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from reducer.base.errors import ReducerError
@@ -27,6 +29,13 @@ class Module:
         """A class that is in no installed package goes along as code, since the worker may not be able to import it."""
         import cloudpickle
 
+        class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+            def reducer_override(self, value: object) -> Any:
+                """cloudpickle would drop the name of the file that the code is in."""
+                if isinstance(value, CodeType):
+                    return marshal.loads, (marshal.dumps(value),)
+                return super().reducer_override(value)
+
         homes = {sys.modules.get(type(each).__module__) for each in self.module.modules()}
         with contextlib.ExitStack() as stack, path.open("wb") as file:
             for home in (home for home in homes if home and "-packages" not in getattr(home, "__file__", "-packages")):
@@ -34,7 +43,7 @@ class Module:
                 stack.callback(cloudpickle.unregister_pickle_by_value, home)
             pickle.dump(sys.path, file)
             try:
-                cloudpickle.dump({**self.options, "model": self.module, "args": self.args}, file)
+                Pickler(file).dump({**self.options, "model": self.module, "args": self.args})
             except (pickle.PicklingError, TypeError, RuntimeError) as error:
                 raise ReducerError(
                     f"the module cannot be sent to a worker ({error}); give a script that exports it instead"
