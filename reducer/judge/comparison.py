@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from onnx import FLOATS, TensorProto
+from onnx import TensorProto
 
 from reducer.base.failure import Failure, Kind, StepName, Wrong
 from reducer.graph.arithmetic import NARROW, is_quantised
