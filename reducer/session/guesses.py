@@ -11,6 +11,7 @@ from reducer.graph.profile import STATIC, guessed_profiles, shape_flags
 from reducer.graph.tensor import FLOATS
 from reducer.inputs.generate import Recipe, describe_shapes, recipes
 from reducer.judge.allowance import in_float32
+from reducer.judge.sizes import InputTrials
 from reducer.sandbox.reply import Status
 from reducer.session.log_failure import LogFailure
 from reducer.session.original import OriginalRuns
@@ -72,12 +73,21 @@ def revise_inputs(runs: OriginalRuns, case: Case, seen: Observation) -> tuple[Ca
             return other, runs.observe(other)
     constrained = case.dynamic or any(feed.dtype not in (*FLOATS, TensorProto.BOOL) for feed in case.feeds.values())
     stopped = next((f for f in seen.failures if f.kind is Kind.ERROR and f.stage is Stage.RUN), None)
-    if stopped and constrained and not settings.fail:
+    if stopped and constrained and not settings.fail and not _takes_a_quoted_size(runs, case):
         raise ReducerError(
             "the reference rejects every set of generated inputs too, so they may be at fault; give real ones "
             f"with --inputs, or add --fail error to reduce this error: {stopped.message[:400]}"
         )
     return case, seen
+
+
+def _takes_a_quoted_size(runs: OriginalRuns, case: Case) -> bool:
+    """Then a dimension may be frozen at that size, which is the model's fault and not that of our inputs."""
+    runner = runs.judge.runner
+    if not (case.dynamic and runner.references):
+        return False
+    trials = InputTrials(runner, runner.references[0], case, runs.timeout)
+    return any(map(trials.takes, trials.sized_like(trials.run({}))))
 
 
 def revise_profile(runs: OriginalRuns, case: Case, seen: Observation) -> tuple[Case, Observation]:

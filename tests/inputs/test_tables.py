@@ -19,6 +19,10 @@ def read(tmp_path, content, dims=("n", 3)):
     return Reader({"x": helper.make_tensor_value_info("x", 1, dims)}, {}).samples(tmp_path / "x.csv")[0]["x"].tolist()
 
 
+def test_one_row_under_numbered_names_is_split(tmp_path):
+    assert read(tmp_path, "f0,f1,f2\n0.5,1.5,2.5\n") == [[0.5, 1.5, 2.5]]
+
+
 @pytest.mark.parametrize(
     "content",
     [

@@ -235,3 +235,20 @@ def test_swapped_files_are_pointed_out(cli, flags):
     for model, original, swapped in (("source.onnx", "q.onnx", True), ("q.onnx", "source.onnx", False)):
         ran = cli("check", model, "--against", original, "--runtime", "ort-cpu", *flags)
         assert ("may be swapped" in " ".join((ran.out + ran.err).split())) == swapped
+
+
+def test_an_interrupted_search_writes_its_best_result_and_resumes(mend, cli, monkeypatch):
+    from reducer.jobs.workaround.precision.search import Search
+    from reducer.jobs.workaround.precision.study import Study
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    model, feed = halved(parse(NORMS)), {"x": noise(4, 16)}
+    with monkeypatch.context() as patch:
+        patch.setattr(Search, "_shrunk", interrupted)
+        patch.setattr(Study, "simulates", False)
+        printed = mend(model, None, [feed], "--runtime", "reference", status=130)[1]
+    assert "the best result so far" in printed and in_true_fp16(onnx.load("out/workaround.onnx"), feed) >= 0.999
+    found, printed = mend(model, None, [feed], "--runtime", "reference")
+    assert "resuming" in printed and {node.split()[1] for node in found["model"]["nodes"]} == NEEDED

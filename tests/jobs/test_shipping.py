@@ -195,3 +195,20 @@ def test_the_whole_model_is_built_only_for_what_has_cured_the_repro(cli, tmp_pat
     whole = {line for line in (tmp_path / "seen").read_text().splitlines() if line.count("Sin") == 40}
     assert len({line for line in whole if "Softplus" not in line}) == 1
     assert not any(op in line for line in whole if "Softplus" in line for op in ("Max", "Neg"))
+
+
+@needs_ort
+@pytest.mark.parametrize("runtime", ["ort-cpu", "ort-cpu:opt=none"])
+def test_a_frozen_size_that_no_guess_meets_is_read_from_the_error(runtime, cli, tmp_path):
+    text = "g (float[n,seq,2,4] x) => (float[n,seq,8] y) <int64[3] s = {1,23,8}> { r = Reshape(x, s)  y = Tanh(r) }"
+    found, path = worked_on(cli, write(tmp_path, text), "--runtime", runtime, "--shapes", "n=1,seq=7")
+    assert found["cause"]["kind"] == "invalid-model"
+    np.testing.assert_allclose(optimised(path, {"x": (x := noise(1, 5, 2, 4))})[0], np.tanh(x).reshape(1, 5, 8), 1e-5)
+
+
+def test_a_false_declaration_that_a_tool_wrote_is_the_tools_fault(cli, tmp_path):
+    pytest.importorskip("onnxslim", reason="needs the onnxslim extra")
+    task = task_named("onnxslim/einsum-implicit-order")
+    model, inputs = task.write(tmp_path, nodes=12)
+    found, _ = worked_on(cli, model, "--inputs", inputs, task.flag, task.target)
+    assert found["cause"]["kind"] == "bug" and not task.confirm(model, inputs, tmp_path / "out")

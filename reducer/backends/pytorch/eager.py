@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
@@ -95,8 +96,11 @@ class Eager:
                 patches.enter_context(mock.patch.object(home, flag, lambda: True))
             if not agree(usual, self.run(feeds)):
                 return _found(_first_difference(self.record(feeds)[0], recorded), "exporting")
-        example, other = (self.record(each, tracks_sizes=True)[0] for each in ({}, feeds))
-        return _found(place, "varies") if (place := _first_difference(other, example)) else []
+        steps = [
+            [*zip(each.places, (call["function"] for call in each.calls))] for each in (recorded, self.record({})[0])
+        ]
+        parted = (ours or theirs for ours, theirs in itertools.zip_longest(*steps) if ours != theirs)
+        return _found(step[0], "varies") if (step := next(parted, None)) and not step[1].startswith(OWN) else []
 
     def _traced(self, feeds: Feeds, escapes: Escapes) -> tuple[Escapes, list[Any]]:
         self.state.restore()

@@ -108,7 +108,7 @@ class Examination:
         if self._has_own_inputs or not self._binding:
             return settings
         others = [sample for sample, _ in self.passed[1:] if sample.is_resized and not settings.max_shapes]
-        chosen = [self.samples.example, *(others[:1] if self._runs_any_size else ())]
+        chosen = [self.samples.example, *(others[:1] if self._runs_any_size and not self.is_cut_short else ())]
         return replace(settings, inputs=[{name: x.array() for name, x in self.fed(s).feeds.items()} for s in chosen])
 
     @property

@@ -100,10 +100,8 @@ class Samples:
         """The first has every dimension changed."""
         shell, bounds = self._declared(model)
         sizes = dynamic_sizes(shell, {self._names[at]: x.shape for at, x in self._arrays.items()})
-        # A mask is as long as the past and the new tokens together, whatever the three are called.
-        pairs = list(itertools.combinations(sizes, 2))
-        sums = {dim: pair for pair in pairs for dim in sizes if sizes[dim] == sum(map(sizes.__getitem__, pair)) > 3}
-        free = [dim for dim in sizes if dim not in sums or dim in sums[dim]]
+        sums = _sums(shell, sizes)
+        free = [dim for dim in sizes if dim not in sums]
         changes: list[Callable[[int], int]] = [
             lambda n: 2 * n + 1,
             lambda n: (n + 1) // 2,
@@ -116,7 +114,10 @@ class Samples:
             tries += [{dim: change(sizes[dim])} for dim in free[:_MOST_ALONE]]
         seen = [sizes]
         for wanted in ({**sizes, **{dim: _within(n, bounds.get(dim)) for dim, n in each.items()}} for each in tries):
-            wanted |= {dim: sum(map(wanted.__getitem__, pair)) for dim, pair in sums.items() if dim not in free}
+            for dim, pairs in sums.items():
+                wanted[dim] = sum(map(wanted.__getitem__, pairs[0]))
+            if any(wanted[dim] != wanted[one] + wanted[other] for dim, pairs in sums.items() for one, other in pairs):
+                continue
             growth = math.prod(max(1.0, size / (sizes[dim] or 1)) for dim, size in wanted.items())
             if wanted not in seen and growth * sum(x.nbytes for x in self._arrays.values()) < _MOST_GROWN_BYTES:
                 seen.append(wanted)
@@ -180,6 +181,18 @@ class Samples:
     def _listed(self, positions: Sequence[str] | Mapping[str, object]) -> str:
         names = [f"'{self._names[at]}'" for at in positions]
         return " and ".join(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1} more"
+
+
+def _sums(shell: Case, sizes: Mapping[str, int]) -> dict[str, list[tuple[str, str]]]:
+    """The dimensions that may be the sum of two others, as a mask's length is of the past and the new tokens.
+
+    The smallest comes first. A batch, which is the first axis, takes no part.
+    """
+    batches = {dims[0] for value in shell.inputs.values() if (dims := dims_of(value.type))}
+    lengths = sorted((dim for dim in sizes if dim not in batches and sizes[dim]), key=sizes.__getitem__)
+    pairs = list(itertools.combinations(lengths, 2))
+    found = {dim: [(a, b) for a, b in pairs if sizes[a] + sizes[b] == sizes[dim]] for dim in lengths}
+    return {dim: each for dim, each in found.items() if each}
 
 
 def _padded(rows: Array, end: str, value: int) -> Array:
