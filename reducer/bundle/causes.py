@@ -48,11 +48,11 @@ _SUMMARIES = {
     Reason.TAKES_ANOTHER_PATH: "Your code does not always make the calls that the export has recorded.",
     Reason.CANNOT_CAPTURE: "Your code does something that the exporter cannot record.",
     Reason.EXPORT_RAISES_SOMEWHERE: (
-        "The export raises, though the module's calls alone can be exported. "
+        "The export raises, and no call of the module was found that shows it alone. "
         "Look at the error, and at the options of torch.onnx.export."
     ),
     Reason.EXPORT_DIFFERS_SOMEWHERE: (
-        "The model differs from the module, though the module's calls alone are exported correctly. "
+        "The model differs from the module, and no call was found that shows it alone. "
         "Exporting its submodules one by one would tell where."
     ),
     Reason.REFUSES: "{who} refuses this on purpose.",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -52,7 +53,11 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         """An autograd function and a scripted one are exported by other rules, so each is recorded as one call."""
-        apply, scripted = torch.autograd.Function.apply.__func__, (torch._C.ScriptFunction, torch._C.ScriptMethod)
+        method = inspect.getattr_static(torch.autograd.Function, "apply")
+        scripted = torch._C.ScriptFunction, torch._C.ScriptMethod
+
+        def apply(kind: type, *args: Any, **kwargs: Any) -> Any:
+            return method.__get__(None, kind)(*args, **kwargs)
 
         def as_one(function: Callable[..., Any]) -> Callable[..., Any]:
             return lambda owner, *args, **kwargs: self._own(functools.partial(function, owner), args, kwargs)
