@@ -69,7 +69,7 @@ class Places:
         innermost, label, found = None, "", None
         for frame, line in frames:
             file, owner = frame.f_code.co_filename, frame.f_locals.get("self")
-            if file.startswith(_OURS) and frame.f_code.co_name in ("call", "export"):
+            if file.startswith(_OURS) and frame.f_code.co_name in ("call", "export", "capture"):
                 break  # What lies further out is the script around the export.
             if innermost is None and id(owner) in self._names:
                 innermost, name, kind = owner, self._names[id(owner)], type(owner).__name__

@@ -102,9 +102,10 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
         except _NotRecordable:
             return function(*args, **kwargs)
         versions = [_version(each) for each in operands]
-        before = {id(x): x.detach().clone() for x in operands if self._is_new_buffer(x)}
+        before = {id(x): x.detach().clone() for x in operands if not isinstance(x, str) and x not in self._known}
         result = function(*args, **kwargs)
         writes = next((at for at, each in enumerate(operands) if _version(each) != versions[at]), None)
+        before = before if writes is not None else {}  # A constant has the value from before the call wrote to it.
         results = list(result) if isinstance(result, (tuple, list)) else [result]
         is_tensor = [isinstance(each, torch.Tensor) for each in results]
         if not name or (name in _FROM_DATA and not operands) or not (any(is_tensor) or writes is not None):
@@ -128,10 +129,6 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
         )
         self.places.append(place)
         return result
-
-    def _is_new_buffer(self, operand: Any) -> bool:
-        """A call may be about to overwrite it."""
-        return not isinstance(operand, (str, torch.nn.Parameter)) and operand not in self._known
 
     def _bind(self, tensor: Any, name: str = "") -> str:
         if not name:

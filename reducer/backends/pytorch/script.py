@@ -61,6 +61,8 @@ class Waiting:
 
     def export(self, path: str, changes: dict[str, Any]) -> tuple[Raised | None, bool]:
         """With no changes it is the script's own export. Also says whether the tracer warned."""
+        if not changes and self.outcome.done() and (earlier := self.outcome.exception()):
+            return {**exporting.raised(earlier, self.eager.places), "phase": "capture"}, False
         self.eager.state.restore()
         for held, value in self.eager.example.held:
             if not torch.equal(held, value):  # An earlier export has changed its example in place.
@@ -166,13 +168,19 @@ class Script:
         function = getattr(home, name)
 
         def capture(arguments: dict[str, Any]) -> Any:
-            made = function(**arguments)
-            self._captured[id(made)] = made, {ours: arguments[key] for key, ours in keys.items() if key in arguments}
+            source = {ours: arguments[key] for key, ours in keys.items() if key in arguments}
+            try:
+                made = function(**arguments)
+            except Exception as error:
+                if "args" not in source:
+                    raise
+                return self._exported({**source, "dynamo": True}, error)  # The capture is an export's first step.
+            self._captured[id(made)] = made, source
             return made
 
         setattr(home, name, self._wrapping(function, capture))
 
-    def _exported(self, arguments: dict[str, Any]) -> Any:
+    def _exported(self, arguments: dict[str, Any], error: Exception | None = None) -> Any:
         target, model = arguments.get("f"), arguments["model"]
         is_path = isinstance(target, (str, os.PathLike))
         path = self._files.claim(target if is_path else f"unnamed-{self.number + 1}.onnx")
@@ -180,6 +188,8 @@ class Script:
         if isinstance(model, torch.export.ExportedProgram) and not source:
             source = dict(zip(("model", "args", "kwargs"), (model.module(), *model.example_inputs)))
         self.waiting, self.number = Waiting(arguments, source, path), self.number + 1
+        if error:
+            self.waiting.outcome.set_exception(error)
         watching, torch.nn.Module.__init__ = torch.nn.Module.__init__, self._make_module
         self._stopped.release()
         try:

@@ -1,4 +1,4 @@
-"""What a module holds besides its parameters, which a run or an export may change."""
+"""What a module holds, which a run or an export may change."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import torch
 
 Key = tuple[int, str]  # A module's id, and the name of one of its attributes or buffers.
 _OF_TORCH = frozenset(vars(torch.nn.Module())) - {"training"}
+_MOST_PARAMETER_BYTES = 1 << 30
 _CONTAINERS = (list, dict, collections.deque)
 
 
@@ -18,6 +19,12 @@ class Snapshot:
     def __init__(self, model: Any) -> None:
         modules = model.modules() if isinstance(model, torch.nn.Module) else ()
         self._modules = [module for module in modules if not isinstance(module, torch.jit.ScriptModule)]
+        parameters = [x for module in self._modules for x in module.parameters(recurse=False)]
+        is_small = sum(x.numel() * x.element_size() for x in parameters) <= _MOST_PARAMETER_BYTES
+        # A parameter is seldom written to, so its counter of writes saves comparing it.
+        self._parameters = [
+            [x, x._version, x.detach().clone()] for x in parameters if is_small and not x.is_inference()
+        ]
         self._saved = {key: (holder, holder[key[1]], _copy(holder[key[1]])) for key, holder in self._entries()}
 
     def changed(self) -> list[Key]:
@@ -28,6 +35,8 @@ class Snapshot:
         return self._saved[key][1] if key in self._saved else None
 
     def restore(self, only: Key | None = None) -> None:
+        for entry in (each for each in self._parameters if only is None and each[0]._version != each[1]):
+            entry[0].data, entry[1] = entry[2].clone(), entry[0]._version
         for key, holder in list(self._entries()):
             if only not in (None, key) or self._is_as_saved(key, holder[key[1]]):
                 continue

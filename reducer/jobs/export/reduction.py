@@ -158,6 +158,7 @@ def record(examination: Examination, miss: Miss, seconds: float) -> Recording | 
         program["dims"] = {name: list(symbols.get(name, ())) for name in program["inputs"]}
         case = case_of(program, {**found.values, **sample.values, **as_example})
         case = case.replace(outputs=declare_outputs(list(case.outputs), facts := ProgramFacts(worker, case, symbols)))
-        if (trial := subject.trial(case)).failure and trial.kind is CauseKind.BUG:
+        trial = subject.trial(case)
+        if trial.failure and trial.kind is CauseKind.BUG and bool(trial.raised) == bool(miss.trial.raised):
             return Recording(examination, subject, Candidate(case, facts), found.answer["places"])
     return None

@@ -29,6 +29,8 @@ _SCALES: dict[str, Change] = {
     "negated": lambda x: -x,
     "set to 0": np.zeros_like,
 }
+# Values within 1 are still far from where a function saturates when they are ten times as large.
+_OF_FAINT: dict[str, Change] = {"times 100": lambda x: x * 100}
 # Tried where the tracer saw a value leave the graph, to reach the other side of a threshold.
 _AIMED: dict[str, Change] = {
     "made positive, plus 1": lambda x: abs(x) + 1,
@@ -89,7 +91,9 @@ class Samples:
         if tokens := {at: x for at, x in rows.items() if at not in masks and not _STRUCTURED.search(self._names[at])}:
             padded = {at: _padded(x, "end", 0) for at, x in tokens.items()}
             yield self._sample(padded, f"the example, with zeros at the end of {self._listed(tokens)}")
-        for words, change in {**_SCALES, **(_AIMED if is_aimed else {})}.items() if self._floats else ():
+        is_faint = all(abs(self._arrays[at].astype(np.float64)).max(initial=0) <= 1 for at in self._floats)
+        scales = {**_SCALES, **(_OF_FAINT if is_faint else {}), **(_AIMED if is_aimed else {})}
+        for words, change in scales.items() if self._floats else ():
             changed = {at: change(self._arrays[at].astype(np.float64)) for at in self._floats}
             yield self._sample(changed, f"the example, with {self._listed(changed)} {words}")
         for at, x in itertools.islice(whole.items(), _MOST_ALONE * is_aimed):
