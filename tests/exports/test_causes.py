@@ -11,7 +11,7 @@ from tests.helpers import ROOT
 # The rest of the corpus takes as long again; `python -m benchmarks.exports corpus/exports` runs it.
 CASES = [
     "defect_finder", "gesture_tracker", "intent_router", "load_forecaster", "photo_grader", "radio_classifier",
-    "text_tagger", "tiny_decoder", "basket_encoder", "trip_estimator",
+    "text_tagger", "tiny_decoder", "basket_encoder", "link_scorer", "trip_estimator",
 ]  # fmt: skip
 TWICE = """class Twice(torch.autograd.Function):
     forward = staticmethod(lambda context, x: x * 2)

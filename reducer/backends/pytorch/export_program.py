@@ -16,10 +16,10 @@ from . import arrays, exporting, source
 from .places import Places
 from .programs import Runnable
 from .script import Script, Waiting
-from .ties import StableOrder
 
 Values = Mapping[str, Any]
 Answered = tuple[Answer, Values]
+_MODES: dict[str, Any] = {"usual": contextlib.nullcontext, "stable order": StableOrder, "other rounding": OtherRounding}
 
 
 class Program:
@@ -72,7 +72,7 @@ class _OfScript:
     def run(self) -> Answered:
         def outputs() -> Answered:
             frozen = self._question.get("frozen")
-            with StableOrder() if self._question.get("stable") else contextlib.nullcontext():
+            with _MODES[self._question.get("mode", "usual")]():
                 found = self._eager.frozen(self._feeds, frozen) if frozen else self._eager.run(self._feeds)
             return Answer(numbers=[at for at, x in enumerate(found) if not torch.is_tensor(x)]), _numbered(found)
 
@@ -116,7 +116,7 @@ class _OfProgram:
         self._question, self._runnable = question, Runnable(question["program"], feeds)
 
     def evaluate(self) -> Answered:
-        values, shapes, error = self._runnable.evaluate(set(self._question["wanted"]))
+        values, shapes, error = self._runnable.evaluate(set(self._question["wanted"]), "mode" in self._question)
         answer = Answer(shapes=shapes, raised=exporting.raised(error, Places(None))) if error else Answer(shapes=shapes)
         return answer, values
 

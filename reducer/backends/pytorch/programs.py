@@ -13,8 +13,8 @@ from ...sandbox.worker.exports import EXAMPLE, OWN, Program
 from . import arrays, exporting, source
 from .eager import agree, plainly
 from .example import flat_outputs
+from .modes import OtherRounding, StableOrder
 from .recording import own_functions
-from .ties import StableOrder
 
 _SCRIPT = '''"""Exports a small module to ONNX. It fails if the export raises, or computes something else."""
 
@@ -48,7 +48,9 @@ class Runnable:
     def __init__(self, program: Program, feeds: Mapping[str, Any]) -> None:
         self._program, self._feeds = program, feeds
 
-    def evaluate(self, wanted: Collection[str]) -> tuple[dict[str, Any], dict[str, Any], Exception | None]:
+    def evaluate(
+        self, wanted: Collection[str], rounds_otherwise: bool
+    ) -> tuple[dict[str, Any], dict[str, Any], Exception | None]:
         """The wanted values and all shapes, as far as it gets."""
         values, shapes = {}, {}
 
@@ -59,7 +61,7 @@ class Runnable:
 
         model = self._module(keep)
         try:
-            with plainly(), StableOrder():
+            with plainly(), StableOrder(), OtherRounding() if rounds_otherwise else contextlib.nullcontext():
                 model(*self._inputs())
         except Exception as error:
             return values, shapes, error

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from reducer.base.failure import Failure, Kind, Stage, StepName, Wrong
 from reducer.graph.facts import Candidate
 from reducer.graph.node import Node
-from reducer.jobs.export.examination import Examination, Miss, are_near
+from reducer.jobs.export.examination import Examination, Miss
 from reducer.jobs.export.program import is_users_own
 from reducer.jobs.export.reduction import Recording, record
 from reducer.jobs.export.samples import Sample
-from reducer.jobs.export.trial import Trial
+from reducer.jobs.export.trial import Trial, are_near
 from reducer.judge.evidence import (
     Answer,
     Blocker,

@@ -5,19 +5,16 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Kind
 from reducer.graph.case import Case
-from reducer.graph.tensor import FLOATS, Tensor
 from reducer.jobs.export.binding import bind_inputs, fed
 from reducer.jobs.export.samples import Sample, Samples
-from reducer.jobs.export.trial import Trial, against_eager, load_export
+from reducer.jobs.export.trial import Trial, against_eager, against_module, are_near, load_export
 from reducer.jobs.export.worker import Answered, Worker
 from reducer.judge.evidence import CauseKind
 from reducer.sandbox.worker.exports import Export, Question
@@ -27,7 +24,6 @@ from reducer.session.settings import Settings
 
 _ALWAYS_TRIED = 4  # Made-up inputs. More are tried while they have taken less time than the script.
 _LEAST_SECONDS = 5.0
-_STEADY = 1e-3  # By this share of its size, an output may move when the inputs are nudged.
 
 
 @dataclass(frozen=True)
@@ -146,9 +142,15 @@ class Examination:
             self.rejects_sizes |= sample.is_resized
             return None
         trial = self.judged(sample, truth)
-        if trial.failure and "TopK" in self.fed(sample).ops and (stable := self.eager(sample, Question(stable=True))):
+        if (
+            trial.failure
+            and "TopK" in self.fed(sample).ops
+            and (stable := self.eager(sample, Question(mode="stable order")))
+        ):
             trial = self.judged(sample, truth := stable)
             self.orders_ties |= sample.is_given and not trial.failure
+        rounded = partial(self.eager, sample, Question(mode="other rounding"))
+        trial = against_module(trial, self.session, truth, rounded)
         if sample.is_given or not trial.failure:
             return trial
         is_by_chance = trial.failure.kind is not Kind.NAN and self._is_by_chance(sample, truth)
@@ -165,15 +167,3 @@ class Examination:
         if not (near := self.eager(nudged := self.samples.nudged(sample))):
             return False
         return not are_near(near, truth) and not self.judged(nudged, near).failure
-
-
-def are_near(one: Answered, other: Answered) -> bool:
-    return len(one.values) == len(other.values) and all(map(_is_near, one.values.values(), other.values.values()))
-
-
-def _is_near(one: Tensor, other: Tensor) -> bool:
-    a, b = one.array(), other.array()
-    if a.shape != b.shape or one.dtype not in FLOATS:
-        return bool(np.array_equal(a, b))
-    a, b = a.astype(np.float64), b.astype(np.float64)
-    return bool(np.allclose(a, b, 0, _STEADY * abs(b[np.isfinite(b)]).max(initial=0), equal_nan=True))

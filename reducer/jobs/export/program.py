@@ -99,8 +99,11 @@ def _dims(shape: Sequence[int], symbols: Sequence[str | None] | None) -> list[in
     return [symbol or size for size, symbol in zip(shape, symbols, strict=True)] if symbols and fits else list(shape)
 
 
-def evaluate(worker: Worker, case: Case, wanted: Iterable[str] = (), seconds: float = 0) -> Answered:
+def evaluate(
+    worker: Worker, case: Case, wanted: Iterable[str] = (), seconds: float = 0, rounds_otherwise: bool = False
+) -> Answered:
     question = Question(program=program_of(case), wanted=list(wanted))
+    question.update(Question(mode="other rounding") if rounds_otherwise else {})
     return worker.ask("evaluate", {**case.constants, **case.feeds}, question, seconds)
 
 

@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from reducer.graph.case import Case
 from reducer.graph.source import rules_of
 from reducer.jobs.export.binding import bind_inputs, fed
 from reducer.jobs.export.program import evaluate, program_of, values_of
-from reducer.jobs.export.trial import Trial, against_eager, load_export
+from reducer.jobs.export.trial import Trial, against_eager, against_module, load_export
 from reducer.jobs.export.worker import Answered, Worker
 from reducer.judge.evidence import CauseKind
 from reducer.sandbox.worker.exports import Action, Leaf, Question
@@ -68,7 +69,9 @@ class ExportSubject(Subject):
         leaves = [Leaf(name=f"x{at}", given=f"x{at}", is_tensor=True, dims=[]) for at in example]
         values = dict(zip(example, feeds, strict=True))
         model = fed(model, bind_inputs(model, leaves, example), values, self._session.store)
-        return against_eager(self._session, model, [known[name] for name in case.outputs], (), self.exact_types)
+        trial = against_eager(self._session, model, [known[name] for name in case.outputs], (), self.exact_types)
+        rounded = partial(evaluate, self.worker, case, case.outputs, self._seconds, rounds_otherwise=True)
+        return against_module(trial, self._session, truths[-1], rounded)
 
 
 def as_compared(failure: Failure) -> Failure:

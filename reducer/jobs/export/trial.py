@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Kind, Stage, Wrong
 from reducer.graph.case import Case
 from reducer.graph.load import load_verbatim
-from reducer.graph.tensor import Tensor
+from reducer.graph.tensor import FLOATS, Tensor
 from reducer.inputs.fit import check_shape
 from reducer.jobs.export.binding import record_of
+from reducer.jobs.export.worker import Answered
 from reducer.judge.comparison import Comparison
 from reducer.judge.evidence import CauseKind
 from reducer.judge.recorded import compared_with
@@ -22,6 +25,7 @@ from reducer.subjects import references
 from reducer.subjects.runs import Run, RunOptions, run_case
 from reducer.tracing import tools
 
+_STILL = 1e-4  # Of an output's size. The judge lets ten times as much pass.
 _MOST_EVALUATED_NODES, _MOST_EVALUATED_BYTES, _EVALUATOR_SECONDS = 400, 4 << 20, 10.0
 
 
@@ -97,3 +101,31 @@ def _compared(
     comparison = compared_with(judge, case, record, run)
     failure = next((each for each in comparison.failures if each.code != Wrong.DECLARATION), None)
     return Trial(failure, comparison.blame.kind if failure else CauseKind.BUG, comparison=comparison)
+
+
+def against_module(trial: Trial, session: Session, truth: Answered, rounded: Callable[[], Answered | None]) -> Trial:
+    """The judge measures the model's own rounding, which a wrong translation may be the one to amplify.
+
+    So it is a bug after all if the module's outputs hold still when it is `rounded` otherwise.
+    """
+    settings = session.settings
+    is_automatic = settings.atol is None and settings.rtol is None and not settings.metric
+    is_open = trial.failure and trial.kind is not CauseKind.BUG and is_automatic
+    if is_open and (other := rounded()) and are_near(other, truth, _STILL):
+        return replace(trial, kind=CauseKind.BUG)
+    return trial
+
+
+def are_near(one: Answered, other: Answered, share: float = 1e-3) -> bool:
+    """Whether no output differs by more than this share of its largest element."""
+    return len(one.values) == len(other.values) and all(
+        _is_near(a, b, share) for a, b in zip(one.values.values(), other.values.values(), strict=True)
+    )
+
+
+def _is_near(one: Tensor, other: Tensor, share: float) -> bool:
+    a, b = one.array(), other.array()
+    if a.shape != b.shape or one.dtype not in FLOATS:
+        return bool(np.array_equal(a, b))
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    return bool(np.allclose(a, b, 0, share * abs(b[np.isfinite(b)]).max(initial=0), equal_nan=True))

@@ -96,7 +96,7 @@ class Question(TypedDict, total=False):
     path: str  # For the model.
     changes: dict[str, Any]  # Of the export's options.
     frozen: list[str]  # The places whose values are to be the example's.
-    stable: bool  # Equal values keep their order in topk and sort.
+    mode: Literal["usual", "stable order", "other rounding"]
     tracks_sizes: bool
     program: Program
     options: dict[str, Any]
