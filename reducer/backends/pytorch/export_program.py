@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import platform
-from collections.abc import Mapping
 from importlib import metadata
-from typing import Any
+from typing import Any, Mapping, Tuple
 
 import torch
 
 from ...sandbox.worker.exports import Answer, Question
 from ...sandbox.worker.protocol import Channel, Config, Request, Result
 from . import arrays, exporting, source
+from .modes import OtherRounding, StableOrder
 from .places import Places
 from .programs import Runnable
 from .script import Script, Waiting
 
 Values = Mapping[str, Any]
-Answered = tuple[Answer, Values]
+Answered = Tuple[Answer, Values]
 _MODES: dict[str, Any] = {"usual": contextlib.nullcontext, "stable order": StableOrder, "other rounding": OtherRounding}
 
 

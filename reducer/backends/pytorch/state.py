@@ -5,11 +5,11 @@ from __future__ import annotations
 import collections
 import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Tuple
 
 import torch
 
-Key = tuple[int, str]  # A module's id, and the name of one of its attributes or buffers.
+Key = Tuple[int, str]  # A module's id, and the name of one of its attributes or buffers.
 _OF_TORCH = frozenset(vars(torch.nn.Module())) - {"training"}
 _MOST_PARAMETER_BYTES = 1 << 30
 _CONTAINERS = (list, dict, collections.deque)
