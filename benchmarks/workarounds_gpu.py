@@ -1,6 +1,6 @@
 """Time `workaround` on TensorRT against one plain check, and confirm its answer on a new input with TensorRT's API.
 
-    python -m benchmarks.workarounds_gpu FOLDER CASE                  a case of corpus/more, buried in 350 nodes
+    python -m benchmarks.workarounds_gpu FOLDER CASE                  a case of corpus/more, buried in three layers of MiniLM
     python -m benchmarks.workarounds_gpu FOLDER MODEL INPUTS.npz      a model that --fp16 breaks
 
 The exit status is 0 if the answer is confirmed.
@@ -17,9 +17,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.precision_gpu import BAR, Command, Engines, on_ort
+from corpus import hosts
+from corpus.bury import bury, save
 from corpus.shipping import task_named
 
-_NODES = 350
+
+def _buried(name: str, folder: Path) -> tuple[Path, Path]:
+    task = task_named(name)
+    return save(bury(task.known, hosts.minilm(task.model.opset_import[0].version, 3), model=task.model), folder)
 
 
 def main() -> int:
@@ -31,7 +36,7 @@ def main() -> int:
     given = parser.parse_args()
     folder, runtime = given.folder, "trt:fp16" if given.inputs else "trt:tf32=0"
     folder.mkdir(parents=True, exist_ok=True)
-    model, inputs = (given.model, given.inputs) if given.inputs else task_named(given.model).write(folder, _NODES)
+    model, inputs = (given.model, given.inputs) if given.inputs else _buried(given.model, folder)
     seconds = []
     for command in (["check"], ["workaround", "-o", folder / "out"]):
         words = ["-m", "reducer", *command, model, "--inputs", inputs, "--runtime", runtime]

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from reducer.base.errors import ReducerError
 from reducer.base.progress import Progress
 from reducer.bundle.report import EARLIER, ORIGINAL, Cause
+from reducer.exports.source import Module, is_export
 from reducer.jobs.check import check as check_target
 from reducer.jobs.export.job import check_exports, on_first_failure
-from reducer.jobs.export.source import Module, is_export
 from reducer.jobs.reduce.job import reduce_into
 from reducer.jobs.workaround.job import work_around
 from reducer.jobs.workaround.report import MODEL, Step, WorkaroundReport, works

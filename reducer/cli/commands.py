@@ -25,11 +25,11 @@ from reducer.cli.diagnosis import show_table
 from reducer.cli.display import Display, make_console, say
 from reducer.cli.summary import show_checkup, show_privacy, show_reduction
 from reducer.cli.workaround import show_workaround
+from reducer.exports.source import is_export, is_export_bundle
 from reducer.jobs.check import Checked
 from reducer.jobs.check import check as check_target
 from reducer.jobs.doctor import diagnose
 from reducer.jobs.export.job import check_exports, on_first_failure
-from reducer.jobs.export.source import is_export, is_export_bundle
 from reducer.jobs.fuzz.replay import State, holds_findings, replay_findings
 from reducer.jobs.reduce.job import reduce_into
 from reducer.jobs.workaround.job import work_around

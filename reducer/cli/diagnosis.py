@@ -9,7 +9,7 @@ from rich.console import Console
 from reducer.bundle.report import REPORT, Explanation, Releases, parse_report
 from reducer.cli.display import say
 from reducer.cli.summary import show_privacy
-from reducer.jobs.export.source import is_export_bundle
+from reducer.exports.source import is_export_bundle
 
 _STYLES = {"passes": "bold green", "same failure": "bold red"}
 

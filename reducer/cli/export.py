@@ -16,15 +16,15 @@ from reducer.bundle import causes
 from reducer.cli.cause import show_blockers, show_cause
 from reducer.cli.display import say
 from reducer.cli.workaround import show_workaround
+from reducer.exports import worker
 from reducer.jobs.check import Checked
-from reducer.jobs.export import worker
 from reducer.jobs.workaround.report import works
 from reducer.session.settings import Settings
 
 if TYPE_CHECKING:
+    from reducer.exports.diagnosis import Fault
+    from reducer.exports.examination import Examination
     from reducer.jobs.export.bundle import ExportReport
-    from reducer.jobs.export.diagnosis import Fault
-    from reducer.jobs.export.examination import Examination
 
 Ending = tuple[int, Mapping[str, Any]]
 

@@ -35,6 +35,10 @@ def test_several_models_are_checked_in_turn_and_no_file_of_the_user_changes(scri
     ("text", "words"),
     [
         ("print(1)", "never called torch.onnx.export"),
+        (
+            "import torch\ntorch.onnx.export(torch.nn.Tanh(), torch.ones(4), 'm.onnx', dynamo=False, opset_version=2)",
+            "options",
+        ),
         ("x = 1\nopen('weights.pt')", "export.py:2"),
         (
             "import torch\ntorch.onnx.export(torch.nn.Linear(3, 3), (torch.ones(4),), 'm.onnx', dynamo=False)",

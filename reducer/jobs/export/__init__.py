@@ -1,1 +1,1 @@
-"""Start from a PyTorch export script, or from a module, and end at the line of Python."""
+"""The commands, for a PyTorch export script or a module."""

@@ -21,12 +21,12 @@ from reducer.bundle.edited import write_merged
 from reducer.bundle.report import PRIVATE, REPORT, TOOL, Cause, Privacy, Private, Releases, Status, write_json
 from reducer.bundle.templating import render
 from reducer.bundle.workspace import Workspace
+from reducer.exports.program import case_of, values_of
+from reducer.exports.source import is_export_bundle, read_member
 from reducer.graph.case import Case
 from reducer.graph.save import write_arrays
 from reducer.graph.store import Store
 from reducer.graph.tensor import numpy_type
-from reducer.jobs.export.program import case_of, values_of
-from reducer.jobs.export.source import is_export_bundle, read_member
 from reducer.sandbox.worker.exports import Program
 
 FORMAT = 1

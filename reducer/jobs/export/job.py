@@ -13,17 +13,17 @@ from reducer.base.progress import Progress
 from reducer.base.units import plural
 from reducer.bundle import causes
 from reducer.bundle.workspace import Workspace
+from reducer.exports import worker
+from reducer.exports.source import Source
 from reducer.jobs.check import Checked, check_model
-from reducer.jobs.export import worker
-from reducer.jobs.export.source import Source
 from reducer.sandbox.worker.exports import Raised
 from reducer.session.resources import os_errors, scratch_executor
 from reducer.session.runtimes import start_runtimes
 from reducer.session.settings import Settings
 
 if TYPE_CHECKING:
-    from reducer.jobs.export.diagnosis import Fault
-    from reducer.jobs.export.examination import Examination
+    from reducer.exports.diagnosis import Fault
+    from reducer.exports.examination import Examination
 
 _Result = TypeVar("_Result")
 
@@ -33,7 +33,7 @@ def examinations(source: Source, settings: Settings, progress: Progress) -> Gene
     with os_errors(), scratch_executor(settings.memory) as executor:
         torch = worker.Worker(executor, worker.launch(settings.python), settings, source)
         runtimes = start_runtimes(settings, executor)  # Before the slow imports, so that the two overlap.
-        from reducer.jobs.export.examination import Examination
+        from reducer.exports.examination import Examination
         from reducer.jobs.export.replay import title
         from reducer.session.session import Session
 
@@ -75,7 +75,7 @@ def check_exports(source: Source, settings: Settings, progress: Progress) -> Ite
     """Each model that is exported, by its name."""
     with contextlib.closing(examinations(source, settings, progress)) as found:
         for examination in found:
-            from reducer.jobs.export.diagnosis import find_fault
+            from reducer.exports.diagnosis import find_fault
 
             fault = find_fault(examination)
             yield examination.export["name"], checked(fault) if fault else _later_steps(examination)
@@ -135,7 +135,7 @@ def on_first_failure(
         passed = None  # The folder is refused now, and not after the work.
     with contextlib.closing(examinations(source, settings, progress)) as found:
         for examination in found:
-            from reducer.jobs.export.diagnosis import find_fault
+            from reducer.exports.diagnosis import find_fault
 
             if fault := find_fault(examination):
                 progress.failing(causes.symptom_of_export(fault.failure))

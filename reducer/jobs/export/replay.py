@@ -12,10 +12,11 @@ from reducer.base.failure import Failure, Kind, Stage
 from reducer.base.progress import Progress
 from reducer.bundle.report import Releases
 from reducer.bundle.workspace import Workspace
-from reducer.jobs.export import bundle, worker
-from reducer.jobs.export.reduction import signature_of
-from reducer.jobs.export.subject import ExportSubject, as_compared
-from reducer.jobs.export.trial import Trial
+from reducer.exports import worker
+from reducer.exports.reduction import signature_of
+from reducer.exports.subject import ExportSubject, as_compared
+from reducer.exports.trial import Trial
+from reducer.jobs.export import bundle
 from reducer.jobs.versions import environments
 from reducer.jobs.versions.bisection import bisect_releases
 from reducer.oracle.outcomes import Outcome, Result

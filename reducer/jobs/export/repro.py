@@ -13,14 +13,14 @@ from reducer.bundle.privacy.own_code import OwnCode
 from reducer.bundle.privacy.scrub import Scrubber
 from reducer.bundle.report import TOOL, Privacy, Private, RemainingValue, Status
 from reducer.edits.values import original_slots
+from reducer.exports.diagnosis import Fault, of_repro
+from reducer.exports.examination import Examination
+from reducer.exports.program import is_users_own, program_of, values_of
+from reducer.exports.reduction import Recording
+from reducer.exports.source import Source
 from reducer.graph.case import Case
 from reducer.graph.save import write_arrays
 from reducer.jobs.export.bundle import FORMAT, ExportReport, Repro, Symptom, write_bundle
-from reducer.jobs.export.diagnosis import Fault, of_repro
-from reducer.jobs.export.examination import Examination
-from reducer.jobs.export.program import is_users_own, program_of, values_of
-from reducer.jobs.export.reduction import Recording
-from reducer.jobs.export.source import Source
 from reducer.judge.evidence import CauseKind
 from reducer.sandbox.worker.exports import AFTER, Question
 
@@ -38,7 +38,9 @@ def write_repro(folder: Path, source: Source, examination: Examination, fault: F
             answer, case = again if again.kind is answer.kind else of_repro(recording, smallest), smallest.case
             failure, remaining = recording.subject.trial(case).failure or failure, _remaining(case)
         else:
-            session.progress.note("the reduced program fails only after your script has run, so there is no repro.py")
+            session.progress.note(
+                "the reduced program does not fail alike as a script of its own, so there is no repro.py"
+            )
     files = [source] if isinstance(source, Path) else []
     scrubber = Scrubber(files, OwnCode.of(files, writes_messages=False), shown=repro["operators"] if repro else ())
     public = causes.public_record(answer if repro else replace(answer, evidence=()))
@@ -84,11 +86,11 @@ def _repro(recording: Recording, case: Case, owner: str) -> Repro | None:
     write_arrays(values_of(case), folder / "inputs.npz")
     session.progress.begin("run repro.py")
     reply = session.executor.run_script(subject.worker.launch, folder, subject.worker.timeout)
+    status, is_wrong = reply.result.get("status", 0), trial.failure and trial.failure.in_outputs
+    expected = trial.raised["type"] if trial.raised else "AssertionError" if is_wrong else ""
     if "ModuleNotFoundError" in reply.log:
         session.progress.note(f"repro.py could not be tried: {reply.log.strip().splitlines()[-1]}")
-    elif not reply.result.get("status") or (
-        trial.raised and trial.raised["type"] not in reply.log and reply.result["status"] > 0
-    ):
+    elif not status or (status > 0 and expected not in reply.log):
         return None
     return Repro(
         program=program_of(case),

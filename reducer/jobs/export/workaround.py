@@ -8,11 +8,11 @@ from pathlib import Path
 from reducer.base.errors import ReducerError
 from reducer.bundle import causes
 from reducer.bundle.workspace import Workspace
+from reducer.exports.diagnosis import Fault
+from reducer.exports.examination import Examination
+from reducer.exports.program import program_of, values_of
+from reducer.exports.source import is_export_bundle
 from reducer.jobs.check import check_model
-from reducer.jobs.export.diagnosis import Fault
-from reducer.jobs.export.examination import Examination
-from reducer.jobs.export.program import program_of, values_of
-from reducer.jobs.export.source import is_export_bundle
 from reducer.jobs.workaround.report import MODEL, Attempt, Found, ModelChange, Proof, Step, WorkaroundReport
 from reducer.jobs.workaround.writing import write
 from reducer.judge.evidence import Reason

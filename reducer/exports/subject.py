@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from reducer.base.failure import Failure, Kind, Stage, Wrong
+from reducer.exports.binding import bind_inputs, fed
+from reducer.exports.program import evaluate, program_of, values_of
+from reducer.exports.trial import Trial, against_eager, against_module, load_export
+from reducer.exports.worker import Answered, Worker
 from reducer.graph.case import Case
 from reducer.graph.source import rules_of
-from reducer.jobs.export.binding import bind_inputs, fed
-from reducer.jobs.export.program import evaluate, program_of, values_of
-from reducer.jobs.export.trial import Trial, against_eager, against_module, load_export
-from reducer.jobs.export.worker import Answered, Worker
 from reducer.judge.evidence import CauseKind
 from reducer.sandbox.worker.exports import Action, Leaf, Question
 from reducer.session.session import Session

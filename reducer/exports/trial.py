@@ -10,12 +10,12 @@ import numpy as np
 
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Kind, Stage, Wrong
+from reducer.exports.binding import record_of
+from reducer.exports.worker import Answered
 from reducer.graph.case import Case
 from reducer.graph.load import load_verbatim
 from reducer.graph.tensor import FLOATS, Tensor
 from reducer.inputs.fit import check_shape
-from reducer.jobs.export.binding import record_of
-from reducer.jobs.export.worker import Answered
 from reducer.judge.comparison import Comparison
 from reducer.judge.evidence import CauseKind
 from reducer.judge.recorded import compared_with

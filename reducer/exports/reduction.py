@@ -7,23 +7,27 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
+from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Stage
 from reducer.edits.base import apply, declare_outputs
 from reducer.edits.cut import Cut, Feed
 from reducer.edits.values import STYLES
+from reducer.exports.examination import Examination, Miss
+from reducer.exports.program import ProgramFacts, call_of, case_of, position_of, symbols_of
+from reducer.exports.subject import ExportSubject, as_compared
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.node import Node
-from reducer.jobs.export.examination import Examination, Miss
-from reducer.jobs.export.program import ProgramFacts, call_of, case_of, position_of, symbols_of
-from reducer.jobs.export.subject import ExportSubject, as_compared
+from reducer.graph.store import Store
 from reducer.judge.evidence import CauseKind
 from reducer.judge.judge import Judge
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.signature import Signature
 from reducer.passes import bypass, cut, dims, ports, sequence, values, windows
 from reducer.passes.base import Context, Mode, Pass, Tier
-from reducer.sandbox.worker.exports import AFTER, EXAMPLE, Question
+from reducer.sandbox.worker.exports import AFTER, EXAMPLE, Call, Program, Question
 from reducer.search.driver import Search
 from reducer.search.journal import Journal
 from reducer.subjects.runs import RunOptions
@@ -78,7 +82,7 @@ class Recording:
         openings = (
             Pass("follow the error", lambda context: self._keeping(context, hint), Mode.EACH),
             Pass("follow the error", windows.around_hints, Mode.FIRST),
-            Pass("keep one call of each kind", self.repeats, Mode.EACH),
+            Pass("keep one call of each kind", lambda context: self.repeats(context.case), Mode.EACH),
             Pass("keep a window", windows.sliding, Mode.FIRST),
         )
         return self._searched(start, _Passes(openings, [_STRUCTURE]))
@@ -89,11 +93,11 @@ class Recording:
     def without(self, start: Candidate, is_gone: Callable[[Node], bool]) -> Candidate | None:
         return apply([Cut(frozenset(node.id for node in start.case.nodes if is_gone(node)))], start)
 
-    def repeats(self, context: Context) -> Iterator[Cut]:
+    def repeats(self, case: Case) -> Iterator[Cut]:
         """The calls that repeat an earlier one's line and arguments."""
-        first = {(self.line(node), node.proto.attribute[0].s): node for node in reversed(context.case.nodes)}
-        if len(first) < len(context.case.nodes) / 2:
-            yield Cut(frozenset(context.case.index.nodes.keys() - {node.id for node in first.values()}))
+        first = {(self.line(node), node.proto.attribute[0].s): node for node in reversed(case.nodes)}
+        if len(first) < len(case.nodes) / 2:
+            yield Cut(frozenset(case.index.nodes.keys() - {node.id for node in first.values()}))
 
     def guilty(self, repro: Case, named: str = "") -> Node:
         """The call whose place an error has `named`, one that writes in place, or else the module's rarest."""
@@ -138,6 +142,15 @@ def line_of(place: str) -> str:
     return place.partition(", in ")[0].partition(": ")[0]
 
 
+def _trivial(store: Store) -> Case:
+    relu = Call(
+        function="torch.relu", args=[{"tensor": 0}], kwargs={}, inputs=["x"], outputs=["y"], returns="tensor",
+        writes=None, is_view=False,
+    )  # fmt: skip
+    program = Program(calls=[relu], inputs=["x"], constants=[], outputs=["y"], dims={})
+    return case_of(program, {"x": store.put(np.ones(2, np.float32))})
+
+
 def record(examination: Examination, miss: Miss, seconds: float) -> Recording | None:
     """None if no program shows a failure, so that it lies in the Python around the calls.
 
@@ -146,6 +159,9 @@ def record(examination: Examination, miss: Miss, seconds: float) -> Recording | 
     worker, example = examination.worker, examination.samples.example
     subject = ExportSubject(examination.session, worker, examination.export["options"], seconds)
     sample, subject.exact_types = miss.sample, bool(miss.trial.failure and miss.trial.failure.stage is Stage.VALIDATE)
+    if miss.trial.raised and (raised := subject.trial(_trivial(examination.session.store)).raised):
+        said = f"{raised['type']}: {raised['message']}\n  {examination.export['place']}"
+        raise ReducerError(f"with these options and this interpreter, not even a ReLU can be exported: {said}")
     resized = examination.samples.resized(examination.model)
     probe = sample if sample.is_resized else next(filter(examination.eager, resized), None)
     for recorded in dict.fromkeys([sample, example]):

@@ -12,12 +12,12 @@ from functools import cached_property
 
 from onnx import ModelProto, TypeProto, helper
 
+from reducer.exports.worker import Answered, Worker
 from reducer.graph.case import Case, Profile
 from reducer.graph.node import Node
 from reducer.graph.store import Store
 from reducer.graph.tensor import Tensor
 from reducer.graph.types import dims_of, value_info
-from reducer.jobs.export.worker import Answered, Worker
 from reducer.sandbox.worker.exports import AFTER, EXAMPLE, OWN, Call, Program, Question
 
 _DOMAIN = "torch"

@@ -11,11 +11,11 @@ from typing import Any
 
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Kind
+from reducer.exports.binding import bind_inputs, fed
+from reducer.exports.samples import Sample, Samples
+from reducer.exports.trial import Trial, against_eager, against_module, are_near, load_export
+from reducer.exports.worker import Answered, Worker
 from reducer.graph.case import Case
-from reducer.jobs.export.binding import bind_inputs, fed
-from reducer.jobs.export.samples import Sample, Samples
-from reducer.jobs.export.trial import Trial, against_eager, against_module, are_near, load_export
-from reducer.jobs.export.worker import Answered, Worker
 from reducer.judge.evidence import CauseKind
 from reducer.sandbox.worker.exports import Export, Question
 from reducer.session.samples import load_cases

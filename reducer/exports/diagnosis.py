@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from reducer.base.failure import Failure, Kind, Stage, StepName, Wrong
+from reducer.exports.examination import Examination, Miss
+from reducer.exports.program import is_users_own
+from reducer.exports.reduction import Recording, record
+from reducer.exports.samples import Sample
+from reducer.exports.trial import Trial, are_near
 from reducer.graph.facts import Candidate
 from reducer.graph.node import Node
-from reducer.jobs.export.examination import Examination, Miss
-from reducer.jobs.export.program import is_users_own
-from reducer.jobs.export.reduction import Recording, record
-from reducer.jobs.export.samples import Sample
-from reducer.jobs.export.trial import Trial, are_near
 from reducer.judge.evidence import (
     Answer,
     Blocker,
@@ -26,7 +26,6 @@ from reducer.judge.evidence import (
     ShownBy,
     WriteInstead,
 )
-from reducer.passes.base import Context
 from reducer.sandbox.worker.exports import Doing, Finding, Question, Raised
 from reducer.search.halving import minimise
 
@@ -190,11 +189,7 @@ def _with_blockers(fault: Fault, recording: Recording, first: Candidate) -> Faul
     """Each line whose call the exporter fails on. It is cut out, and the rest is exported again."""
     recording.examination.session.progress.begin("find every call that cannot be exported")
     whole, found = recording.whole, dict[str, list[tuple[int, str]]]()
-    repeats = [
-        node_id
-        for edit in recording.repeats(Context(whole, Failure(Kind.ERROR, Stage.RUN), 0))
-        for node_id in edit.nodes
-    ]
+    repeats = {node_id for edit in recording.repeats(whole.case) for node_id in edit.nodes}
     rest, repro = recording.without(whole, lambda node: node.id in repeats) or whole, first
     for _ in range(_MOST_BLOCKERS):
         guilty, raised = recording.guilty(repro.case), recording.subject.trial(repro.case).raised

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reducer.base.errors import ReducerError
-from reducer.jobs.export.source import Module, Source
+from reducer.exports.source import Module, Source
 from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.launch import Launch
 from reducer.sandbox.reply import Reply, Status
