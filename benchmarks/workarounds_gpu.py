@@ -1,7 +1,7 @@
 """Time `workaround` on TensorRT against one plain check, and confirm its answer on a new input with TensorRT's API.
 
-    python -m benchmarks.workarounds_gpu FOLDER CASE                  a case of corpus/more, buried in three layers of MiniLM
-    python -m benchmarks.workarounds_gpu FOLDER MODEL INPUTS.npz      a model that --fp16 breaks
+    python -m benchmarks.workarounds_gpu FOLDER CASE               a case of corpus/more, buried in MiniLM
+    python -m benchmarks.workarounds_gpu FOLDER MODEL INPUTS.npz   a model that --fp16 breaks
 
 The exit status is 0 if the answer is confirmed.
 """
