@@ -7,73 +7,32 @@ import inspect
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from reducer.base.errors import ReducerError
 from reducer.base.progress import Progress
-from reducer.bundle.report import EARLIER, ORIGINAL, Cause
+from reducer.bundle.report import EARLIER, ORIGINAL
 from reducer.exports.source import Module, is_export
 from reducer.jobs.check import check as check_target
 from reducer.jobs.export.job import check_exports, on_first_failure
 from reducer.jobs.reduce.job import reduce_into
 from reducer.jobs.workaround.job import work_around
-from reducer.jobs.workaround.report import MODEL, Step, WorkaroundReport, works
+from reducer.jobs.workaround.report import MODEL, WorkaroundReport, works
+from reducer.results import CheckResult, Result, WorkaroundResult
+from reducer.session.command_line import command_line
 from reducer.session.logs import with_log
 from reducer.session.options import OPTIONS, parse_options
 from reducer.session.settings import Settings
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-    from onnx import ModelProto
+    pass
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _KEYWORDS = [name for name, option in OPTIONS.items() if option.keyword]
 Folder = str | os.PathLike[str] | None
-
-
-@dataclass(frozen=True)
-class Result:
-    model: ModelProto
-    inputs: dict[str, NDArray[Any]]
-    report: dict[str, Any]  # The content of report.json.
-    output: Path | None  # The bundle's folder, if one was asked for.
-    original: ModelProto | None = None  # The other side, if `against` was a model.
-    earlier: Sequence[dict[str, NDArray[Any]]] = ()  # The inputs of any runs that the loaded model must make first.
-
-
-@dataclass(frozen=True)
-class CheckResult:
-    """The fields are those of `check --json`."""
-
-    passed: bool
-    message: str
-    cause: Cause | None
-    outputs: Sequence[Mapping[str, Any]]
-    unchecked: Sequence[str]
-
-    def assert_passes(self) -> None:
-        __tracebackhide__ = True  # For pytest.
-        if not self.passed:
-            raise AssertionError(str(self))
-
-    def __str__(self) -> str:
-        lines = [f"{'Passes' if self.passed else 'Fails'}: {self.message}"]
-        if cause := self.cause:
-            lines += [f"Cause: {cause['kind']}. {cause['summary']}", *(f"  {line}" for line in cause["evidence"])]
-        return "\n".join([*lines, *(f"Not checked: {line}" for line in self.unchecked)])
-
-
-@dataclass(frozen=True)
-class WorkaroundResult:
-    found: bool
-    model: ModelProto | None  # None if a setting is enough, if the model was cut into parts, or if nothing was found.
-    steps: Sequence[Step]  # What was changed in the model, or in its export.
-    report: WorkaroundReport  # The content of workaround.json.
-    output: Path | None
 
 
 def _lists_keywords(function: _Function) -> _Function:
@@ -107,6 +66,21 @@ def _folder(output: Folder) -> Iterator[Path]:
         yield Path(temporary if output is None else output)
 
 
+def _page(path: Path) -> str:
+    return path.read_text(encoding="utf-8") if path.exists() else ""
+
+
+def _shown(report: WorkaroundReport, folder: Path, kept: bool) -> str:
+    """What the command prints."""
+    from reducer.cli.display import make_console
+    from reducer.cli.workaround import show_workaround
+
+    with (console := make_console(plain=True)).capture() as captured:
+        show_workaround(console, report, folder)
+    text = captured.get() if kept else captured.get().replace(str(folder / MODEL), "the result's `model`")
+    return text.strip() if kept else text.replace(f"{folder}{os.sep}", "").strip()
+
+
 @_lists_keywords
 def check(model: Any, *, args: Any = None, export: Mapping[str, Any] | None = None, **options: Any) -> CheckResult:
     """Say whether a model fails, and whose fault that is. A failure does not raise.
@@ -124,7 +98,14 @@ def check(model: Any, *, args: Any = None, export: Mapping[str, Any] | None = No
         )
     else:
         found = check_target(source, settings, Progress())
-    return CheckResult(found.failure is None, found.summary, found.cause, found.outputs, found.unchecked)
+    failure, message = found.failure, found.summary
+    if failure and failure["difference"] and failure["message"] not in message:
+        message += f"\n  {failure['message']}"
+    is_reducible = failure and found.is_reducible and not isinstance(source, Module)
+    command = command_line("", source, options) if is_reducible else ""
+    return CheckResult(
+        not failure, message, found.cause, found.outputs, found.unchecked, found.blockers, found.generation, command
+    )
 
 
 @_lists_keywords
@@ -148,8 +129,9 @@ def workaround(
 
         change = report["together"]["model"] if "together" in report else report["model"]
         changed = onnx.load(folder / MODEL) if change else None
+        text, page = _shown(report, folder, kept=output is not None), _page(folder / "report.html")
     steps = change.get("steps", []) if change else []
-    return WorkaroundResult(works(report), changed, steps, report, None if output is None else folder)
+    return WorkaroundResult(works(report), changed, steps, report, None if output is None else folder, text, page)
 
 
 @_lists_keywords
@@ -185,5 +167,6 @@ def reduce(
         arrays = read_inputs(folder / "inputs.npz", Case.of(reduced))
         runs = read_earlier(folder / EARLIER, count) if (count := report.get("earlier_runs")) else []
         earlier = [fit_inputs(run, Case.of(reduced), EARLIER) for run in runs]
+        page = _page(folder / "report.html")
     kept = None if output is None else folder
-    return Result(reduced, arrays, json.loads(json.dumps(report)), kept, original, earlier)
+    return Result(reduced, arrays, json.loads(json.dumps(report)), kept, original, earlier, page)

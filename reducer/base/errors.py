@@ -16,13 +16,22 @@ class ReducerError(Exception):
         self.details = dict(details or {})
 
 
-class ReferenceMissesRecord(ReducerError):
-    """The runtime departs from --expected, and so does the reference. That is a verdict, but no start for a search."""
+class FailsAsAWhole(ReducerError):
+    """The model fails, and there is a cause, but no case from which a search could start."""
+
+    def __init__(
+        self, cause: Mapping[str, Any], failure: Failure, advice: str, has_workaround: bool = False, **details: Any
+    ) -> None:
+        super().__init__("\n  ".join([cause["summary"], *cause["evidence"], advice]), {"cause": cause, **details})
+        self.failure, self.has_workaround = failure, has_workaround
+
+
+class ReferenceMissesRecord(FailsAsAWhole):
+    """The runtime departs from --expected, and so does the reference."""
 
     def __init__(self, cause: Mapping[str, Any], failure: Failure, has_workaround: bool) -> None:
         advice = "Smaller models need a reference that is right; name one with --against"
-        super().__init__("\n  ".join([cause["summary"], *cause["evidence"], advice]), {"cause": cause})
-        self.failure, self.has_workaround = failure, has_workaround
+        super().__init__(cause, failure, advice, has_workaround)
 
 
 class NothingCompared(ReducerError):

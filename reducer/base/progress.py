@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 
 class Progress:
     """Silent. A display overrides what it wants to hear."""
@@ -14,6 +16,9 @@ class Progress:
 
     def failing(self, signature: str) -> None:
         """The original fails, and this is the failure to keep."""
+
+    def generated(self, generation: Any) -> None:
+        """A decoder fails under --generate. This is the record of its steps."""
 
     def begin(self, step: str) -> None:
         """A pass or another step begins."""

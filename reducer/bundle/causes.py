@@ -85,6 +85,7 @@ _SUMMARIES = {
     Reason.INFINITE_CONSTANT: "A true value is too large for {what}. Give that constant a finite value.",
     Reason.AMPLIFIES: "Every step is faithful, but the model amplifies ordinary {what} until the result is of no use.",
     Reason.CONVERSION_LOSES: "The conversion is faithful, but the model loses too much by ordinary {what}.",
+    Reason.ADDS_UP: "Each step is faithful, but rounding errors add up in the cache until the logits are of no use.",
     Reason.SETTING_STARVES: "It runs out of memory only with the setting '{what}'. Raise that, or drop it.",
     Reason.SETTING_COSTS: "It costs this much only with your own choice of {what}.",
     Reason.MACHINE_LACKS: "This machine lacks the {what}, which the model needs. Install it, and run this again.",

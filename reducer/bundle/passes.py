@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from reducer.base.patterns import listed
 from reducer.bundle import causes
 from reducer.judge.evidence import Answer
 from reducer.subjects.observation import Omission, OutputError, Unchecked
 
-_MOST_NAMED = 8
 # {names} are those of the entry, and {reason} is in a runtime's own words.
 _OMISSIONS = {
     Omission.RANDOM: "The values of {names} were not compared, because they depend on random operators.",
@@ -39,6 +39,9 @@ _OMISSIONS = {
     ),
     Omission.OTHER_SIZES: "No other size of {names} was tried, because each costs a build. Give one with --shapes.",
     Omission.ONE_SIZE: "No other size of {names} was checked, because the model's weights take only one.",
+    Omission.ENCODER: "The encoder ran on the reference, for both sides. To test it, check {reason} by itself.",
+    Omission.GENERATED_PROMPT: "No real text was tried, because the prompt was generated. Give one with --prompt.",
+    Omission.LATER_STEPS: "The generation ended early, because the reference stops at step {reason}",
 }
 
 
@@ -105,7 +108,7 @@ def details(found: Passed) -> dict[str, Any]:
 
 
 def omissions(unchecked: Sequence[Unchecked]) -> list[str]:
-    texts = (_OMISSIONS[each.why].format(names=_listed(each.names), reason=each.reason) for each in unchecked)
+    texts = (_OMISSIONS[each.why].format(names=listed(each.names), reason=each.reason) for each in unchecked)
     return list(dict.fromkeys(texts))
 
 
@@ -113,8 +116,3 @@ def _hidden(answer: Answer) -> str:
     found = " ".join(causes.sentences(answer.evidence[:1]))
     hides = f"This runtime computes in wider floats than the model declares, which hides a failure ({answer.kind})."
     return f"{hides} {found}".strip()
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(map(repr, names[:_MOST_NAMED])) + more

@@ -13,6 +13,7 @@ from reducer.base.enums import StrEnum
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Kind, Stage, StepName
 from reducer.base.files import write_text
+from reducer.bundle.generation import Generation
 from reducer.judge.evidence import CauseKind
 from reducer.oracle.evidence import Differences
 
@@ -96,6 +97,14 @@ class Rounding(TypedDict):
     evidence: str
     response: float | None
     float64: float | None
+
+
+class OutputRecord(TypedDict):
+    """Both figures are root mean squares, relative to the output's size."""
+
+    name: str
+    error: float
+    allowed: float
 
 
 class BlockerRecord(TypedDict):
@@ -216,6 +225,8 @@ class _Always(TypedDict):
 
 class Report(_Always, total=False):
     metric: str | None
+    outputs: list[str]  # Those that are judged, if the repro has others too.
+    generation: Generation  # Of the whole model, if the repro is of one step.
     local_options: list[str]  # The keys that a tool was given, and that `runtime` leaves out.
     earlier_runs: int  # Their inputs are in earlier.npz.
     # Once it is verified.

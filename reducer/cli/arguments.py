@@ -36,7 +36,7 @@ _COMMANDS = {
         "Shrink a failing ONNX model to a small one that fails in the same way.",
     ),
     "check": (
-        "MODEL|DIR [options]",
+        "MODEL|DIR... [options]",
         "Say whether a model fails, or replay a bundle or a folder of findings. Exit 1 fails, 0 passes, 2 cannot tell.",
     ),
     "workaround": (
@@ -98,7 +98,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         add("--runtime", metavar="SPEC", help="test only this one, such as ort-cpu:python=PATH")
     words, script_args = _without_script_args(argv[named:])
     parser.set_defaults(script_args=script_args)
-    return parser.parse_args(words)
+    arguments, rest = parser.parse_known_args(words)
+    if unknown := [word for word in rest if word.startswith("-")]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if rest and command != "check":
+        advice = "; only `onnx-reduce check` takes several models" * reducing
+        parser.error(f"unrecognized arguments: {' '.join(rest)}{advice}")
+    arguments.more_models = list(map(Path, rest))
+    return arguments
 
 
 def _without_script_args(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:

@@ -12,7 +12,7 @@ from reducer.bundle.report import BlockerRecord, Cause
 from reducer.cli.display import say
 from reducer.judge.evidence import CauseKind
 
-_MOST_OUTPUTS = 8
+_MOST_OUTPUTS = 4
 _WORKAROUND = "the same command, with `workaround` before the model{dropped},"
 _NEXT = {
     CauseKind.BUG: f"{_WORKAROUND} looks for a way to ship today",
@@ -40,8 +40,10 @@ def show_cause(
 
 
 def show_checked(console: Console, outputs: Sequence[Mapping[str, Any]], unchecked: Sequence[str]) -> None:
-    """Each output's error beside what was allowed. Of many, those that come nearest to it."""
-    shown = sorted(outputs, key=lambda each: -each["error"] / (each["allowed"] or 1))[:_MOST_OUTPUTS]
+    """Each output's error beside what was allowed. Of many, the first and those that come nearest to it."""
+    shown = [*outputs[:1], *sorted(outputs[1:], key=lambda each: -each["error"] / (each["allowed"] or 1))][
+        :_MOST_OUTPUTS
+    ]
     width = max((len(each["name"]) for each in shown), default=0)
     if shown:
         say(console, "Errors", "relative to each output's size")

@@ -6,7 +6,7 @@ import argparse
 import contextlib
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -15,28 +15,24 @@ from typing import Any
 from rich.console import Console
 
 from reducer.base.errors import DoesNotFail, ReducerError
-from reducer.base.failure import StepName
 from reducer.base.units import plural
 from reducer.bundle.report import REPORT, Report, parse_report, read_private
 from reducer.cli import arguments as grammar
 from reducer.cli import export, polygraphy
-from reducer.cli.cause import show_blockers, show_cause, show_checked
+from reducer.cli.cause import show_cause
 from reducer.cli.diagnosis import show_table
 from reducer.cli.display import Display, make_console, say
 from reducer.cli.summary import show_checkup, show_privacy, show_reduction
 from reducer.cli.workaround import show_workaround
 from reducer.exports.source import is_export, is_export_bundle
-from reducer.jobs.check import Checked
-from reducer.jobs.check import check as check_target
 from reducer.jobs.doctor import diagnose
-from reducer.jobs.export.job import check_exports, on_first_failure
-from reducer.jobs.fuzz.replay import State, holds_findings, replay_findings
+from reducer.jobs.export.job import on_first_failure
 from reducer.jobs.reduce.job import reduce_into
 from reducer.jobs.workaround.job import work_around
 from reducer.jobs.workaround.report import MODEL, PARTIAL_MODEL, PARTS, works
 from reducer.session.settings import Settings
 
-Ending = tuple[int, Mapping[str, Any]]
+Ending = tuple[int, Any]
 
 
 def reduce(arguments: argparse.Namespace, console: Console) -> Ending:
@@ -91,60 +87,9 @@ def _is_new(path: Path, since: float) -> bool:
 
 
 def check(arguments: argparse.Namespace, console: Console) -> Ending:
-    notes: list[str] = []
-    settings = grammar.settings_of(arguments, notes.append)
-    if holds_findings(arguments.model):
-        return _check_findings(arguments.model, settings, console, notes)
-    with Display(console, notes) as display:
-        if is_export(arguments.model, settings):
-            found = check_exports(arguments.model, settings, display)
-            return _worst([(name, _checked(console, outcome, settings)) for name, outcome in found])
-        examine = export.replayed if is_export_bundle(arguments.model) else check_target
-        outcome = examine(arguments.model, settings, display)
-    return _checked(console, outcome, settings)
+    from reducer.cli.check import run
 
-
-def _worst(endings: Sequence[tuple[str, Ending]]) -> Ending:
-    """Of several models, the first that fails speaks for all, and each is listed."""
-    status, result = max((ending for _, ending in endings), key=lambda ending: ending[0])
-    return status, {**result, "models": [{"name": name, **each} for name, (_, each) in endings]} if endings[
-        1:
-    ] else result
-
-
-def _checked(console: Console, outcome: Checked, settings: Settings) -> Ending:
-    fails = outcome.failure is not None
-    say(console, "Fails" if fails else "Passes", outcome.summary, "bold red" if fails else "bold green")
-    if outcome.failure and outcome.failure["difference"] and outcome.failure["message"] not in outcome.summary:
-        say(console, "", f"  {outcome.failure['message']}")
-    if not fails:
-        show_checked(console, outcome.outputs, [line for line in outcome.unchecked if line not in outcome.summary])
-    if outcome.cause:
-        show_cause(console, outcome.cause, advise=outcome.has_workaround, until=bool(settings.until))
-    of_export = bool(outcome.cause and outcome.cause.get("step") is StepName.EXPORT)
-    show_blockers(console, outcome.blockers, outcome.all_blockers, of_export)
-    return int(fails), {
-        "status": "fails" if fails else "passes",
-        "message": outcome.summary,
-        "failure": outcome.failure,
-        "cause": outcome.cause,
-        "blockers": outcome.blockers,
-        "outputs": outcome.outputs,
-        "unchecked": outcome.unchecked,
-    }
-
-
-def _check_findings(folder: Path, settings: Settings, console: Console, notes: Sequence[str]) -> Ending:
-    with Display(console, notes, unit="finding") as display:
-        found = replay_findings(folder, settings, display)
-    styles = {State.FIXED: "bold green", State.UNKNOWN: "bold yellow"}
-    for each in found:
-        said = each["title"] if each["status"] in (State.FAILS, State.FIXED) else each["message"]
-        say(console, each["status"].capitalize(), f"{each['folder']}: {said}", styles.get(each["status"], "bold red"))
-    counts = {state: sum(each["status"] is state for each in found) for state in State}
-    say(console, "Replayed", f"{plural(len(found), 'finding')}: {', '.join(f'{n} {s}' for s, n in counts.items())}")
-    status = 1 if counts[State.FAILS] or counts[State.CHANGED] else 2 if counts[State.UNKNOWN] else 0
-    return status, {"status": ("passes", "fails", "unknown")[status], "counts": counts, "findings": found}
+    return run(arguments, console)
 
 
 def demo(arguments: argparse.Namespace, console: Console) -> Ending:

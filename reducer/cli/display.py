@@ -16,13 +16,23 @@ from rich.text import Text
 
 from reducer.base.progress import Progress
 from reducer.base.units import format_bytes, plural
+from reducer.bundle.generation import Generation, lines
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FIRST_SILENCE, _LONGEST_SILENCE = 10.0, 60.0  # Seconds without a line, where there is no live one.
 
 
-def make_console(stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+def make_console(stderr: bool = False, plain: bool = False) -> Console:
+    kind = False if plain else None
+    return Console(
+        stderr=stderr,
+        force_terminal=kind,
+        force_jupyter=kind,
+        markup=False,
+        highlight=False,
+        emoji=False,
+        soft_wrap=True,
+    )
 
 
 def say(console: Console, label: str, text: str, style: str = "bold") -> None:
@@ -68,6 +78,7 @@ class Display(Progress):
         self._closed = threading.Event()
         self._heartbeat = threading.Thread(target=self._break_silences, daemon=True)
         self.has_result = False
+        self.shows_generation = True  # `check` shows it after its verdict.
 
     def __enter__(self) -> Display:
         if self._console.is_terminal:
@@ -95,6 +106,10 @@ class Display(Progress):
     def failing(self, signature: str) -> None:
         self.has_result = True
         say(self._console, "Failure", signature[:600], "bold red")
+
+    def generated(self, generation: Generation) -> None:
+        for label, text in lines(generation) if self.shows_generation else ():
+            say(self._console, label, text)
 
     def begin(self, step: str) -> None:
         self._step = step

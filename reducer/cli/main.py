@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from reducer.base.errors import DoesNotFail, ReducerError, debugging
+from reducer.bundle import generation
 from reducer.cli import arguments as grammar
 from reducer.cli import commands
 from reducer.cli.cause import show_checked
@@ -33,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         say(console, "Nothing to reduce", str(passed))
         unchecked = [line for line in passed.details.get("unchecked", ()) if line not in str(passed)]
         show_checked(console, passed.details.get("outputs", ()), unchecked)
+        for label, text in generation.lines(passed.details["generation"]) if "generation" in passed.details else ():
+            say(console, label, text)
         status, result = 3, {"status": "passes", "message": str(passed), **passed.details}
     except ReducerError as error:
         say(make_console(stderr=True), "onnx-reduce", str(error), "bold red")

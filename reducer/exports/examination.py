@@ -96,7 +96,9 @@ class Examination:
         return None if raised else found
 
     def judged(self, sample: Sample, truth: Answered) -> Trial:
-        return against_eager(self.session, self.fed(sample), list(truth.values.values()), truth.answer["numbers"])
+        return against_eager(
+            self.session, self.fed(sample), list(truth.values.values()), truth.answer["numbers"], is_whole=True
+        )
 
     def later_settings(self) -> Settings:
         """For the steps after the export. Unless the user chose the inputs, they get the example and one other."""

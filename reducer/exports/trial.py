@@ -50,7 +50,12 @@ def load_export(path: str) -> Case:
 
 
 def against_eager(
-    session: Session, case: Case, results: Sequence[Tensor], numbers: Collection[int] = (), exact_types: bool = False
+    session: Session,
+    case: Case,
+    results: Sequence[Tensor],
+    numbers: Collection[int] = (),
+    exact_types: bool = False,
+    is_whole: bool = False,
 ) -> Trial:
     """On the reference. Where another reference gives the module's outputs, the export is not at fault.
 
@@ -70,14 +75,14 @@ def against_eager(
         bool(run.failure and first.backend.messages.is_refusal(run.failure)) and run.reply.stage is not Stage.RUN
     )
     if run.executed:
-        trial = _compared(session, case, run, results, numbers, exact_types)
+        trial = _compared(session, case, run, results, numbers, exact_types, is_whole)
     else:
         trial = Trial(obstacle=run.problem) if is_refused or not run.failure else _does_not_run(run.problem)
     is_small = case.size.nodes <= _MOST_EVALUATED_NODES and case.size.bytes <= _MOST_EVALUATED_BYTES
     if is_refused or (trial.failure and run.executed and is_small):
         options = options if is_refused else replace(options, timeout=_EVALUATOR_SECONDS)
         if second := references.first_outputs(session.executor, others, case, options):
-            opinion = _compared(session, case, second, results, numbers, exact_types)
+            opinion = _compared(session, case, second, results, numbers, exact_types, is_whole)
             return opinion if is_refused or not opinion.failure else trial
     return trial
 
@@ -87,7 +92,13 @@ def _does_not_run(message: str) -> Trial:
 
 
 def _compared(
-    session: Session, case: Case, run: Run, results: Sequence[Tensor], numbers: Collection[int], exact_types: bool
+    session: Session,
+    case: Case,
+    run: Run,
+    results: Sequence[Tensor],
+    numbers: Collection[int],
+    exact_types: bool,
+    is_whole: bool,
 ) -> Trial:
     if (record := record_of(case, results, numbers)) is None:
         message = f"the module has {len(results)} results, and the model {len(case.outputs)} outputs"
@@ -97,7 +108,7 @@ def _compared(
         if got != value.dtype and (exact_types or (got.kind == "f") != (value.dtype.kind == "f")):
             message = f"'{name}' is {got}, and {value.dtype} in the module"
             return Trial(Failure(Kind.MISMATCH, Stage.RUN, Wrong.DTYPE, message=message))
-    judge = session.judge(session.settings.timeout or default_timeout(case, None))
+    judge = session.judge(session.settings.timeout or default_timeout(case, None), case if is_whole else None)
     comparison = compared_with(judge, case, record, run)
     failure = next((each for each in comparison.failures if each.code != Wrong.DECLARATION), None)
     return Trial(failure, comparison.blame.kind if failure else CauseKind.BUG, comparison=comparison)

@@ -6,10 +6,11 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reducer.base.errors import DoesNotFail, ReferenceMissesRecord
+from reducer.base.errors import DoesNotFail, FailsAsAWhole
 from reducer.base.failure import Stage
 from reducer.base.progress import Progress
 from reducer.bundle import causes
+from reducer.bundle.generation import Generation
 from reducer.bundle.report import BlockerRecord, Cause, FailureRecord
 from reducer.judge.evidence import CauseKind, SourceLine
 from reducer.sandbox.executor import Executor
@@ -30,8 +31,15 @@ class Checked:
     blockers: list[BlockerRecord] = field(default_factory=list)
     all_blockers: bool = False  # With them cut out, the rest is built.
     has_workaround: bool = True
-    outputs: list[dict[str, Any]] = field(default_factory=list)  # The fields of each `OutputError`.
+    outputs: list[Any] = field(default_factory=list)  # Each is an `OutputRecord`.
     unchecked: list[str] = field(default_factory=list)
+    generation: Generation | None = None
+    is_reducible: bool = True
+
+    def to_json(self) -> dict[str, Any]:
+        found = {name: getattr(self, name) for name in ("failure", "cause", "blockers", "outputs", "unchecked")}
+        found |= {"generation": self.generation} if self.generation else {}
+        return {"status": "fails" if self.failure else "passes", "message": self.summary, **found}
 
 
 def check(target: Any, settings: Settings, progress: Progress) -> Checked:
@@ -46,31 +54,32 @@ def check_model(target: Any, settings: Settings, executor: Executor, progress: P
         return (_bundle if is_bundle else _model)(target, settings, executor, progress)
     except DoesNotFail as passed:
         return Checked(str(passed), **passed.details)
-    except ReferenceMissesRecord as missed:
-        return _against_record(missed)
+    except FailsAsAWhole as missed:
+        return _as_a_whole(missed)
 
 
-def _against_record(missed: ReferenceMissesRecord) -> Checked:
+def _as_a_whole(missed: FailsAsAWhole) -> Checked:
     from reducer.bundle import describe
 
     failure = describe.plain_failure(missed.failure)
-    return Checked(failure["signature"], failure, missed.details["cause"], has_workaround=missed.has_workaround)
+    return Checked(
+        failure["signature"], failure, has_workaround=missed.has_workaround, is_reducible=False, **missed.details
+    )
 
 
 def _model(path: Any, settings: Settings, executor: Executor, progress: Progress) -> Checked:
     runtimes = start_runtimes(settings, executor, reducing=False)  # Before the slow imports, so that the two overlap.
     from reducer.search.journal import Journal
-    from reducer.session.baseline import find_baseline
+    from reducer.session.loaded import Loaded
     from reducer.session.log_failure import LogFailure
-    from reducer.session.samples import load_cases
     from reducer.session.session import Session
 
     session = Session.open(settings, runtimes, executor, progress)
-    samples = load_cases(path, settings, runtimes.tested, session.store, progress.note, session.subject.versions)
+    loaded = Loaded.of(session, path)
     if settings.last_stage is Stage.RUN:
-        session.prefetch(samples[0])
+        session.prefetch(loaded.samples[0])
     session.announce()
-    return _diagnosed(session, find_baseline(session, samples, Journal(), LogFailure.read(session, samples[0])))
+    return _diagnosed(session, loaded.baseline(Journal(), LogFailure.read(session, loaded.samples[0])))
 
 
 def _bundle(path: Path, settings: Settings, executor: Executor, progress: Progress) -> Checked:
@@ -95,7 +104,7 @@ def _diagnosed(session: Session, baseline: Baseline, is_repro: bool = False) -> 
         sources = [SourceLine(label(node), line) for node in named if (line := source_of(node.proto))]
         answer = replace(answer, evidence=[*answer.evidence, *sources])
     checked = Checked(signature.shown, describe.failure(signature), causes.record(answer))
-    checked = replace(checked, has_workaround=causes.has_workaround(answer))
+    checked = replace(checked, has_workaround=causes.has_workaround(answer), generation=baseline.generation)
     if (
         diagnosis
         and signature.failure.in_outputs

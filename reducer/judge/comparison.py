@@ -13,6 +13,7 @@ from onnx import TensorProto
 
 from reducer.base.failure import Failure, Kind, StepName, Wrong
 from reducer.graph.arithmetic import NARROW, is_quantised
+from reducer.graph.caches import cache_pairs
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
 from reducer.graph.lineage import is_narrow, narrowing
@@ -24,6 +25,7 @@ from reducer.judge.apart import nodes_on_runtime
 from reducer.judge.errors import HUGE, are_equal, count_non_finite, in_types_of, numbers, rms
 from reducer.judge.evidence import CauseKind, InfiniteConstant, OutOfRange
 from reducer.judge.fidelity import Fidelity, Standing, StepTest
+from reducer.judge.metric import Metric
 from reducer.judge.output import Output, least_allowed
 from reducer.judge.quality import Criteria, Quality, half_the_digits
 from reducer.judge.regions import Regions
@@ -75,21 +77,49 @@ class Comparison:
         ours = {name: value for name, value in self.actual.items() if owner(name, case.outputs) in case.outputs}
         self.actual = self._in_expected_types(ours if self.source else self.actual)
         self._finite_inputs = all(feed.finite for feed in case.feeds.values())
-        self._names = [n for n in {**self.expected, **self.actual} if owner(n, case.outputs) not in self._random]
+        aliases = {**self.allowance.case.aliases, **case.aliases}
+        self._first_names = {name: aliases.get(name, name) for name in case.outputs}
+        if skipped := self.criteria.selection.skipped(self._first_names):
+            self.actual, self.expected = (
+                {name: value for name, value in side.items() if owner(name, case.outputs) not in skipped}
+                for side in (self.actual, self.expected)
+            )
+        self._judged = {name: value for name, value in case.outputs.items() if name not in skipped}
+        self._caches = set(cache_pairs(case).values())
+        names = (n for n in {**self.expected, **self.actual} if owner(n, case.outputs) not in self._random)
+        self._names = sorted(names, key=self._caches.__contains__)
 
     @cached_property
     def failures(self) -> list[Failure]:
-        """Every way in which the outputs fail, the most specific and the largest first."""
+        """Every way in which the outputs fail: a cache last, and else the most specific and the largest first."""
         found = [failure for name in self._names for failure in self._useless(name)] + self._non_finite()
-        if not found and not self.criteria.has_tolerance and self._fidelity[1].standing is not Standing.FAITHFUL:
-            name = self._fidelity[1].worst
-            found = list(filter(None, [self._wrong_values(name if name in self._differing else self._suspects[0])]))
-        found.sort(
-            key=lambda f: (f.kind is not Kind.NAN, f.wrong_values, -f.difference.severity if f.difference else 0)
-        )
+        leads = any(each.difference and each.difference.output not in self._caches for each in found)
+        if not (leads or self.criteria.has_tolerance) and self._fidelity[1].standing is not Standing.FAITHFUL:
+            name = self._unfaithful_output()
+            found += filter(None, [self._wrong_values(name)] if not found or name not in self._caches else [])
+
+        def rank(failure: Failure) -> tuple[bool, bool, bool, float]:
+            assert failure.difference
+            is_cache = failure.difference.output in self._caches
+            return is_cache, failure.kind is not Kind.NAN, failure.wrong_values, -failure.difference.severity
+
+        found.sort(key=rank)
         case, agreeing = self.allowance.case, (n for n in self._names if not self._of_form(n))
         false = (mismatch.of_declaration(case, name, self.actual[name].shape) for name in agreeing)
         return [*found[:_MOST_REPORTED], *filter(None, false)]
+
+    def _unfaithful_output(self) -> str:
+        found = self._fidelity[1]
+        clear = [n for n, each in found.excesses.items() if n not in self._caches and each.least > UNFAITHFUL]
+        name = max(clear, key=lambda each: found.excesses[each].least) if clear else found.worst
+        return name if name in self._differing else self._suspects[0]
+
+    def metric(self, name: str) -> Metric | None:
+        """The user's for this output, if it suits it."""
+        return self.criteria.metric_for(self._first_name(name), self.expected[name])
+
+    def _first_name(self, name: str) -> str:
+        return self._first_names.get(owner(name, self._case.outputs), name)
 
     @property
     def is_faithful(self) -> bool:
@@ -150,7 +180,7 @@ class Comparison:
             else:
                 allowed = UNFAITHFUL * self.allowed(name)
                 errors = output.lasting_errors(usable) if name in self._suspects else output.errors
-                found.append(OutputError(name, rms(errors), allowed if self.criteria.metric else min(allowed, usable)))
+                found.append(OutputError(name, rms(errors), allowed if self.metric(name) else min(allowed, usable)))
         return found
 
     def allowed(self, name: str) -> float:
@@ -160,7 +190,7 @@ class Comparison:
 
     @property
     def unchecked(self) -> list[Unchecked]:
-        outputs = self._case.outputs
+        outputs = self._judged
         seen = {owner(name, outputs) for name in {**self.expected, **self.actual}}
         absent = [n for n, value in outputs.items() if n not in seen and not value.type.HasField("optional_type")]
         is_measured = self.criteria.has_tolerance or all(each.measured for each in self._steps.values())
@@ -184,9 +214,7 @@ class Comparison:
         return self.allowance.arithmetic.precision(self.allowance.case, owner(name, self._case.outputs))
 
     def _escapes_metric(self, name: str) -> bool:
-        return bool(
-            self.criteria.metric and name in self._outputs and not self.criteria.metric_for(self.expected[name])
-        )
+        return bool(name in self._outputs and self.criteria.metric_of(self._first_name(name)) and not self.metric(name))
 
     def _least_allowed(self, name: str) -> float:
         dtype = self.expected[name].dtype
@@ -226,7 +254,7 @@ class Comparison:
         if name not in self._outputs:
             if self._of_form(name):
                 return Quality(math.inf)
-            metric = self.criteria.metric_for(self.expected[name])
+            metric = self.metric(name)
             return Quality(0.0, 0.0, metric.best if metric else math.nan)
         output, got, want = self._outputs[name], self.actual[name], self.expected[name]
         if count_non_finite(got, want):
@@ -235,7 +263,7 @@ class Comparison:
         if self.criteria.has_tolerance:
             bounds = self.criteria.bounds(output.truth, output.precision)
             return Quality(min(mismatch.severity(got, output.truth, *bounds), HUGE) ** 2, error)
-        if metric := self.criteria.metric_for(want):
+        if metric := self.metric(name):
             score = metric.score(got.mapped(), want.mapped())
             lost, allowed = metric.loss(score), metric.loss(metric.bar)
             return Quality(lost / allowed if allowed else 1 + lost if lost else 0.0, error, score)
@@ -258,7 +286,7 @@ class Comparison:
             usable = self.criteria.usable(output.precision)
             found = mismatch.beyond(name, got, output.truth, usable * output.truth.size, usable, True)
         else:
-            found, metric = self._wrong_values(name), self.criteria.metric_for(want)
+            found, metric = self._wrong_values(name), self.metric(name)
             if found and metric and not math.isnan(quality.score):
                 found = mismatch.missing_metric(found, metric, quality.score)
         return list(filter(None, [non_finite, found]))

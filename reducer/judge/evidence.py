@@ -80,6 +80,7 @@ class Reason(enum.Enum):
 
     AMPLIFIES = CauseKind.ROUNDING
     CONVERSION_LOSES = CauseKind.ROUNDING
+    ADDS_UP = CauseKind.ROUNDING
 
     SETTING_STARVES = CauseKind.RESOURCES
     SETTING_COSTS = CauseKind.RESOURCES

@@ -64,6 +64,11 @@ class Judge:
         """The first reference that could run the user's model is kept for all that follows. No run is repeated."""
         return self._with(subject=self.subject.against([reference]))
 
+    def following(self, failure: Failure) -> Judge:
+        """Smaller models are held to the metric of the output that fails."""
+        found = failure.difference
+        return self._with(criteria=self.criteria.following(found.output)) if found else self
+
     def controlled_by(self, control: Runtime) -> Judge:
         return self._with(control=control)
 
@@ -111,6 +116,13 @@ class Judge:
         wide = self._for_truth(source)
         run = self.subject.expected(wide, options)
         return run if wide is source or (run and run.executed) else self.subject.expected(source, options)
+
+    def source_of_truth(self, source: Case, options: RunOptions) -> tuple[Runtime, Case] | None:
+        """The reference and the model that give `truth`. None if that has no outputs."""
+        for model in (self._for_truth(source), source):
+            if (run := self.subject.expected(model, options)) and run.executed:
+                return run.runtime, model
+        return None
 
     def examined(self, case: Case, options: RunOptions) -> tuple[Result, Comparison] | None:
         """What the latest observation of the case compared. None if it gives no outputs, or there is no truth."""

@@ -1,12 +1,13 @@
 """Judge an output by its quality as a whole, and not element by element.
 
-`repro.py` holds the source of the three measures, so they use only numpy. Where the expected value is not finite,
+`repro.py` holds the source of each measure, so they use only numpy. Where the expected value is not finite,
 nothing is asked of the actual one.
 """
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,10 @@ import numpy as np
 
 from reducer.base.errors import ReducerError
 
-_FORMS = "cosine:X with X above 0 and up to 1, psnr:X with X in decibels, or top:K with K a whole number from 1"
+_FORMS = (
+    "cosine:X or agree:X with X above 0 and up to 1, psnr:X with X in decibels, or top:K with K a whole number from 1. "
+    "NAME= before it makes it one output's"
+)
 _EXACT_DECIBELS = 999.0  # JSON cannot hold infinity.
 
 
@@ -44,7 +48,27 @@ def top(actual: Any, expected: Any, k: Any) -> Any:
     return np.mean(chosen.any(axis=1) | ~best.any(axis=1))
 
 
-_MEASURES: dict[str, Callable[..., Any]] = {"cosine": cosine, "psnr": psnr, "top": top}
+def agree(actual: Any, expected: Any) -> Any:
+    if expected.dtype.kind == "b" or (expected.dtype.kind in "iu" and expected.itemsize > 2):  # The classes themselves.
+        return np.mean(actual == expected)
+    a, b = (side.astype(float).reshape(-1, side.shape[-1]) for side in (actual, expected))
+    best = b == b.max(axis=1, keepdims=True)
+    chosen = np.take_along_axis(best & ~np.isnan(a), a.argmax(axis=1)[:, None], axis=1)
+    return np.mean(chosen[:, 0] | ~best.any(axis=1))
+
+
+_MEASURES: dict[str, Callable[..., Any]] = {"cosine": cosine, "psnr": psnr, "top": top, "agree": agree}
+
+
+def parse_metrics(text: str) -> dict[str, Metric]:
+    """Read `[NAME=]METRIC,...`. The keys are the patterns for outputs, and the empty one stands for all others."""
+    found: dict[str, Metric] = {}
+    for item in re.findall(r".*?(?::[^,=]*(?:,|$)|$)", text):
+        if item or not found:
+            pattern, _, metric = item.removesuffix(",").rpartition("=")
+            if found.setdefault(pattern.strip(), parsed := Metric.parse(metric)) != parsed:
+                raise ReducerError(f"--metric gives {pattern or 'the outputs'} two metrics; an output takes one")
+    return found
 
 
 @dataclass(frozen=True)
@@ -61,7 +85,8 @@ class Metric:
             value = float(number)
         except ValueError:
             value = math.nan
-        allowed = {"cosine": 0 < value <= 1, "psnr": 0 < value < _EXACT_DECIBELS, "top": value >= 1 and value % 1 == 0}
+        allowed = {"psnr": 0 < value < _EXACT_DECIBELS, "top": value >= 1 and value % 1 == 0}
+        allowed |= dict.fromkeys(("cosine", "agree"), 0 < value <= 1)
         if not allowed.get(name):
             raise ReducerError(f"cannot read --metric '{text}'; it takes {_FORMS}")
         return cls(name, value)
@@ -87,9 +112,11 @@ class Metric:
         """The score of equal outputs."""
         return _EXACT_DECIBELS if self.name == "psnr" else 1.0
 
-    def applies_to(self, shape: tuple[int, ...]) -> bool:
+    def applies_to(self, shape: tuple[int, ...], holds_labels: bool) -> bool:
         """A row of one element has no ranking."""
-        return math.prod(shape) > 0 and (self.name != "top" or shape[-1:] > (1,))
+        if holds_labels:
+            return self.name == "agree" and math.prod(shape) > 0
+        return math.prod(shape) > 0 and (self.name not in ("top", "agree") or shape[-1:] > (1,))
 
     def score(self, actual: Any, expected: Any) -> float:
         return float(np.clip(self.measure(actual, expected, *self.arguments), -_EXACT_DECIBELS, _EXACT_DECIBELS))
@@ -101,6 +128,8 @@ class Metric:
     def shown(self, score: float) -> str:
         if self.name == "top":
             return f"the best class among the first {self.value:g} in {math.floor(1000 * score) / 10:g}% of the rows"
+        if self.name == "agree":
+            return f"the same best class in {math.floor(1000 * score) / 10:g}% of the rows"
         if self.name == "psnr":
             return f"a PSNR of {math.floor(10 * score) / 10:g} dB"
         digits = min(max(4, 2 - math.floor(math.log10(self.loss(score) or 1))), 15)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from reducer.graph.tensor import Array, Tensor
 from reducer.judge.errors import Truth, is_measure, rms
 from reducer.judge.excess import slice_axes, slice_means
 from reducer.judge.metric import Metric
+from reducer.judge.selection import Selection
 from reducer.judge.thresholds import LOST, MASK, USABLE_IN_8_BITS, USABLE_IN_16_BITS, USABLE_IN_32_BITS
 
 _USABLE: dict[int, float] = {TensorProto.FLOAT: USABLE_IN_32_BITS, TensorProto.FLOAT16: USABLE_IN_16_BITS}
@@ -30,8 +31,9 @@ class Criteria:
 
     atol: float | None = None
     rtol: float | None = None
-    metric: Metric | None = None
+    metric: Metric | None = None  # For the outputs that have none of their own.
     strict: bool = False  # A narrow type excuses no more than float32 does.
+    selection: Selection = field(default_factory=Selection)
 
     @property
     def has_tolerance(self) -> bool:
@@ -41,9 +43,21 @@ class Criteria:
     def automatic(self) -> bool:
         return not (self.has_tolerance or self.metric)
 
-    def metric_for(self, expected: Tensor) -> Metric | None:
-        suits = is_measure(expected.dtype) and self.metric and self.metric.applies_to(expected.shape)
-        return self.metric if suits else None
+    def metric_of(self, output: str) -> Metric | None:
+        return self.selection.metrics.get(output, self.metric)
+
+    def metric_for(self, output: str, expected: Tensor) -> Metric | None:
+        """None also if the output's metric does not suit its type or its shape."""
+        metric, is_text = self.metric_of(output), expected.dtype == TensorProto.STRING
+        return (
+            metric
+            if metric and not is_text and metric.applies_to(expected.shape, not is_measure(expected.dtype))
+            else None
+        )
+
+    def following(self, output: str) -> Criteria:
+        """The outputs that a cut makes are judged as this one is."""
+        return replace(self, metric=self.metric_of(output))
 
     def usable(self, precision: int) -> float:
         """The relative error up to which a result is of use."""

@@ -9,6 +9,7 @@ from functools import cached_property
 from reducer.base.errors import DoesNotFail, ReducerError
 from reducer.base.failure import Failure, Kind, Wrong
 from reducer.base.units import plural
+from reducer.bundle.generation import Generation
 from reducer.graph.case import Case
 from reducer.graph.lineage import narrowing
 from reducer.judge.causes.decide import BY_OWN_CHECK, decide
@@ -40,6 +41,8 @@ class Baseline:
     attempts: int = 1  # Runs until it failed.
     chosen: Chosen = Chosen.VALUES | Chosen.SHAPES
     is_repro: bool = False
+    generation: Generation | None = None
+    steps: Sequence[Case] = ()  # Of a generation: those that were judged, the failing one first.
 
     @cached_property
     def diagnosis(self) -> Diagnosis | None:
@@ -90,7 +93,7 @@ def find_baseline(session: Session, samples: Sequence[Case], cache: Cache, told:
     attempt = _examine(runs, samples[found], told) if isinstance(found, int) else found
     if not attempt.failure or attempt.is_shared_nan or attempt.failure.code == Wrong.DECLARATION:
         attempt = FurtherChecks(runs, [attempt.case, *samples[1:]], alone).after(attempt)
-    baseline = _baseline(runs, attempt)
+    baseline = baseline_of(runs, attempt)
     if len(samples) > 1 and (
         number := next((at for at, each in enumerate(samples, 1) if each.feeds == baseline.case.feeds), 0)
     ):
@@ -152,9 +155,10 @@ def _require_verdict(runs: OriginalRuns, attempt: Attempt) -> None:
         raise DoesNotFail(f"the model does not fail in the way asked for. What it does is: {other.shown}")
 
 
-def _baseline(runs: OriginalRuns, attempt: Attempt) -> Baseline:
-    judge, case, failure = attempt.judge, attempt.case, attempt.failure
+def baseline_of(runs: OriginalRuns, attempt: Attempt) -> Baseline:
+    case, failure = attempt.case, attempt.failure
     assert failure
+    judge = attempt.judge.following(failure)
     signature = signature_of(failure, case, judge, runs)
     sanity.require_working_tool(runs, case, signature)
     signature = sanity.telling_from_trivial(runs, case, signature)

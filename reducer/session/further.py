@@ -46,6 +46,15 @@ class FurtherChecks:
                 return found
         raise self.ending(first, self._basis(first))
 
+    def after_generation(self, step: Attempt, as_written: bool, omitted: Sequence[Unchecked]) -> Attempt:
+        """The same for a decoder's steps, which have had other sizes, and with `as_written` their real rounding too."""
+        self._passed = replace(self._passed, as_written=as_written, unchecked=omitted)
+        if not step.failure:
+            found = self._on_kernels(step, by_quality=False)
+            if found := found or (None if as_written else self._as_written(step, self._samples)):
+                return found
+        raise self.ending(replace(step, count=1), self._basis(step))
+
     def as_written(self, first: Attempt) -> Attempt | None:
         return self._as_written(first, self._samples)
 
@@ -92,7 +101,7 @@ class FurtherChecks:
     def _omit(self, why: Omission, names: Sequence[str] = (), reason: str = "") -> None:
         self._passed = replace(self._passed, unchecked=[*self._passed.unchecked, Unchecked(why, tuple(names), reason)])
 
-    def _on_kernels(self, first: Attempt) -> Attempt | None:
+    def _on_kernels(self, first: Attempt, by_quality: bool = True) -> Attempt | None:
         """A wrong kernel passes against a reference that runs the same kernel, so independent ones are asked."""
         judge, case, subject = first.judge, first.case, first.judge.subject
         tested, reference = subject.runtime, subject.reference
@@ -102,7 +111,7 @@ class FurtherChecks:
             return None
         self._session.progress.begin("ask a runtime with other kernels")
         seconds = min(max(_LEAST_VOTER_SECONDS, 2 * first.seen.seconds), _MOST_VOTER_SECONDS)
-        vote = Poll(judge, case, examined[0].run, seconds, by_quality=True).vote()
+        vote = Poll(judge, case, examined[0].run, seconds, by_quality=by_quality).vote()
         backers = [each.run.runtime for each in vote.backers if not each.run.runtime.backend.is_witness]
         if vote.outcome in (Outcome.UNOPPOSED, Outcome.UPHELD) and vote.supporters:
             self._passed = replace(self._passed, confirmed_by=str(vote.supporters[0].run.runtime.portable))
@@ -120,8 +129,7 @@ class FurtherChecks:
 
     def _as_written(self, first: Attempt, samples: Sequence[Case]) -> Attempt | None:
         """A CPU computes 16-bit floats in float32. That is no excuse unless the user has named it."""
-        runtime = first.judge.subject.executes_on
-        if not (first.seen.narrow and runtime and not runtime.backend.is_evaluator) or self._passed.hidden:
+        if not self._runs.hides_rounding(first) or self._passed.hidden:
             return None
         self._session.progress.begin("run it with real rounding")
         judge = first.judge.as_written()
@@ -131,24 +139,15 @@ class FurtherChecks:
             )
             if not (found.failure and found.failure.in_outputs and judge.subject.runtime):
                 self._passed = replace(self._passed, as_written=found.seen.passed)
-                self._seen += [found.seen] * (found.seen.passed and not self._is_named)
-            elif self._is_named:
+                self._seen += [found.seen] * (found.seen.passed and not self._runs.is_runtime_named)
+            elif self._runs.is_runtime_named:
                 answer = decide(Diagnosis(judge, judge.subject.runtime, found.case, found.failure, self._runs.timeout))
                 self._passed = replace(self._passed, as_written=False, hidden=answer)
                 break
             else:
-                self._session.progress.note(
-                    f"it passes on {runtime.name}, which computes in wider floats than the model declares, and "
-                    "fails with the real rounding of its types. "
-                    f"To judge it on that runtime alone, add --runtime {runtime.name}"
-                )
+                self._runs.note_hidden_rounding(first.judge)
                 return found
         return None
-
-    @property
-    def _is_named(self) -> bool:
-        """Whether the user chose what runs the model."""
-        return bool(self._settings.against if self._session.subject.tool else self._settings.runtime)
 
     def _on_other_sizes(self, first: Attempt) -> Iterator[Attempt]:
         """Yield what fails among larger and smaller generated inputs."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from dataclasses import replace
 
 from reducer.edits.base import apply
@@ -13,22 +12,24 @@ from reducer.oracle.guard import Cache, Guard
 from reducer.oracle.signature import Signature
 from reducer.passes import windows
 from reducer.passes.base import Context
-from reducer.session.baseline import Baseline, find_baseline, with_control
+from reducer.session.baseline import Baseline, with_control
+from reducer.session.loaded import Loaded
 from reducer.session.log_failure import LogFailure
 from reducer.session.original import OriginalRuns
 from reducer.session.session import Session
 from reducer.tracing.trace import Trace
 
 
-def find_start(session: Session, samples: Sequence[Case], cache: Cache) -> tuple[Baseline, Candidate | None]:
+def find_start(loaded: Loaded, cache: Cache) -> tuple[Baseline, Candidate | None]:
     """How the model fails and, where the user's log leads to one, a small part that fails so."""
+    session, samples = loaded.session, loaded.samples
     told = LogFailure.read(session, samples[0])
     if told:
         session.progress.note(f"the log says: {told.signature.shown[:300]}")
     elif session.settings.from_log is not None:
         session.progress.note("the log shows no error or crash, so the whole model is run")
     found = told and _find_window(session, samples[0], cache, told)
-    return found or (find_baseline(session, samples, cache, told), None)
+    return found or (loaded.baseline(cache, told), None)
 
 
 def _find_window(session: Session, case: Case, cache: Cache, told: LogFailure) -> tuple[Baseline, Candidate] | None:

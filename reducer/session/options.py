@@ -31,6 +31,7 @@ class Group(Enum):
 
     FAILURE = "the failure"
     INPUTS = "inputs"
+    GENERATION = "decoders"
     LIMITS = "limits"
     RESULT = "the result"
     PROFILES = "shapes for a runtime that builds for a range of them"
@@ -63,6 +64,7 @@ _failure = partial(option, group=Group.FAILURE, commands=_JUDGING)
 _target = partial(_failure, commands=(*_JUDGING, "fuzz"), metavar="SPEC")
 _codes = partial(_failure, default=(), action="extend", nargs="+", type=int, metavar="N")
 _input = partial(option, group=Group.INPUTS, commands=_LOADING)
+_generation = partial(option, group=Group.GENERATION, commands=_LOADING)
 _limit = partial(option, group=Group.LIMITS, commands=(*_JUDGING, "fuzz"), identity=False, positive=True)
 _result = partial(option, group=Group.RESULT, commands=("reduce", "workaround"), identity=False, default=False)
 _profile = partial(option, group=Group.PROFILES, commands=_LOADING, metavar="SHAPES")
@@ -72,6 +74,12 @@ _file = partial(option, type=Path, metavar="FILE")
 
 def _listed(given: Any) -> list[Any]:
     return [given] if isinstance(given, (str, int)) else list(given)
+
+
+def _joined(given: Any) -> str:
+    """Python may give a list or a dict where the command line repeats a flag."""
+    items = [f"{key}={value}" for key, value in given.items()] if isinstance(given, Mapping) else given
+    return ",".join(map(str, items)) if isinstance(items, (list, tuple)) else str(items)
 
 
 @dataclass(frozen=True)
@@ -125,8 +133,9 @@ class Options:
     rtol: float | None = _failure(
         "--rtol", type=float, not_negative=True, help="relative tolerance, as in numpy.allclose (default: measured)")
     metric: str | None = _target(
-        "--metric", metavar="NAME:X",
-        help="the quality that a faithful result must reach: cosine:0.999, psnr:40 or top:1")
+        "--metric", action="append", parse=_joined, metavar="[NAME=]METRIC",
+        help="the quality to reach: cosine:0.999, psnr:40, top:1 or agree:0.98; repeat it for single outputs",
+        help_for={"fuzz": "report only the bugs that miss it: cosine:0.999, psnr:40, top:1 or agree:0.98"})
     ratio: float | None = _failure(
         "--ratio", type=float, metavar="X", help="for slow and memory: so many times the reference's (default: 1.5)")
     shapes: str | None = _input(
@@ -175,6 +184,21 @@ class Options:
         "--python", commands=(*_LOADING, "versions"), identity=False, parse=os.fspath, metavar="PATH",
         help="the interpreter that has torch, for an export script (default: this one)")
     script_args: Sequence[str] = option(default=(), identity=False, parse=tuple)  # The words after --.
+    outputs: str | None = _failure(
+        "--outputs", commands=_LOADING, action="append", parse=_joined, metavar="NAME,...",
+        help="judge only these outputs; * stands for any text")
+    generate: int | None = _generation(
+        "--generate", type=int, positive=True, metavar="N", help="run a decoder for N tokens, feeding its cache back")
+    prompt: str | None = _generation("--prompt", metavar="TEXT", help="the text to start from (default: random tokens)")
+    tokenizer: str | None = _generation(
+        "--tokenizer", parse=os.fspath, metavar="PATH",
+        help="a tokenizer.json, its folder, or a model's name on the Hub (default: the one beside the model)")
+    cache: str | None = _generation(
+        "--cache", action="append", parse=_joined, metavar="IN=OUT",
+        help="which output continues which input, like 'past.*=present.*' (default: found out)")
+    encoder: str | None = _generation(
+        "--encoder", parse=os.fspath, metavar="MODEL",
+        help="what feeds the decoder (default: encoder_model.onnx beside it)")
     # fmt: on
 
 

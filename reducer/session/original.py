@@ -43,7 +43,7 @@ class OriginalRuns:
         self.cache = cache
         self._first = True
         self.timeout = settings.timeout or default_timeout(case, session.subject.runtime)
-        self.judge = session.judge(self.timeout)  # It settles on the first reference that runs the model.
+        self.judge = session.judge(self.timeout, case)  # It settles on the first reference that runs the model.
         self.recipe = Recipe()  # Of the generated inputs that the model takes.
         patterns = [re.compile(pattern) for pattern in settings.fail_regex]
         self.demands = Filter(settings.kind, patterns, settings.fail_code, settings.ignore_fail_code)
@@ -63,6 +63,25 @@ class OriginalRuns:
         """By another judge than the usual one. `what` names it."""
         seen = self._observe(judge, case, f"{what} {case.key}", what)
         return Attempt(judge, case, seen, self.demands.select(seen))
+
+    @property
+    def is_runtime_named(self) -> bool:
+        """Whether the user chose what runs the model."""
+        settings = self.session.settings
+        return bool(settings.against if self.session.subject.tool else settings.runtime)
+
+    @staticmethod
+    def hides_rounding(attempt: Attempt) -> bool:
+        """Whether the runtime may have computed the model's 16-bit floats in float32, as a CPU does."""
+        runtime = attempt.judge.subject.executes_on
+        return bool(attempt.seen.narrow and runtime and not runtime.backend.is_evaluator)
+
+    def note_hidden_rounding(self, judge: Judge) -> None:
+        name = judge.subject.executes_on and judge.subject.executes_on.name
+        self.session.progress.note(
+            f"it passes on {name}, which computes in wider floats than the model declares, and fails with the real "
+            f"rounding of its types. To judge it on that runtime alone, add --runtime {name}"
+        )
 
     def until_it_fails(self, case: Case, seen: Observation) -> Attempt:
         """A model that passes once may fail the next time."""

@@ -112,6 +112,8 @@ def _require_whole_tool(tool: Runtime, local: Sequence[str]) -> None:
 
 def _settings(report: Report, recorded: Failure, given: Settings, folder: Path) -> Settings:
     """The user's own options win. Of the bundle's runtimes only the portable part is used: never `python=`."""
+    if given.generate:
+        raise ReducerError("--generate needs a whole decoder, and this is a repro")
     given = replace(given, inputs=given.inputs or folder / "inputs.npz")
     if given.original is None and not given.external and (folder / ORIGINAL).is_file():
         given = replace(given, original=folder / ORIGINAL)
@@ -152,6 +154,7 @@ def _settings(report: Report, recorded: Failure, given: Settings, folder: Path) 
         atol=report["atol"] if given.atol is None and not given.metric else given.atol,
         rtol=report["rtol"] if given.rtol is None and not given.metric else given.rtol,
         metric=given.metric or (report.get("metric") if compares and given.atol is given.rtol is None else None),
+        outputs=given.outputs or (",".join(report.get("outputs", ())) or None if compares else None),
         timeout=given.timeout or (report["timeout"] if recorded.kind is Kind.HANG else None),
         repeat=given.repeat or (min(int(report["repeats"]), 50) * 2 if report["repeats"] > 1 else None),
     )

@@ -48,6 +48,19 @@ def load_cases(
 
     `versions` gives the runtime's. It is called only where a file depends on them, since it waits for a worker.
     """
+    case = load_case(source, settings, runtime, store)
+    if settings.generates_inputs:
+        return [with_generated_inputs(case, settings, store, Recipe())]
+    samples = given_samples(case, settings, runtime, note, versions)
+    cases = [with_inputs(case, settings, store, fit_inputs(sample, case, where), sample) for where, sample in samples]
+    fed = {owner(part, case.inputs) for each in cases for part in each.feeds}
+    for name in (name for name in case.container_inputs if name not in fed and name not in unfeedable(case)):
+        note(f"the optional input '{name}' has no value, so it is absent")
+    return cases
+
+
+def load_case(source: Any, settings: Settings, runtime: Runtime | None, store: Store) -> Case:
+    """The model and its original, with no inputs yet."""
     formats = [each for backend in registry.backends().values() for each in backend.file_formats]
     case = Case.of(load_model(source, store, formats))
     if settings.original is not None:
@@ -58,8 +71,17 @@ def load_cases(
         case = case.replace(options=runtime.backend.bound_options(runtime.options, case))
     if (refused := unfeedable(case)) and runtime and runtime.backend.first_stage is not Stage.PARSE:
         raise ReducerError(f"the input '{refused[0]}' cannot be fed: it is sparse, or holds a type that numpy lacks")
-    if settings.generates_inputs:
-        return [with_generated_inputs(case, settings, store, Recipe())]
+    return case
+
+
+def given_samples(
+    case: Case,
+    settings: Settings,
+    runtime: Runtime | None,
+    note: Callable[[str], None],
+    versions: Callable[[], Mapping[str, str]],
+) -> list[tuple[str, Mapping[str, Any]]]:
+    """The user's samples as they were read, each after the name of its source."""
     fixed, _, best, _ = _shapes(case, settings)
     shapes = {k: v for k, v in {**best, **fixed}.items() if not holds_shape(case, k, v)}
     reader = Reader(
@@ -79,11 +101,7 @@ def load_cases(
         note(text)
     if script := settings.data_loader_script:
         samples += [(f"the data loader {script}", sample) for sample in run_loader(os.fspath(script))]
-    cases = [_with_inputs(case, settings, store, fit_inputs(sample, case, where), sample) for where, sample in samples]
-    fed = {owner(part, case.inputs) for each in cases for part in each.feeds}
-    for name in (name for name in case.container_inputs if name not in fed and name not in refused):
-        note(f"the optional input '{name}' has no value, so it is absent")
-    return cases
+    return samples
 
 
 def with_generated_inputs(
@@ -98,7 +116,7 @@ def with_generated_inputs(
     arrays = generate_inputs(case, settings.seed, shapes, recipe, ranges, sizes or _sizes(case, settings))
     for name, value in values.items():
         arrays[name].flat[:] = value
-    return _with_inputs(case.replace(origins=dict.fromkeys(arrays, Origin(GENERATED))), settings, store, arrays)
+    return with_inputs(case.replace(origins=dict.fromkeys(arrays, Origin(GENERATED))), settings, store, arrays)
 
 
 def _shapes(case: Case, settings: Settings) -> list[dict[str, tuple[int, ...]]]:
@@ -110,7 +128,7 @@ def _sizes(case: Case, settings: Settings) -> dict[str, int]:
     return split_sizes(settings.shapes, case)[1]
 
 
-def _with_inputs(
+def with_inputs(
     case: Case, settings: Settings, store: Store, arrays: Sample, given: Mapping[str, Any] | None = None
 ) -> Case:
     """`given` is what `arrays` were before they were fitted to the model."""

@@ -11,9 +11,11 @@ from reducer.base.failure import COSTS, Kind, Stage
 from reducer.base.progress import Progress
 from reducer.graph.case import Case
 from reducer.graph.store import Store
+from reducer.inputs.ports import plan_decoding
 from reducer.judge.judge import Judge
-from reducer.judge.metric import Metric
+from reducer.judge.metric import parse_metrics
 from reducer.judge.quality import Criteria
+from reducer.judge.selection import Selection
 from reducer.sandbox.executor import Executor
 from reducer.session.runtimes import Runtimes
 from reducer.session.samples import identity
@@ -55,10 +57,14 @@ class Session:
         values_matter = stage is Stage.RUN or self.subject.tool is not None
         return ReferenceRunner(self.executor, self.store, references, timeout, self.settings.seed, values_matter)
 
-    def judge(self, timeout: float) -> Judge:
+    def judge(self, timeout: float, model: Case | None = None) -> Judge:
+        """`model` is the user's own, whose outputs the options may name."""
         settings = self.settings
-        metric = Metric.parse(settings.metric) if settings.metric else None
-        criteria = Criteria(settings.atol, settings.rtol, metric, strict=settings.kind is Kind.MISMATCH)
+        metrics = parse_metrics(settings.metric) if settings.metric else {}
+        if model and settings.generate and "" in metrics:  # A cache matters only by what it does to the logits.
+            metrics = {plan_decoding(model, 1, settings.cache)["logits"]: metrics.pop(""), **metrics}
+        selection = Selection.of(model, settings.outputs, metrics) if model else Selection()
+        criteria = Criteria(settings.atol, settings.rtol, metrics.get(""), settings.kind is Kind.MISMATCH, selection)
         return Judge(self.subject, self.runner(timeout, Stage.RUN), criteria)
 
     def prefetch(self, case: Case) -> None:

@@ -57,14 +57,19 @@ class Settings(Options):
                 least = "zero or a positive number" if option.not_negative else "a positive number"
                 raise ReducerError(f"--{name.replace('_', '-')} must be {least}")
         self._check_price()
+        self._check_generation()
         if self.metric is not None:
-            from reducer.judge.metric import Metric  # It imports numpy, which is slow.
+            from reducer.judge.metric import parse_metrics  # It imports numpy, which is slow.
 
-            Metric.parse(self.metric)
+            parse_metrics(self.metric)
             if self.atol is not None or self.rtol is not None:
                 raise ReducerError("--metric judges the outputs in place of --atol and --rtol; drop one")
             if self.against == NO_REFERENCE or self.until:
                 raise ReducerError("--metric needs outputs, and a reference to compare them with")
+        if self.outputs is not None and (self.until or not self.compares):
+            raise ReducerError(
+                f"--outputs has no effect with --{'until' if self.until else 'fail'}, as no output is judged; drop one"
+            )
         for pattern in self.fail_regex:
             try:
                 re.compile(pattern)
@@ -90,7 +95,7 @@ class Settings(Options):
         if self.check and self.predicate:
             raise ReducerError("give a check command or a predicate, not both")
         if self.external:
-            for name in ("runtime", "control", "expected", "atol", "rtol", "metric", "until", "from_log"):
+            for name in ("runtime", "control", "expected", "atol", "rtol", "metric", "outputs", "until", "from_log"):
                 if getattr(self, name) is not None:
                     raise ReducerError(
                         f"--{name.replace('_', '-')} has no effect when your own check decides what fails; drop one"
@@ -115,6 +120,25 @@ class Settings(Options):
         given = [flag for flag, value in others.items() if value is not None]
         if given and self.kind in ONLY_WHEN_ASKED:
             raise ReducerError(f"--fail {self.fail} does not go with {given[0]}; drop one")
+
+    def _check_generation(self) -> None:
+        if self.generate is None:
+            if name := next(
+                (n for n in ("prompt", "tokenizer", "cache", "encoder") if getattr(self, n) is not None), None
+            ):
+                raise ReducerError(f"--{name} is for --generate N; add that")
+            return
+        others: dict[str, object] = {"--check": self.check or self.predicate, "--expected": self.expected}
+        others |= {
+            "--from-log": self.from_log,
+            "--until": self.until,
+            "--without": self.without,
+            "--val-range": self.val_range or None,
+        }
+        others |= {"--against none": self.against == NO_REFERENCE or None}
+        others |= {f"--fail {self.fail}": self.fail} if self.kind in ONLY_WHEN_ASKED else {}
+        if flag := next((flag for flag, value in others.items() if value is not None), None):
+            raise ReducerError(f"--generate does not go with {flag}; drop one")
 
     def _take_transform(self, spec: str) -> None:
         if self.external:
@@ -176,7 +200,7 @@ class Settings(Options):
 
     @property
     def generates_inputs(self) -> bool:
-        return not self.input_sources and self.data_loader_script is None
+        return not self.input_sources and self.data_loader_script is None and not self.generate
 
     @property
     def external(self) -> bool:

@@ -38,6 +38,9 @@ class Omission(StrEnum):
     LONE_DISSENT = "lone dissent"
     OTHER_SIZES = "other sizes"
     ONE_SIZE = "one size"
+    ENCODER = "encoder"
+    GENERATED_PROMPT = "generated prompt"
+    LATER_STEPS = "later steps"
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from reducer.graph.types import element_type, static_shape
 from reducer.graph.weights import DATA_ROOT
 from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.reply import Reply, Status
-from reducer.sandbox.worker.protocol import Request, TensorMessage
+from reducer.sandbox.worker.protocol import Decoding, Request, TensorMessage
 from reducer.subjects.backend import Options, Purpose, Workload
 from reducer.subjects.observation import Observation
 from reducer.subjects.runtime import Runtime
@@ -41,6 +41,7 @@ class RunOptions:
     fresh: bool = False  # In a process that has run nothing else.
     runs: int = 1  # More, to time it.
     in_order: bool = False  # The case's earlier runs come first. A reference needs none.
+    decoding: Decoding | None = None  # The case is a decoder's first step, and the outputs are `Loop.kept`.
     reuse: bool = False  # What earlier builds measured may be used.
     keeps_engine: bool = False  # The last engine serves again, if it was built for this model and with no shortcut.
     cheaper: Options = field(default_factory=dict)  # Changes to the case's options, for speed.
@@ -122,6 +123,8 @@ def job_for(runtime: Runtime, case: Case, options: RunOptions) -> Job:
         ],
         measures_peak=options.purpose is Purpose.MEASURE,
     )
+    if options.decoding:
+        request["decoding"] = options.decoding
     job = Job(
         runtime.launch, request, b"", case.weight + case.feed_bytes, options.timeout, options.fresh, options.cancel
     )
@@ -169,7 +172,7 @@ def workload_of(runtime: Runtime, case: Case, options: RunOptions) -> Workload:
         shares_timings=options.reuse,
         weights_folder=DATA_ROOT if in_worker and not _as_one_file(case, options) else None,
         external_weights=case.model_bytes > _MOST_BYTES_IN_ONE_FILE,
-        in_order=options.in_order and bool(case.earlier),
+        in_order=bool(options.decoding or (options.in_order and case.earlier)),
         runs=options.runs,
         verbose=in_worker and _log.isEnabledFor(logging.DEBUG),
     )

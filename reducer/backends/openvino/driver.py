@@ -73,7 +73,7 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
     if task.in_order:
         for earlier in task.earlier_inputs():
             results = request.infer(feeds_for(compiled, earlier, task))
-            task.earlier_outputs({str(at): value for at, value in enumerate(results.to_tuple())})
+            task.earlier_outputs(dict(zip(task.outputs or map(str, range(len(results))), results.to_tuple())))
     feeds = feeds_for(compiled, inputs, task)
     for _ in range(task.runs):
         task.stage("run")

@@ -70,6 +70,8 @@ def fuzz(folder: Path, settings: Settings, plan: Plan, progress: Progress) -> Ca
         raise ReducerError(f"--ops: no model is generated with {', '.join(unknown)}; {_choices(unknown)}")
     if settings.original is not None:
         raise ReducerError("a campaign makes its own models, so --against takes a runtime here, and no model")
+    if "=" in (settings.metric or ""):
+        raise ReducerError("a campaign makes its own models, so --metric cannot name an output")
     earlier = {path: report for place in plan.known for path, report in read_bugs(place).items()}
     deadline = started + (settings.time_budget or (math.inf if plan.models else _DEFAULT_SECONDS))
     with (

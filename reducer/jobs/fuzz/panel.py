@@ -91,7 +91,9 @@ class Panel:
     def _meets_metric(self, failure: Failure | None, run: Run) -> bool:
         """With a metric, the user wants only those bugs that miss it."""
         found = failure.difference if failure and failure.wrong_values else None
-        return bool(found and not found.metric and self.judge.criteria.metric_for(run.outputs[found.output]))
+        return bool(
+            found and not found.metric and self.judge.criteria.metric_for(found.output, run.outputs[found.output])
+        )
 
     def _opposed(self, case: Case, run: Run, vote: Vote) -> Trial:
         """Among thousands of models, one reference alone is wrong too often, so a finding needs a second."""

@@ -13,6 +13,7 @@ from reducer import __version__
 from reducer.base.errors import ReducerError
 from reducer.base.failure import ONLY_WHEN_ASKED, Failure, Stage
 from reducer.bundle import describe
+from reducer.bundle.generation import without_texts
 from reducer.bundle.report import (
     FORMAT,
     TOOL,
@@ -34,9 +35,9 @@ from reducer.search.driver import Search
 from reducer.search.journal import Journal, identity_of
 from reducer.session import logged
 from reducer.session.baseline import Baseline
+from reducer.session.loaded import Loaded
 from reducer.session.oracle import make_oracle
 from reducer.session.privacy import scrubber_for
-from reducer.session.samples import load_cases
 from reducer.session.session import Session
 from reducer.tracing.trace import Trace
 
@@ -50,7 +51,7 @@ class Reduction:
         self._bundle = BundleWriter(workspace)
         self._writer = BackgroundWriter()
         self._timeline: list[Moment] = []
-        self._samples: list[Case] = []
+        self._given: Loaded | None = None
         self.reused = False  # The folder held the result already.
 
     def run(self, source: Any, look_again: bool = False) -> Report:
@@ -68,15 +69,12 @@ class Reduction:
             self._second_look.take(self.result, self.oracle.repeats)
         return report
 
-    def load(self, source: Any) -> list[Case]:
-        """One case for each sample of inputs. The files are read only once."""
-        if not self._samples:
-            session, subject = self._session, self._session.subject
+    def load(self, source: Any) -> Loaded:
+        """The files are read only once."""
+        if not self._given:
             check_min_good(self._settings, self._workspace.folder)
-            self._samples = load_cases(
-                source, self._settings, subject.runtime, session.store, self._progress.note, subject.versions
-            )
-        return self._samples
+            self._given = Loaded.of(self._session, source)
+        return self._given
 
     def _run(self) -> Report | None:
         """None if the journal is of a finished run, and out of date."""
@@ -128,25 +126,25 @@ class Reduction:
     def _prepare(self, source: Any, resume: bool) -> None:
         session, settings, workspace = self._session, self._settings, self._workspace
         self._scrubber = scrubber_for(settings, [source, workspace.folder])
-        samples = self.load(source)
-        case = self._loaded = samples[0]
+        loaded = self.load(source)
+        case = self._loaded = loaded.samples[0]
         session.executor.share_memory(case.weight + case.feed_bytes)
         if settings.from_log is None and settings.without is None:
             session.prefetch(case)
         session.announce()
         if settings.without is not None:
-            samples = load_without(session, samples)
-            case = samples[0]
+            loaded = Loaded(session, load_without(session, loaded.samples))
+            case = loaded.samples[0]
         self._versions = session.subject.versions()
         self._scrubber.shown.update(word for text in self._versions.values() for word in re.findall(r"\w+", text))
-        self._identity = session.identity(samples)
+        self._identity = session.identity(loaded.samples)
         self._journal = Journal(workspace.journal if session.subject.sandboxed else None, self._identity, resume)
         if self._journal.resumed:
             self._progress.note(f"resuming, with the answers of {self._journal.resumed} finished checks")
         self._progress.best(case.size.nodes, case.size.bytes)
         if not is_sorted(case):
             self._progress.note("the nodes are not sorted, which breaks the standard")
-        self._baseline, window = logged.find_start(session, samples, self._journal)
+        self._baseline, window = logged.find_start(loaded, self._journal)
         baseline = self._baseline
         self._progress.failing(baseline.signature.shown)
         self._earlier = earlier.Earlier.find(workspace.folder, self._journal, settings)
@@ -187,6 +185,9 @@ class Reduction:
 
     def _plan_second_look(self, source: Any) -> SecondLook | None:
         if self._settings.original is not None or self._settings.kind in ONLY_WHEN_ASKED or self.original.earlier:
+            return None
+        selection = self._baseline.judge.criteria.selection
+        if self._settings.generate or selection.chosen or selection.metrics:  # The rest lacks the outputs in question.
             return None
         session, baseline, whole = self._session, self._baseline, self._whole
         if not self.oracle.runner.values_matter:
@@ -283,7 +284,7 @@ class Reduction:
         signature = (
             Signature.of(self._scrubber.failure(failure), case, subject.messages) if failure else oracle.signature
         )
-        return {
+        report: Report = {
             "tool": TOOL,
             "format": FORMAT,
             "version": __version__,
@@ -309,3 +310,9 @@ class Reduction:
             "timeline": list(self._timeline),
             "side_findings": [],
         }
+        first_names = {name: case.aliases.get(name, name) for name in case.outputs}
+        if skipped := oracle.judge.criteria.selection.skipped(first_names):
+            report["outputs"] = [name for name in case.outputs if name not in skipped]
+        if self._baseline.generation:
+            report["generation"] = without_texts(self._baseline.generation)
+        return report

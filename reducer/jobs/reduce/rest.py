@@ -26,6 +26,7 @@ from reducer.graph.facts import Candidate
 from reducer.graph.lookalikes import holders, lookalikes
 from reducer.graph.save import write_arrays
 from reducer.judge.causes.diagnosis import EXPERIMENT_ERRORS
+from reducer.judge.metric import parse_metrics
 from reducer.oracle.oracle import SideFinding
 from reducer.search.journal import Journal
 from reducer.session.baseline import Baseline, find_baseline
@@ -224,6 +225,7 @@ class SecondLook:
 
 def inherited_flags(settings: Settings) -> list[str]:
     """Those that end the command for another failure of the same model."""
-    given = {name: getattr(settings, name) for name in ("against", "atol", "rtol", "metric")}
+    given = {name: getattr(settings, name) for name in ("against", "atol", "rtol")}
+    given["metric"] = parse_metrics(settings.metric).get("") if settings.metric else None
     flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
     return [*flags, "--check", *settings.check] if settings.check else flags

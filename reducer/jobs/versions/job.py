@@ -127,7 +127,7 @@ def _run(replay: Replay, case: Case, runtime: Runtime, python: str, scratch: Pat
         subject = session.subject
         signature = replay.signature(case, subject.messages)
         options = RunOptions(settings.timeout or default_timeout(case, runtime), compare=signature.failure.in_outputs)
-        judge = session.judge(options.timeout)
+        judge = session.judge(options.timeout, case)
         try:
             runs = [judge.observe(case, options) for _ in range(settings.repeat or 1)]
         except Unavailable:

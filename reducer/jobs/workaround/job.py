@@ -14,7 +14,6 @@ from reducer.judge.evidence import CauseKind
 from reducer.session.settings import Settings
 
 if TYPE_CHECKING:
-    from reducer.graph.case import Case
     from reducer.jobs.reduce.reduction import Reduction
 
 
@@ -24,17 +23,17 @@ def work_around(folder: Path, model: Any, settings: Settings, progress: Progress
         from reducer.jobs.workaround.training import in_evaluation
         from reducer.jobs.workaround.writing import write
 
-        session, samples = reduction.session, reduction.load(model)
+        session, loaded = reduction.session, reduction.load(model)
         may_be_imprecise = _may_be_imprecise(reduction)
         try:
             needs_no_repro = may_be_imprecise and not (settings.control or settings.min_good)
-            if needs_no_repro and (report := keep_precise_at_once(session, reduction.workspace, samples)):
+            if needs_no_repro and (report := keep_precise_at_once(loaded, reduction.workspace)):
                 return report
-            return _after_reducing(reduction, model, samples, may_be_imprecise)
+            return _after_reducing(reduction, model, may_be_imprecise)
         except (ReferenceMissesRecord, NothingCompared) as stop:
-            if not (found := in_evaluation(session, samples, stop)):
+            if not (found := in_evaluation(session, loaded.samples, stop)):
                 raise
-            reduction.workspace.claim(session.identity(samples), progress.note)
+            reduction.workspace.claim(session.identity(loaded.samples), progress.note)
             return write(folder, found)
 
 
@@ -45,7 +44,7 @@ def _may_be_imprecise(reduction: Reduction) -> bool:
     return bool(subject.runtime and not subject.tool and not narrowed and settings.compares)
 
 
-def _after_reducing(reduction: Reduction, model: Any, samples: list[Case], may_be_imprecise: bool) -> WorkaroundReport:
+def _after_reducing(reduction: Reduction, model: Any, may_be_imprecise: bool) -> WorkaroundReport:
     from reducer.jobs.workaround.precision.job import keep_precise
     from reducer.jobs.workaround.precision.study import Study, lost_precision
     from reducer.jobs.workaround.repair_loop import RepairLoop
@@ -56,6 +55,7 @@ def _after_reducing(reduction: Reduction, model: Any, samples: list[Case], may_b
     if reduction.reused and not settings.trim and (found := written_before(folder)):
         return found
     oracle, baseline, cause = reduction.oracle, reduction.baseline, reduced["cause"]["kind"]
+    samples = reduction.load(model).given
     if settings.from_log:  # The whole model has not been timed.
         oracle.options = replace(oracle.options, timeout=max(oracle.options.timeout, reduced["timeout"]))
     session = replace(reduction.session, subject=oracle.subject)

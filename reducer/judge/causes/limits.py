@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import onnx.defs
 
-from reducer.base.failure import Kind, Stage
+from reducer.base.failure import Kind, Stage, StepName
 from reducer.graph.scopes import all_nodes
 from reducer.judge.causes.diagnosis import Diagnosis
 from reducer.judge.evidence import Answer, PassesWith, Reason
@@ -65,6 +67,14 @@ def _reference_objects(d: Diagnosis) -> bool:
 
 def documented_loss(d: Diagnosis) -> Answer | None:
     """Wrong values that end with the setting which the vendor recommends for them."""
+    subject = d.judge.subject
+    if subject.tool and (runner := subject.executes_on) and (output := subject.output_of(d.case)):
+        # The loss is that of what runs the tool's output. Its cure may be an optimiser, which a reference turns off.
+        for change in runner.backend.accurate_options(output):
+            if d.judge.against([runner.with_options(change)]).observe(d.case, d.options).passed:
+                setting = ",".join(f"{key}={value}" for key, value in change.items())
+                answer = d.answer(Reason.DOCUMENTED_LOSS, PassesWith(setting), what=setting, step=StepName.RUN)
+                return replace(answer, who=runner.backend.product)
     for change in d.runtime.backend.accurate_options(d.case):
         if (
             not change.items() <= d.case.options.items()

@@ -11,6 +11,7 @@ from typing import Any, Mapping
 
 from ...graph.containers import nest, owner
 from . import known_good, modules, tensors
+from .decoding import Loop
 from .peak import peak_bytes
 from .protocol import CANNOT_RUN, LOG_FILE, Channel, Config, Request, Result, TensorMessage
 from .task import FarEnough, Task
@@ -55,12 +56,30 @@ class Program:
             task.watch_peak(self._start_bytes)
         channel.stage("run")  # For a driver that marks no stages.
         try:
-            outputs = self._run(request["model"], inputs, task)
+            if "decoding" in request:
+                outputs = self._decode(request["model"], Loop(request["decoding"], inputs), inputs, task)
+            else:
+                outputs = self._run(request["model"], inputs, task)
         except FarEnough:
             return {**task.result, "not_run": self._cannot_run} if builds_only else task.result
         task.stage("worker")
         task.note_peak("run")
         return {**task.result, **tensors.store(outputs, task.declared, request["output"])}
+
+    def _decode(self, model: str, loop: Loop, first: dict[str, Any], task: Task) -> Mapping[str, Any]:
+        """A driver that cannot give the outputs of earlier runs loads the model anew for each step."""
+        task.loop, task.earlier_feeds = loop, loop.inputs()
+        try:
+            self._run(model, first, task)
+        except FarEnough:
+            if not loop.is_done:
+                raise
+        task.loop, task.earlier_feeds = None, ()
+        for inputs in loop.inputs():
+            loop.take(self._run(model, inputs, task))
+        if not loop.is_done:
+            raise RuntimeError("the model does not give its logits and its cache")
+        return loop.kept
 
     def _known_good(self) -> str:
         path = os.path.join(self._config["folder"], "known-good.onnx")

@@ -38,6 +38,21 @@ class TensorMessage(TypedDict, total=False):
     length: int
 
 
+class Decoding(TypedDict):
+    """How each step of a decoder follows from the one before."""
+
+    steps: int
+    tokens: str  # An input.
+    logits: str  # An output.
+    caches: dict[str, str]  # For an input, the output that continues it.
+    masks: list[str]  # Each gains a 1.
+    fixed: list[str]  # Those of the masks that do not grow.
+    positions: list[str]  # Each counts on.
+    repeated: list[str]  # Each repeats its last value.
+    switches: list[str]  # Each is true once there is a cache.
+    forced: list[list[int]]  # The batch's tokens after each step. Once they run out, the best ones are fed.
+
+
 class Request(TypedDict, total=False):
     model: str  # The executor fills in these two paths.
     output: str
@@ -45,6 +60,7 @@ class Request(TypedDict, total=False):
     task: Mapping[str, Any]  # To run a model.
     feeds: dict[str, TensorMessage]
     earlier: list[dict[str, TensorMessage]]  # The feeds of the runs before that one.
+    decoding: Decoding  # `feeds` is then the first of several steps.
     measures_peak: bool
     containers: list[str]  # The inputs that are no tensors. `feeds` holds their parts.
     until: StageName

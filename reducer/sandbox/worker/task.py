@@ -7,6 +7,7 @@ import time
 from typing import Any, Iterable, Iterator, Mapping
 
 from . import tensors
+from .decoding import Loop
 from .peak import peak_bytes
 from .protocol import Channel, Result, StageName
 
@@ -28,6 +29,7 @@ class Task:
         self.declared: dict[str, tuple[int, int]] = {}
         self.result: Result = {}
         self.earlier_feeds: Iterable[dict[str, Any]] = ()
+        self.loop: Loop | None = None  # A decoder's, whose steps are the earlier runs.
         self._settings = settings
         self._channel = channel
         self._until = until
@@ -73,9 +75,14 @@ class Task:
         for inputs in self.earlier_feeds:
             self.stage("run")
             yield inputs
+        if self.loop and self.loop.is_done:
+            raise FarEnough
 
     def earlier_outputs(self, outputs: Mapping[str, Any]) -> None:
         self.stage("worker")
+        if self.loop:
+            self.loop.take(outputs)
+            return
         digest = tensors.store(outputs, self.declared, os.devnull)["digest"]
         self.result.setdefault("earlier_digests", []).append(digest)
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import msgspec
 
 from reducer.bundle import causes
 from reducer.bundle.report import Cause
 from reducer.bundle.workspace import Workspace
-from reducer.graph.case import Case
 from reducer.jobs.workaround.precision import describe
 from reducer.jobs.workaround.precision.choice import Choice, choose, split
 from reducer.jobs.workaround.precision.requantise import requantised
@@ -20,14 +19,15 @@ from reducer.jobs.workaround.report import Found, Step, WorkaroundReport
 from reducer.jobs.workaround.writing import write, written_before
 from reducer.judge.evidence import CauseKind
 from reducer.search.journal import Journal
-from reducer.session.baseline import find_baseline
+from reducer.session.loaded import Loaded
 from reducer.session.session import Session
 
 _ENOUGH = 0.85  # Of the allowed loss, so that other samples pass too.
 
 
-def keep_precise_at_once(session: Session, workspace: Workspace, samples: Sequence[Case]) -> WorkaroundReport | None:
+def keep_precise_at_once(loaded: Loaded, workspace: Workspace) -> WorkaroundReport | None:
     """A loss of precision needs no repro. None if the cause is another, or if no choice of nodes mends it."""
+    session, samples = loaded.session, loaded.samples
     if not lost_precision(session, samples[0]):
         return None
     session.announce()
@@ -39,7 +39,7 @@ def keep_precise_at_once(session: Session, workspace: Workspace, samples: Sequen
         return report
     if journal.resumed:
         session.progress.note(f"resuming, with the answers of {journal.resumed} finished checks")
-    baseline = find_baseline(session, samples, journal)
+    baseline = loaded.baseline(journal)
     if journal.get("cause") is None and baseline.signature.failure.in_outputs:
         journal.put("cause", causes.record(baseline.answer))
     cause = journal.get("cause") and msgspec.convert(journal.get("cause"), Cause)
@@ -51,7 +51,7 @@ def keep_precise_at_once(session: Session, workspace: Workspace, samples: Sequen
         workspace.claim(run, session.progress.note)
         return write(folder, found)
 
-    report = keep_precise(session, Study(session, baseline, samples, cause, journal), save)
+    report = keep_precise(session, Study(session, baseline, loaded.given, cause, journal), save)
     if report and not settings.out_of_time:
         journal.put("trimmed" if "precision" not in report or report["precision"]["minimal"] else "found", True)
     return report

@@ -38,13 +38,16 @@ class Goal:
     def score(self, run: Run | None, sample: int) -> Score:
         if not (run and run.executed):
             return Score(math.inf, ran=False)
+        comparison = self._compare(run, self._expected[sample])
         scores = [
             Score(
                 max(found.loss, (found.error / self._bars[name]) ** 2 if self._bars.get(name) else 0),
                 found.error**2,
-                found.score,
+                found.score
+                if math.isnan(found.score) or comparison.metric(name) == comparison.criteria.metric
+                else math.nan,
             )
-            for name, found in self._compare(run, self._expected[sample]).qualities.items()
+            for name, found in comparison.qualities.items()
         ]
         worst = max(scores, key=lambda score: (score.excess, not math.isnan(score.value)), default=Score(0.0))
         return worst._replace(error=sum(score.error for score in scores))
