@@ -7,18 +7,18 @@ FAST = tests/judge tests/oracle tests/graph tests/edits tests/inputs tests/passe
 	tests/jobs/test_rewrites.py tests/backends/test_log_forms.py tests/test_api.py tests/test_layout.py \
 	--ignore tests/judge/test_verdicts.py
 
-.PHONY: demo test test-fast test-all lint test-gpu bench clean
+.PHONY: compiled demo test test-fast test-all lint test-gpu bench clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/onnx-reduce demo
 
-test: .venv/installed
+test: compiled
 	.venv/bin/python -m pytest $(PYTEST_FLAGS)
 
-test-fast: .venv/installed
+test-fast: compiled
 	.venv/bin/python -m pytest $(PYTEST_FLAGS) $(FAST)
 
-test-all: .venv/installed
+test-all: compiled
 	OPERATOR_TESTS=all .venv/bin/python -m pytest $(PYTEST_FLAGS)
 
 lint: .venv/installed
@@ -30,14 +30,18 @@ lint: .venv/installed
 test-gpu: .venv-gpu/installed
 	.venv-gpu/bin/python -m pytest -m gpu
 
-bench: .venv/installed
+bench: compiled
 	.venv/bin/python -m pip install -q -c constraints.txt matplotlib
 	.venv/bin/python -m benchmarks $(BENCH_FLAGS)
+
+# Workers start by the thousand, and the environment may forbid them to cache their bytecode.
+compiled: .venv/installed
+	.venv/bin/python -m compileall -q reducer strategies
 
 clean:
 	rm -rf .venv .venv-demo .venv-gpu build dist demo-repro *.egg-info
 
-.venv/installed: EXTRAS = cpu,rtx,onnxsim,onnxslim,onnxoptimizer,onnxscript,fp16,ray,dev
+.venv/installed: EXTRAS = cpu,rtx,onnxsim,onnxslim,onnxoptimizer,onnxscript,fp16,ray,qnn,web,dev
 # Without its dependencies, which are numpy and a package that sends usage data.
 .venv/installed: ALONE = openvino
 .venv-demo/installed: EXTRAS = cpu

@@ -46,6 +46,10 @@ class FailsOtherwise(ReducerError):
     """A bundle still fails, but not as it records."""
 
 
+class NotInstallable(Exception):
+    """This release has no build for this interpreter, or cannot be fetched."""
+
+
 def debugging() -> bool:
     """Whether a fault of our own should end in its traceback."""
     return bool(os.environ.get("ONNX_REDUCE_DEBUG"))

@@ -128,3 +128,8 @@ class Failure:
     @property
     def by_signal(self) -> bool:
         return self.code.startswith("SIG")
+
+    @property
+    def by_exception(self) -> bool:
+        """Whether Windows ended the process."""
+        return self.code.startswith(("STATUS_", "exception 0x"))

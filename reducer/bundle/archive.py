@@ -21,7 +21,7 @@ from reducer.graph.case import Case
 # Only these, and a backend's attachments, enter the zip.
 _SHARED = (
     "model.onnx", "model.onnx.data", "inputs.npz", "expected.npz", "ISSUE.md", "repro.py", "report.json", "report.html",
-    "original.onnx", "earlier.npz", "repro_inner.py",
+    "original.onnx", "earlier.npz", "repro_inner.py", "repro.html",
 )  # fmt: skip
 
 

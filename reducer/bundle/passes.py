@@ -39,6 +39,7 @@ _OMISSIONS = {
     ),
     Omission.OTHER_SIZES: "No other size of {names} was tried, because each costs a build. Give one with --shapes.",
     Omission.ONE_SIZE: "No other size of {names} was checked, because the model's weights take only one.",
+    Omission.ON_CPU: "{reason} left these nodes to the CPU, so it was not tested on them: {names}.",
     Omission.ENCODER: "The encoder ran on the reference, for both sides. To test it, check {reason} by itself.",
     Omission.GENERATED_PROMPT: "No real text was tried, because the prompt was generated. Give one with --prompt.",
     Omission.LATER_STEPS: "The generation ended early, because the reference stops at step {reason}",

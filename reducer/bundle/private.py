@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from reducer.graph.save import WeightsFile, write_arrays, write_model
 from reducer.graph.scopes import all_nodes
 from reducer.graph.source import source_of
 from reducer.oracle.oracle import SideFinding
+from reducer.sandbox.system import command_text
 from reducer.subjects.runtime import Runtime
 
 SIDE_FINDINGS = "side-findings"
@@ -82,5 +82,5 @@ def write_side_findings(
         words += [runtime.flag, str(runtime.for_case(case))] if runtime else []
         words += [] if failure.kind is Kind.CHECK else ["--fail", failure.kind]
         words += shape_flags(case) if case.profiles else []
-        written.append({"signature": str(finding.signature), "command": shlex.join([*words, *flags])})
+        written.append({"signature": str(finding.signature), "command": command_text([*words, *flags])})
     return written

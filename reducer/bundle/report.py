@@ -22,6 +22,7 @@ FORMAT = 1
 REPORT, PRIVATE = "report.json", "private.json"
 ORIGINAL = "original.onnx"
 EARLIER = "earlier.npz"
+PAGE = "repro.html"
 INNER_SCRIPT = "repro_inner.py"
 
 
@@ -237,6 +238,7 @@ class Report(_Always, total=False):
     transform: Transformed
     commands: list[str]
     snippet: str | None
+    page: str  # The file that shows the failure in a browser.
     keep_names: bool
     privacy: Privacy
     withheld: bool

@@ -20,6 +20,7 @@ from reducer.graph.tensor import Tensor
 from reducer.graph.types import is_container
 from reducer.judge.metric import Metric
 from reducer.sandbox.launch import source_of
+from reducer.sandbox.system import status_in
 from reducer.sandbox.worker.peak import peak_bytes
 from reducer.subjects.messages import HIDDEN, MessageReader
 from reducer.subjects.subject import ScriptPlan
@@ -51,16 +52,18 @@ class Repro:
     timeout: float
     attempts: int
 
+    @property
+    def fragments(self) -> list[str] | None:
+        if self.failure.kind is not Kind.ERROR:
+            return None
+        return self.messages.fragments(HIDDEN.sub("\n", self.failure.message), self.case.names, self.case.ops)
+
     def script(self) -> str:
-        fragments = None
-        if self.failure.kind is Kind.ERROR:
-            message = HIDDEN.sub("\n", self.failure.message)
-            fragments = self.messages.fragments(message, self.case.names, self.case.ops)
         return self._render(
             "repro.py.j2",
             needs=self._needs(),
             variables=self._variables(),
-            fragments=fragments,
+            fragments=self.fragments,
             passed="ran without failing" if self.plan.executes else "built; the engine is not run",
             status=self._status(),
             timeout=f"{round(self.timeout, 1):g}",
@@ -189,7 +192,7 @@ class Repro:
         if failure.by_signal:
             return -(failure.number or 0)
         ends_by_itself = failure.kind in (Kind.CRASH, Kind.CHECK)
-        return int(failure.code.split()[-1]) if ends_by_itself else None
+        return status_in(failure.code) if ends_by_itself else None
 
     def _comparison(self) -> str | None:
         """Statements that set `failed`."""

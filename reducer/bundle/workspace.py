@@ -24,7 +24,7 @@ _RESULTS = (
     "ISSUE.md", "report.html", "repro.zip", "inputs", "private.json", "side-findings", "min-good.onnx", "min-good.npz",
     "min-good.onnx.data", "workaround.onnx", "workaround.onnx.data", "workaround.json", "workaround.partial.onnx",
     "workaround.partial.onnx.data", "parts",
-    "original.onnx", "earlier.npz", "repro_inner.py",
+    "original.onnx", "earlier.npz", "repro_inner.py", "repro.html",
 )  # fmt: skip
 _ONLY_WHEN_FINISHED = ("ISSUE.md", "report.html", "repro.zip", "private.json", "workaround.onnx", "workaround.json")
 _ALSO_OURS = re.compile(rf"\..+\.partial|previous-\d+|__pycache__|\.DS_Store|{EDITED_COPY}")

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
-import shlex
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,6 +10,7 @@ from pathlib import Path
 from reducer import __version__
 from reducer.base.errors import ReducerError
 from reducer.cli import polygraphy, trtexec
+from reducer.sandbox.system import command_words, is_program
 from reducer.session.logs import with_log
 from reducer.session.options import OPTIONS, Group, parse_options
 from reducer.session.settings import Settings
@@ -116,7 +115,7 @@ def _without_script_args(words: Sequence[str]) -> tuple[Sequence[str], Sequence[
 
 
 def _is_program(word: str) -> bool:
-    return not word.endswith(".onnx") and os.path.isfile(word) and os.access(word, os.X_OK)
+    return not word.endswith(".onnx") and is_program(word)
 
 
 def settings_of(arguments: argparse.Namespace, note: Callable[[str], None]) -> Settings:
@@ -128,7 +127,7 @@ def settings_of(arguments: argparse.Namespace, note: Callable[[str], None]) -> S
     given = parse_options(vars(arguments))
     if len(given.get("check", ())) == 1 and not shutil.which(given["check"][0]):  # A whole command in quotes.
         try:
-            given["check"] = shlex.split(given["check"][0])
+            given["check"] = command_words(given["check"][0])
         except ValueError as error:
             raise ReducerError(f"cannot read the check command: {error}") from None
     settings, logged_model, notes = with_log(Settings.of_user(**given), bool(getattr(arguments, "from_trtexec", None)))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import shlex
+import contextlib
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from reducer.cli import arguments as grammar
 from reducer.cli.cause import show_blockers, show_cause, show_checked
 from reducer.cli.display import Display, say
 from reducer.exports.source import is_export, is_export_bundle
-from reducer.jobs.check import Checked, check_model
+from reducer.jobs.check import Checked, check_model, models_at_once
 from reducer.jobs.fuzz.replay import State, holds_findings, replay_findings
 from reducer.sandbox.executor import Executor
 from reducer.session.resources import os_errors, scratch_executor
@@ -103,19 +104,30 @@ def _several(models: Sequence[Path], settings: Settings, console: Console, notes
     """A model that cannot be checked gets its row too, and does not stop the others."""
     results: list[dict[str, Any]] = []
     width = max(len(str(model)) for model in (*models, "Model"))
-    with Display(console, notes, unit="model") as display, os_errors(), scratch_executor(settings.memory) as executor:
-        for model in models:
+    with (
+        Display(console, notes, unit="model") as display,
+        os_errors(),
+        scratch_executor(settings.memory) as executor,
+        contextlib.ExitStack() as stack,
+    ):
+
+        def examine(model: Path) -> dict[str, Any]:
             row = _Row(display, str(model))
             try:
                 with os_errors():
                     if holds_findings(model):
                         raise ReducerError("this is a folder of findings; check it by itself")
-                    result = _worst([(n, each.to_json()) for n, each in _outcomes(model, settings, executor, row)])
+                    found = _worst([(n, each.to_json()) for n, each in _outcomes(model, settings, executor, row)])
             except ReducerError as error:
-                result = {"status": "error", "message": str(error), **error.details}
+                found = {"status": "error", "message": str(error), **error.details}
+            return {"model": str(model), **found, "notes": row.notes}
+
+        pool = ThreadPoolExecutor(models_at_once(settings, executor))
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+        for model, result in zip(models, pool.map(examine, models), strict=True):
             if not results:
                 say(console, "", f"{'Model':<{width}}  Result  {'Cause':<13}  Detail")
-            results.append({"model": str(model), **result, "notes": row.notes})
+            results.append(result)
             kind = (result.get("cause") or {}).get("kind", "")
             console.print(f"{model!s:<{width}}  ", end="")
             console.print(f"{result['status']:<6}  ", style=_STYLES[result["status"]], end="")
@@ -127,7 +139,7 @@ def _several(models: Sequence[Path], settings: Settings, console: Console, notes
     )
     say(console, "Checked", f"{plural(len(results), 'model')}: {said}.")
     if failing := next((each["model"] for each in results if each["status"] == "fails"), None):
-        say(console, "Next", f"check one model alone to see the evidence, such as {shlex.quote(failing)}.")
+        say(console, "Next", f"check one model alone to see the evidence, such as {failing}.")
     return max(_STATUSES[each["status"]] for each in results), results
 
 

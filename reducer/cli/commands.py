@@ -86,12 +86,6 @@ def _is_new(path: Path, since: float) -> bool:
     return path.exists() and path.stat().st_mtime >= since
 
 
-def check(arguments: argparse.Namespace, console: Console) -> Ending:
-    from reducer.cli.check import run
-
-    return run(arguments, console)
-
-
 def demo(arguments: argparse.Namespace, console: Console) -> Ending:
     from reducer.jobs.demo import demos, write_demo
 

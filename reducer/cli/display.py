@@ -94,11 +94,11 @@ class Display(Progress):
             self._heartbeat.join()
 
     def started(self, runtime: str) -> None:
-        if runtime != self._runtime:
+        (earlier, notes), (self._runtime, self._notes) = (self._runtime, self._notes), (runtime, ())
+        if runtime != earlier:
             say(self._console, "Runtime", runtime)
-        for text in self._notes:
+        for text in notes:
             self.note(text)
-        self._runtime, self._notes = runtime, ()
 
     def exporting(self, name: str, exporter: str) -> None:
         say(self._console, "Export", f"{name}, with {exporter}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import textwrap
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -19,6 +18,7 @@ from reducer.cli.workaround import show_workaround
 from reducer.exports import worker
 from reducer.jobs.check import Checked
 from reducer.jobs.workaround.report import works
+from reducer.sandbox.system import command_text
 from reducer.session.settings import Settings
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def _show_bundle(console: Console, report: ExportReport, folder: Path) -> None:
     left = ", ".join(f"{each['name']} ({each['elements']:,} elements)" for each in report["privacy"]["values"])
     said = f"The repro needs your values in {left}." if left else "None of your names, weights or inputs remain."
     say(console, "Privacy", said, "bold yellow" if left else "bold")
-    say(console, "Wrote", f"{folder}; run it with: python {shlex.quote(str(folder / 'repro.py'))}")
+    say(console, "Wrote", f"{folder}; run it with: {command_text(['python', folder / 'repro.py'])}")
     if report["withheld"]:
         say(console, "onnx-reduce", "--scrub: no zip was written, as some of the original remains", "bold red")
     else:

@@ -4,32 +4,27 @@ from __future__ import annotations
 
 import gc
 import json
-import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any
 
 from reducer.base.errors import DoesNotFail, ReducerError, debugging
 from reducer.bundle import generation
 from reducer.cli import arguments as grammar
-from reducer.cli import commands
 from reducer.cli.cause import show_checked
 from reducer.cli.display import logging_to, make_console, say
+from reducer.sandbox import system
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         gc.set_threshold(50_000)  # Imports and graphs make many objects, and few cycles.
+    system.write_utf8()
     arguments = grammar.parse(sys.argv[1:] if argv is None else argv)
     console = make_console(stderr=arguments.json)
-    command: Callable[..., commands.Ending] = getattr(commands, arguments.command)
-    previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
-    for number, handler in previous.items():
-        if number != signal.SIGHUP or handler != signal.SIG_IGN:  # nohup keeps its meaning.
-            signal.signal(number, _interrupt)
     try:
-        with logging_to(console, arguments.verbose):
-            status, result = command(arguments, console)
+        with system.interruptible(), logging_to(console, arguments.verbose):
+            status, result = _command(arguments.command)(arguments, console)
     except DoesNotFail as passed:
         say(console, "Nothing to reduce", str(passed))
         unchecked = [line for line in passed.details.get("unchecked", ()) if line not in str(passed)]
@@ -49,9 +44,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = f"internal error ({type(error).__name__}: {error}); ONNX_REDUCE_DEBUG=1 shows where"
         say(make_console(stderr=True), "onnx-reduce", message, "bold red")
         status, result = 2, {"status": "error", "message": message}
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
     if arguments.json:
         print(json.dumps(result, indent=2))
     if argv is None:
@@ -59,6 +51,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _interrupt(number: int, _frame: object) -> NoReturn:
-    signal.signal(number, signal.SIG_DFL)  # A second one ends the program at once, which the journal survives.
-    raise KeyboardInterrupt
+def _command(name: str) -> Callable[..., tuple[int, Any]]:
+    """`check` runs in every build of a team's, so it imports none of the other commands."""
+    if name == "check":
+        from reducer.cli.check import run
+
+        return run
+    from reducer.cli import commands
+
+    command: Callable[..., tuple[int, Any]] = getattr(commands, name)
+    return command

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import textwrap
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from reducer.bundle.report import PRIVATE, Report, Rest, RestOutcome, read_priva
 from reducer.cli.cause import show_cause
 from reducer.cli.display import say
 from reducer.jobs.doctor import Checkup
+from reducer.sandbox.system import command_text
 
 _MOST_MAPPED = 20
 _GITHUB_LIMIT = 25_000_000
@@ -63,7 +63,7 @@ def show_reduction(console: Console, report: Report, folder: Path) -> None:
     if "min_good" in private:
         say(console, "Nearest passing model", private["min_good"] or "none was found")
     show_privacy(console, report)
-    say(console, "Wrote", f"{folder}; run it with: python {shlex.quote(str(folder / 'repro.py'))}")
+    say(console, "Wrote", f"{folder}; run it with: {command_text(['python', folder / 'repro.py'])}")
     if wording.not_for_upstream(report):
         say(console, "Nothing to file", "this is not the runtime's fault")
     elif not report["withheld"]:

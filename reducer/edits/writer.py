@@ -35,7 +35,12 @@ class Writer:
     def case(self) -> Case:
         """Without the nodes that no output needs."""
         case = self.draft.case()
-        return case.replace(nodes=tuple(case.index.upstream(case.outputs)))
+        needed, kept = set(case.outputs), []
+        for node in reversed(case.nodes):  # They are sorted.
+            if not needed.isdisjoint(node.outputs):
+                needed.update(node.reads)
+                kept.append(node)
+        return case.replace(nodes=tuple(reversed(kept)))
 
     def name(self) -> str:
         self._count += 1

@@ -66,6 +66,10 @@ def is_export(model: object, settings: Settings) -> bool:
 
 def _is_command(path: Path) -> bool:
     with contextlib.suppress(OSError), path.open("rb") if path.is_file() else contextlib.nullcontext() as file:
+        if (
+            path.suffix.lower() == ".exe"
+        ):  # On Windows, pip puts a command's script into a zip at the end of a launcher.
+            return zipfile.is_zipfile(path)
         return bool(file and (start := file.read(300)).startswith(b"#!") and b"python" in start)
     return False
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,7 +19,7 @@ from reducer.graph.names import names_in_model
 from reducer.graph.node import Node, walk
 from reducer.graph.tensor import Shape, Tensor, span_of
 from reducer.graph.types import dims_of, is_container, static_shape, value_info
-from reducer.graph.weights import model_tensors
+from reducer.graph.weights import DATA_ROOT, model_tensors
 from reducer.graph.wire import frame
 
 _GRAPH, _INITIALIZER, _INPUT, _OUTPUT, _VALUE_INFO = 7, 5, 11, 12, 13
@@ -191,6 +192,12 @@ class Case:
         """Bytes of the weights that `wire` only refers to."""
         spans = [*(tensor.span for tensor in self.constants.values()), *map(span_of, model_tensors(self.shell))]
         return sum(span.length for span in spans if span) + sum(node.weight for node in self.nodes)
+
+    @cached_property
+    def lies_below_root(self) -> bool:
+        """False where a weight is on another drive, so that no runtime can read it in place."""
+        spans = map(span_of, model_tensors(self.model())) if os.path.splitdrive(DATA_ROOT)[0] else ()
+        return all(span.path.startswith(DATA_ROOT) for span in spans if span)
 
     @property
     def model_bytes(self) -> int:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from onnx import GraphProto, NodeProto
+from onnx import AttributeProto, GraphProto, NodeProto
 
 from reducer.graph.tensor import span_of
 from reducer.graph.weights import node_tensors, subgraphs
 from reducer.graph.wire import frame
 
+_PLAIN_ATTRIBUTES = frozenset(getattr(AttributeProto, name) for name in ("INT", "INTS", "FLOAT", "FLOATS", "STRING"))
 _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
 
 
@@ -30,6 +31,11 @@ class Node:
 
     @classmethod
     def of(cls, node_id: int, proto: NodeProto) -> Node:
+        if all(entry.type in _PLAIN_ATTRIBUTES for entry in proto.attribute):  # As most are, and this is a hot path.
+            names = tuple(dict.fromkeys(filter(None, proto.input))), tuple(filter(None, proto.output))
+            return cls(
+                node_id, proto, proto.op_type, *names, 1, 0, _is_random(proto), frame(1, proto.SerializeToString())
+            )
         nested = list(walk(proto))
         spans = map(span_of, node_tensors([proto]))
         return cls(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import threading
 from pathlib import Path
@@ -31,7 +32,7 @@ class Store:
 
     def adopt(self, file: Path, digest: str) -> Path:
         """Take over a file that a worker wrote."""
-        return file.replace(self.folder / digest)
+        return self._named(file, self.folder / digest)
 
     def spill(self, model: ModelProto) -> None:
         """Move the model's large inline tensors here."""
@@ -54,5 +55,11 @@ class Store:
             # Another thread may be writing the same value, or have a worker reading it.
             partial = path.with_suffix(f".{threading.get_ident()}")
             partial.write_bytes(data)
-            partial.replace(path)
+            self._named(partial, path)
         return Span(str(path), 0, len(data))
+
+    @staticmethod
+    def _named(file: Path, path: Path) -> Path:
+        with contextlib.suppress(FileExistsError):  # On Windows. That file has the same content, and may be in use.
+            file.rename(path)
+        return path

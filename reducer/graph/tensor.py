@@ -72,7 +72,7 @@ def span_of(proto: TensorProto) -> Span | None:
     if not proto.external_data:
         return None
     location, offset, length = (entry.value for entry in proto.external_data)
-    return Span(os.path.join(DATA_ROOT, location), int(offset), int(length))
+    return Span(os.path.join(DATA_ROOT, location.replace("/", os.sep)), int(offset), int(length))
 
 
 def refer(proto: TensorProto, span: Span, root: str = DATA_ROOT) -> None:
@@ -80,7 +80,9 @@ def refer(proto: TensorProto, span: Span, root: str = DATA_ROOT) -> None:
     for field in ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data", "external_data"):
         proto.ClearField(field)
     proto.data_location = TensorProto.EXTERNAL
-    location = span.path[len(root) :].lstrip("/")
+    # A path on another drive than the root's stays whole.
+    is_below = span.path[: len(root)].lower() == root.lower()
+    location = span.path[len(root) :].replace(os.sep, "/").lstrip("/") if is_below else span.path
     for key, value in (("location", location), ("offset", span.offset), ("length", span.length)):
         proto.external_data.add(key=key, value=str(value))
 

@@ -67,7 +67,9 @@ def solve_shapes(
     `past` is the guess for the length of a decoder's cache; with None, no decoder is looked for.
     """
     dims = _dims(case)
-    if (size := sizes.get(EVERY_OTHER)) is not None:  # As trtexec does it, with no regard for what the model needs.
+    if (
+        size := sizes.get(EVERY_OTHER)
+    ) is not None:  # As a vendor's tool does it, with no regard for what the model needs.
         return {
             name: shapes.get(name) or tuple(sizes.get(dim, size) if isinstance(dim, str) else dim for dim in shape)
             for name, shape in dims.items()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reducer.base.errors import DoesNotFail, FailsAsAWhole
-from reducer.base.failure import Stage
+from reducer.base.failure import COSTS, Stage
 from reducer.base.progress import Progress
 from reducer.bundle import causes
 from reducer.bundle.generation import Generation
@@ -15,8 +15,9 @@ from reducer.bundle.report import BlockerRecord, Cause, FailureRecord
 from reducer.judge.evidence import CauseKind, SourceLine
 from reducer.sandbox.executor import Executor
 from reducer.session.resources import os_errors, scratch_executor
-from reducer.session.runtimes import start_runtimes
+from reducer.session.runtimes import default_runtime, start_runtimes, start_voter
 from reducer.session.settings import Settings
+from reducer.subjects.runtime import Runtime
 
 if TYPE_CHECKING:
     from reducer.session.baseline import Baseline
@@ -48,6 +49,14 @@ def check(target: Any, settings: Settings, progress: Progress) -> Checked:
         return check_model(target, settings, executor, progress)
 
 
+def models_at_once(settings: Settings, executor: Executor) -> int:
+    """By default one for each core, unless they would share a GPU, a measurement or the user's own command."""
+    if settings.external or settings.kind in COSTS:
+        return 1
+    runtime = Runtime.parse(settings.runtime) if settings.runtime else default_runtime(executor)
+    return settings.jobs or (1 if runtime.backend.on_gpu else settings.workers)
+
+
 def check_model(target: Any, settings: Settings, executor: Executor, progress: Progress) -> Checked:
     is_bundle = isinstance(target, Path) and (target.is_dir() or target.suffix.lower() == ".zip")
     try:
@@ -69,7 +78,10 @@ def _as_a_whole(missed: FailsAsAWhole) -> Checked:
 
 def _model(path: Any, settings: Settings, executor: Executor, progress: Progress) -> Checked:
     runtimes = start_runtimes(settings, executor, reducing=False)  # Before the slow imports, so that the two overlap.
+    if isinstance(path, Path) and path.is_file() and not (settings.against or settings.original):
+        start_voter(runtimes, executor, path.stat().st_size)
     from reducer.search.journal import Journal
+    from reducer.session.further import begin_vote
     from reducer.session.loaded import Loaded
     from reducer.session.log_failure import LogFailure
     from reducer.session.session import Session
@@ -78,6 +90,7 @@ def _model(path: Any, settings: Settings, executor: Executor, progress: Progress
     loaded = Loaded.of(session, path)
     if settings.last_stage is Stage.RUN:
         session.prefetch(loaded.samples[0])
+        begin_vote(session, loaded.samples[0])
     session.announce()
     return _diagnosed(session, loaded.baseline(Journal(), LogFailure.read(session, loaded.samples[0])))
 

@@ -197,9 +197,11 @@ class Judge:
         settled = "" if self.subject.tool and run.runtime != truth.runtime else str(truth.runtime)
         seen = replace(seen, failures=failures, reference_not_finite=not (failures or truth.finite), reference=settled)
         seen = replace(seen, seconds=seen.seconds + truth.reply.seconds)
-        return (
-            seen if failures else replace(seen, outputs=tuple(comparison.errors), unchecked=tuple(comparison.unchecked))
-        )
+        if failures:
+            return seen
+        left = tuple(run.reply.result.get("on_cpu", ()))
+        untested = [Unchecked(Omission.ON_CPU, left, run.runtime.portable.label)] if left else []
+        return replace(seen, outputs=tuple(comparison.errors), unchecked=(*comparison.unchecked, *untested))
 
     def _comparison(self, case: Case, result: Result, truth: Run) -> Comparison:
         """A repeated run that gives the same outputs is not judged again."""

@@ -21,11 +21,10 @@ from reducer.judge.thresholds import UNFAITHFUL
 from reducer.sandbox.executor import CannotDo
 from reducer.sandbox.reply import Status
 from reducer.subjects import references
+from reducer.subjects.roles.computing import LARGE_BYTES
 from reducer.subjects.runs import Run, RunOptions, run_case
 from reducer.subjects.runtime import Runtime
 from reducer.tracing import tools
-
-_LARGE_BYTES = 8 << 20  # From here on, a runtime that compiles is quicker than plain Python.
 
 
 class Outcome(enum.Enum):
@@ -72,7 +71,7 @@ def voters(judge: Judge, tested: Runtime, case: Case | None = None) -> list[Runt
     named = [each for each in judge.subject.references if each != tested]
     others = [*judge.runner.references, *references.witnesses(tested)]
     if (
-        case and case.size.bytes > _LARGE_BYTES and not any(map(is_quantised, case.ops))
+        case and case.size.bytes > LARGE_BYTES and not any(map(is_quantised, case.ops))
     ):  # No two runtimes quantise alike.
         others.sort(key=lambda each: each.backend.is_evaluator)
         named = [each for each in named if not each.backend.is_evaluator or len(named) == 1]

@@ -35,7 +35,7 @@ class Filter:
         if failure.kind is Kind.NAN and failure.code == Wrong.FINITE_ON_REFERENCE:
             kinds.add(Kind.MISMATCH)
         if failure.kind is Kind.CHECK:
-            kinds.add(Kind.CRASH if failure.by_signal else Kind.ERROR)
+            kinds.add(Kind.CRASH if failure.by_signal or failure.by_exception else Kind.ERROR)
         numbers = {failure.number}
         if failure.by_signal and failure.number:
             numbers |= {-failure.number, 128 + failure.number}  # As Python and as a shell report a signal.

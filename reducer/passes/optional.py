@@ -73,7 +73,7 @@ def settings(context: Context) -> Iterator[DropSetting]:
     yield from (DropSetting(opset=entry.domain) for entry in model.opset_import if entry.domain not in used)
     if any(graph.value_info for graph in all_graphs(model)):
         yield DropSetting()
-    for key in case.options:
+    for key in (key for key in case.options if not (context.runtime and context.runtime.is_at_start(key))):
         setting = context.runtime and context.runtime.setting(key)
         if not (setting and setting.changes_rounding and context.failure.in_outputs):
             yield DropSetting(option=key)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from reducer.base.errors import ReducerError
+from reducer.sandbox.system import link_folder
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Launch:
         for name in self.lends:
             found = importlib.util.find_spec(name)
             if found and found.origin and not (folder / name).exists():
-                (folder / name).symlink_to(Path(found.origin).parent)
+                link_folder(folder / name, Path(found.origin).parent)
         return folder
 
 

@@ -9,7 +9,6 @@ import os
 import queue
 import re
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -20,9 +19,10 @@ import psutil
 
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Stage
-from reducer.sandbox import memory
+from reducer.sandbox import memory, system
 from reducer.sandbox.launch import Launch, source_of
-from reducer.sandbox.reply import Reply, Status, describe_status
+from reducer.sandbox.reply import Reply, Status
+from reducer.sandbox.system import describe_status
 from reducer.sandbox.worker import frames, protocol
 from reducer.sandbox.worker.command import LOG_BYTES
 
@@ -40,16 +40,10 @@ _POLL_SECONDS = 0.02
 # Writing native frames can deadlock in a corrupted process, so a crashing child gets this long to die.
 _CRASH_GRACE_SECONDS = 3.0
 _LOG_SECONDS = 0.5
-_KILLED = -9
 
 
 class Unavailable(ReducerError):
     """A runtime cannot start, or no longer passes its known-good model."""
-
-
-def may_fork() -> bool:
-    """macOS's system libraries do not survive a fork, and Windows has none."""
-    return sys.platform == "linux" and os.environ.get("ONNX_REDUCE_FORK") != "0"
 
 
 class Worker:
@@ -73,7 +67,7 @@ class Worker:
             task=launch.task,
             modules=launch.modules,
             folder=str(folder),
-            fork=may_fork(),
+            fork=system.may_fork(),
         )
         folder.mkdir(parents=True, exist_ok=True)
         self._log, self._crash = folder / protocol.LOG_FILE, folder / protocol.CRASH_FILE
@@ -86,8 +80,8 @@ class Worker:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
-                    env={**os.environ, **variables},
-                    start_new_session=True,
+                    env={**os.environ, "PYTHONIOENCODING": "utf-8:backslashreplace", **variables},
+                    **system.apart(),
                 )
         except OSError as error:
             raise Unavailable(f"{launch.name} cannot start: {python}: {error.strerror}") from None
@@ -131,7 +125,7 @@ class Worker:
         os.truncate(self._log, 0)
         self.used = True
         assert self._process.stdin
-        with contextlib.suppress(BrokenPipeError, ValueError):  # The next event says why.
+        with contextlib.suppress(OSError, ValueError):  # The next event says why.
             self._process.stdin.write(b"%d\n" % self._child.pid)
         reply = self._await_reply(self._child, time.monotonic() + timeout, limit, cancelled)
         reply.log = self._read_log()
@@ -150,7 +144,8 @@ class Worker:
         self._kill_child()
         self._stopped = True
         assert self._process.stdin
-        self._process.stdin.close()
+        with contextlib.suppress(OSError):
+            self._process.stdin.close()
 
     def close(self) -> None:
         self.stop()
@@ -178,7 +173,10 @@ class Worker:
                 if now > crashing_since + _CRASH_GRACE_SECONDS:
                     self._kill_child()
                 elif (
-                    (late := now > deadline) or (large := gauge.used() > limit) or (now > worth_ending and cancelled())
+                    (late := now > deadline)
+                    or (large := gauge.used() > limit)
+                    or (now > worth_ending and cancelled())
+                    or system.interrupted.is_set()
                 ):
                     reply.status = Status.TIMEOUT if late else Status.MEMORY if large else Status.CANCELLED
                     self.recycle()
@@ -198,8 +196,7 @@ class Worker:
         announced, reply.frames = frames.parse(self._crash.read_text(errors="replace"))
         self._forget_child()
         status = -announced or status
-        # No runtime kills itself with SIGKILL. The kernel does that, when memory runs out.
-        reply.status = Status.MEMORY if status == _KILLED else Status.CRASH
+        reply.status = Status.MEMORY if system.ran_out_of_memory(status) else Status.CRASH
         reply.code, reply.signal = describe_status(status), -status if status < 0 else None
         return reply
 
@@ -235,7 +232,7 @@ class Worker:
             if len(data) > LOG_BYTES:
                 file.seek(-LOG_BYTES // 2, os.SEEK_END)
                 data = data[: LOG_BYTES // 2] + b"\n[...]\n" + file.read(LOG_BYTES // 2)
-        return data.decode(errors="replace")
+        return system.log_text(data)
 
     def _unavailable(self, reason: str) -> Unavailable:
         log = "".join(f"\n  {line[:400]}" for line in self._read_log().strip().splitlines()[-3:])

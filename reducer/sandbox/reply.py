@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
-import signal
 from dataclasses import dataclass, field
 
 from reducer.base.enums import StrEnum
@@ -50,10 +48,3 @@ class Reply:
 
 def mentions_memory(text: str) -> bool:
     return bool(_OUT_OF_MEMORY.search(text))
-
-
-def describe_status(status: int) -> str:
-    """Name a process's exit status, where a negative one is a signal."""
-    with contextlib.suppress(ValueError):
-        return signal.Signals(-status).name
-    return f"exit status {status}"

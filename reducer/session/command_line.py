@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from reducer.sandbox.system import command_text
 from reducer.session.options import OPTIONS, parse_options
 
 # What to save a value as, if it is an object in memory.
@@ -37,4 +37,4 @@ def command_line(command: str, model: Any, keywords: Mapping[str, Any]) -> str:
         for each in (word(name, each) for each in values if name != "check"):
             words += [f"{flag}={each}"] if each.startswith("-") else [flag, each]
     words += ["--", *given["script_args"]] if given.get("script_args") else []
-    return shlex.join(words) + f"  # First save {' and '.join(unsaved)}." * bool(unsaved)
+    return command_text(words) + f"  # First save {' and '.join(unsaved)}." * bool(unsaved)

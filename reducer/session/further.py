@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from reducer.base.cores import usable_cores
 from reducer.base.errors import DoesNotFail, NothingCompared, ReducerError
 from reducer.base.failure import Stage
 from reducer.bundle import causes, passes
@@ -13,19 +14,38 @@ from reducer.graph.case import Case
 from reducer.graph.tensor import Array
 from reducer.inputs.generate import Recipe, describe_shapes
 from reducer.inputs.solve import dynamic_sizes, shown_dimension
+from reducer.judge.allowance import in_float32
 from reducer.judge.causes.decide import decide
 from reducer.judge.causes.diagnosis import Diagnosis
 from reducer.judge.sizes import InputTrials
-from reducer.judge.vote import Outcome, Poll
+from reducer.judge.vote import Outcome, Poll, voters
 from reducer.session.original import Attempt, OriginalRuns
 from reducer.session.samples import with_generated_inputs
+from reducer.session.session import Session
 from reducer.subjects import references
+from reducer.subjects.cost import FallbackSubject
 from reducer.subjects.observation import Observation, Omission, OutputError, Unchecked
+from reducer.subjects.references import ReferenceRuns
 from reducer.subjects.runs import RunOptions
+from reducer.tracing.tools_launch import tools_launch
 
 _LEAST_VOTER_SECONDS, _MOST_VOTER_SECONDS = 3.0, 20.0
+_MOST_EARLY_BYTES = 256 << 20
 _GROWTHS = (2.0, 0.5)
 _MOST_DIMENSIONS = 8  # Each may cost several runs of the reference.
+
+
+def begin_vote(session: Session, case: Case) -> None:
+    """Have the first independent runtime run a small model beside the first check, for `FurtherChecks` to ask."""
+    settings, tested, reference = session.settings, session.subject.runtime, session.subject.reference
+    if not (tested and reference and tested.name == reference.name and settings.compares and usable_cores() > 1):
+        return
+    if settings.against or settings.generate or case.original or case.size.bytes > _MOST_EARLY_BYTES:
+        return
+    independent = (each for each in voters(session.judge(0), tested, case) if each.process != tested.process)
+    if voter := next(independent, None):
+        session.subject.expect_soon(in_float32(case, session.store), voter, _LEAST_VOTER_SECONDS)
+        session.executor.warm(tools_launch())
 
 
 class FurtherChecks:
@@ -39,6 +59,8 @@ class FurtherChecks:
         """Return an attempt that fails. If there is none, raise with all that was checked."""
         if first.failure:
             return self._on_kernels(first) or first
+        if found := self._left_to_cpu(first):
+            return found
         self._seen.append(first.seen)
         if self._compares and first.seen.outputs:
             found = self._on_kernels(first) or self._as_written(first, self._samples)
@@ -100,6 +122,24 @@ class FurtherChecks:
 
     def _omit(self, why: Omission, names: Sequence[str] = (), reason: str = "") -> None:
         self._passed = replace(self._passed, unchecked=[*self._passed.unchecked, Unchecked(why, tuple(names), reason)])
+
+    def _left_to_cpu(self, first: Attempt) -> Attempt | None:
+        """A provider for an NPU gives right outputs when it does nothing at all."""
+        session, runtime = self._session, self._session.subject.runtime
+        is_left = any(each.why is Omission.ON_CPU for each in first.seen.unchecked)
+        if not (is_left and runtime and runtime.backend.must_take_all(first.case.options)) or self._settings.fail:
+            return None
+        subject = FallbackSubject(
+            executor=session.executor, runtime=runtime, references=[], reference_runs=ReferenceRuns(session.executor)
+        )
+        found = self._runs.attempt(
+            replace(first.judge, subject=subject), first.case.replace(original=None), "its nodes on the CPU"
+        )
+        if found.failure:
+            session.progress.note(
+                "the outputs are right, but the CPU computes some nodes; the setting allow-cpu accepts that"
+            )
+        return found if found.failure else None
 
     def _on_kernels(self, first: Attempt, by_quality: bool = True) -> Attempt | None:
         """A wrong kernel passes against a reference that runs the same kernel, so independent ones are asked."""
@@ -173,16 +213,24 @@ class FurtherChecks:
         """Those that the reference takes. Where it takes none for a dimension, one that it rejects."""
         case, runs = first.case, self._runs
         source, runner = case.original or case, first.judge.runner
-        loaded = references.first_to_load(runner.executor, runner.references[:1], source, RunOptions(runs.timeout))
-        reference = loaded.runtime if loaded else first.judge.subject.reference
+        subject, options = first.judge.subject, RunOptions(runs.timeout)
+        is_known = any(subject.known_run(each, source) for each in runner.references[:1])
+        loaded = None if is_known else references.first_to_load(runner.executor, runner.references[:1], source, options)
+        reference = runner.references[0] if is_known else loaded.runtime if loaded else subject.reference
         if reference is None:
             return
         trials, varied = InputTrials(runner, reference, source, runs.timeout), set[str]()
+
+        def takes(other: Case) -> bool:
+            """Where that run is the truth too, it is made once."""
+            run = subject.expected(other, options) if is_known and subject.references == [reference] else None
+            return run.executed if run else trials.takes(_arrays(other))
+
         for growth in _GROWTHS:
             # A converter may drop a mask. A runtime's fused kernels, though, may leave anything in the padded places.
             padded = growth > 1 and bool(case.original or first.judge.subject.tool)
             other = self._generated(case, replace(runs.recipe, growth=growth, padded=padded))
-            if other and other.key != case.key and trials.takes(_arrays(other.original or other)):
+            if other and other.key != case.key and takes(other.original or other):
                 found = dynamic_sizes(case, {name: feed.shape for name, feed in other.tensor_feeds.items()})
                 varied.update(each for each in sizes if found.get(each) != sizes[each])
                 yield other

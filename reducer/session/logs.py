@@ -52,7 +52,7 @@ def read_log(path: str | os.PathLike[str], runtime: Runtime | None) -> tuple[Run
 def _as_printed(text: str) -> str:
     """Undo what Docker's log driver, PowerShell, a terminal or a web page has added."""
     text = re.sub(r'^\{"log":.*\n?', _from_docker, text, flags=re.MULTILINE)
-    text = text.replace("\0", "").replace("\xa0", " ")  # ONNX Runtime on Windows writes UTF-16 amid other text.
+    text = text.replace("\0", "").replace("\xa0", " ")  # On Windows, a runtime may write UTF-16 amid other text.
     text = _POWERSHELL.sub(lambda block: block[1].replace("\n", "") + "\n", without_colours(text))
     return re.sub(r"^```.*\n?", "", text, flags=re.MULTILINE)
 

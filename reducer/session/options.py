@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import Enum
@@ -15,6 +14,7 @@ from typing import Any
 
 from reducer.base.failure import Kind
 from reducer.base.units import parse_bytes
+from reducer.sandbox.system import command_words
 from reducer.subjects import registry
 from reducer.subjects.transform_spec import tool_names
 
@@ -125,7 +125,7 @@ class Options:
         "--fail-code", "--fail-returncode", parse=_listed, help="the exit status, signal or error code")
     check: Sequence[str] | None = _failure(
         "--check", nargs=argparse.REMAINDER,
-        parse=lambda given: shlex.split(given) if isinstance(given, str) else [os.fspath(word) for word in given],
+        parse=lambda given: command_words(given) if isinstance(given, str) else list(map(os.fspath, given)),
         help="last on the line: a command that exits nonzero on the failure; {} is the candidate, {inputs} its .npz")
     predicate: Callable[..., object] | None = option(keyword=False)  # `reduce` takes it as its second parameter.
     atol: float | None = _failure(
@@ -148,7 +148,7 @@ class Options:
         help="for generated values (default: 0)",
         help_for={"fuzz": "decides the models (default: 0)"})
     jobs: int | None = _limit(
-        "-j", "--jobs", commands=_SEARCHING, type=int, metavar="N",
+        "-j", "--jobs", commands=(*_SEARCHING, "check"), type=int, metavar="N",
         help="checks side by side (default: up to 4; 1 with --check)")
     timeout: float | None = _limit(
         "--timeout", identity=True, type=float, metavar="SECONDS",

@@ -20,6 +20,7 @@ from reducer.subjects.runtime import Runtime
 
 # A model that passes is run again for this long, or for three times its first run if that lies between.
 _QUICK_RETRY_SECONDS, _RETRY_SECONDS = 1.0, 20.0
+_CHEAP_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,8 @@ class OriginalRuns:
         subject, repeat = self.session.subject, self.session.settings.repeat
         attempts, spent = 1, seen.seconds
         budget = min(max(_QUICK_RETRY_SECONDS if subject.runtime else _RETRY_SECONDS, 3 * seen.seconds), _RETRY_SECONDS)
+        if not repeat and spent + seen.seconds < budget and (count := self._steady_runs(case, seen)):
+            return Attempt(self.judge, case, seen, None, 1 + count)
         while not (self.demands.select(seen) or seen.obstacle):
             affordable = attempts < min(STEADY_RUNS, subject.most_repeats) and spent + seen.seconds < budget
             if not (attempts < repeat if repeat else affordable):
@@ -95,6 +98,16 @@ class OriginalRuns:
             seen = self.observe(case, attempts)
             attempts, spent = attempts + 1, spent + seen.seconds
         return Attempt(self.judge, case, seen, self.demands.select(seen), attempts)
+
+    def _steady_runs(self, case: Case, seen: Observation) -> int:
+        """Load it once more, and run it several times. Returns how many, or 0 unless each gives the first outputs."""
+        subject, once = self.session.subject, seen.stages.get(Stage.RUN, 0.0)
+        is_worth_it = seen.seconds * STEADY_RUNS > _CHEAP_SECONDS  # Otherwise each run may as well have its own load.
+        if not (is_worth_it and subject.runs_in_order and seen.passed and seen.digests) or case.earlier:
+            return 0
+        count = max(min(STEADY_RUNS - 1, int(_CHEAP_SECONDS / (once or 1))), 1)
+        again = subject.execute(case.after([case] * (count - 1)), RunOptions(self.timeout)).seen
+        return count if again.passed and set(again.digests) == set(seen.digests) else 0
 
     def _observe(
         self, judge: Judge, case: Case, key: str, what: str, until: Stage | None = None, reuse: bool = False

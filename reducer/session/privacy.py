@@ -19,11 +19,12 @@ def scrubber_for(settings: Settings, files: Iterable[object], shown: Collection[
     runtimes = [Runtime.parse(spec) for spec in specs]
     launches = [runtime.launch for runtime in runtimes]
     code = [Path(path) for each in launches for variable in each.libraries for path in each.library_paths(variable)]
-    modules = [name for launch in launches for name in launch.names.values()]
+    modules = [name for each in runtimes if each.backend.runs_own_code for name in each.launch.names.values()]
     code += [Path(*name.split(".")).with_suffix(".py") for name in modules]
     code += [Path(word) for word in settings.check or () if os.path.isfile(word)]
     theirs = [*files, settings.original, *settings.input_sources, settings.expected, settings.from_log, *code]
     theirs += [value for launch in launches for value in launch.withheld.values()]
+    theirs += [value for launch in launches for value in launch.names.values() if os.path.exists(value)]
     is_own = any(runtime.backend.runs_own_code for runtime in runtimes)
     return Scrubber(
         theirs,

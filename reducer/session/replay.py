@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +22,7 @@ from reducer.graph.store import Store
 from reducer.judge.evidence import CauseKind
 from reducer.oracle.signature import Signature
 from reducer.sandbox.executor import Executor
+from reducer.sandbox.system import command_text
 from reducer.search.journal import Journal
 from reducer.session.baseline import Baseline, find_baseline
 from reducer.session.runtimes import start_runtimes
@@ -102,11 +102,11 @@ def _require_whole_tool(tool: Runtime, local: Sequence[str]) -> None:
     """Without a keyword that the failure needs, the replay would pass."""
     spec = tool.with_options({**tool.options, **dict.fromkeys(local, "VALUE")}).shown
     if tool.lacks_code:
-        raise ReducerError(f"{_OWN_CODE}; name it with --transform {shlex.quote(spec)}")
+        raise ReducerError(f"{_OWN_CODE}; name it with {command_text(['--transform', spec])}")
     if local:
         raise ReducerError(
             f"a bundle holds no keyword that may name a file; give {', '.join(local)} again, "
-            f"with --transform {shlex.quote(spec)}"
+            f"with {command_text(['--transform', spec])}"
         )
 
 

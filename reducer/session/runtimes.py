@@ -5,14 +5,15 @@ This module does not import onnx, which is slow, so workers can start while the 
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 
 from reducer.base.files import require_utf8
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.launch import COMMAND
+from reducer.sandbox.system import has_nvidia_gpu
 from reducer.session.settings import NO_REFERENCE, Settings
 from reducer.subjects import registry
+from reducer.subjects.roles.computing import LARGE_BYTES
 from reducer.subjects.runtime import Runtime
 from reducer.tracing.tools_launch import tools_launch
 
@@ -56,6 +57,14 @@ def start_runtimes(settings: Settings, executor: Executor, reducing: bool = True
     return Runtimes(tested, others, defaults)
 
 
+def start_voter(runtimes: Runtimes, executor: Executor, model_bytes: int) -> None:
+    """A model that passes against its own kernels is put to a vote. Start the runtime that is likely to be asked."""
+    if runtimes.tested and [each.name for each in runtimes.references[:1]] == [runtimes.tested.name]:
+        found = (Runtime(name) for name, each in registry.backends().items() if each.is_witness or each.is_evaluator)
+        voters = sorted((each for each in found if each.installed), key=lambda each: each.backend.is_evaluator)
+        executor.warm(voters[0 if model_bytes > LARGE_BYTES else -1].launch)
+
+
 def default_references(tested: Runtime | None = None) -> list[Runtime]:
     """One from the same package as the runtime under test shares its interpreter and libraries."""
     ranked = sorted(registry.backends().items(), key=lambda item: -item[1].reference_rank)
@@ -66,7 +75,7 @@ def default_references(tested: Runtime | None = None) -> list[Runtime]:
 
 
 def default_runtime(executor: Executor) -> Runtime:
-    has_gpu = any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))
+    has_gpu = has_nvidia_gpu()
     ranks = {name: backend.default_ranks[has_gpu] for name, backend in registry.backends().items()}
     *better, last = [Runtime(name) for name in sorted(ranks, key=lambda name: -ranks[name]) if ranks[name]]
     return next((runtime for runtime in better if runtime.installed and executor.works(runtime.launch)), last)

@@ -108,8 +108,6 @@ class Settings(Options):
             raise ReducerError("--ratio is for --fail slow and --fail memory; add one")
         if self.ratio is not None and not 1 < self.ratio < math.inf:
             raise ReducerError("--ratio must be a number above 1")
-        if self.kind is Kind.MEMORY and os.name != "posix":
-            raise ReducerError("--fail memory cannot read a process's peak on this system")
         others = {"--check": self.check or self.predicate, "an original model": self.original, "--metric": self.metric}
         others |= {"--expected": self.expected, "--from-log": self.from_log, "--atol": self.atol, "--rtol": self.rtol}
         if self.kind in COSTS:

@@ -17,7 +17,8 @@ from reducer.graph.case import Case
 from reducer.graph.save import WeightsFile, write_arrays, write_model
 from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.launch import COMMAND
-from reducer.sandbox.reply import Status, describe_status
+from reducer.sandbox.reply import Status
+from reducer.sandbox.system import describe_status, is_program, ran_out_of_memory
 from reducer.sandbox.worker.protocol import Request
 from reducer.subjects.messages import clip
 from reducer.subjects.observation import Observation
@@ -38,7 +39,7 @@ class CommandSubject(Subject):
     def __init__(self, executor: Executor, command: Sequence[str], folder: Path) -> None:
         if shutil.which(command[0]) is None:
             reason = "is not executable" if os.path.isfile(command[0]) else "was not found"
-            hint = f"; write ./{command[0]}" if os.access(command[0], os.X_OK) and "/" not in command[0] else ""
+            hint = f"; write ./{command[0]}" if is_program(command[0]) and "/" not in command[0] else ""
             raise ReducerError(f"the check command '{command[0]}' {'is not on PATH' if hint else reason}{hint}")
         self.command = list(command)
         self._executor = executor
@@ -50,9 +51,15 @@ class CommandSubject(Subject):
         self._turn = threading.Lock() if self._fixed_name else contextlib.nullcontext()
         if self._fixed_name:
             # The command expects the candidate in its current folder, so it runs in a mirror of the user's.
-            for entry in Path.cwd().iterdir():
-                if entry.name not in (POLYGRAPHY_FILE, self._weights.path.name):
-                    (self._folder / entry.name).symlink_to(entry)
+            try:
+                for entry in Path.cwd().iterdir():
+                    if entry.name not in (POLYGRAPHY_FILE, self._weights.path.name):
+                        (self._folder / entry.name).symlink_to(entry, entry.is_dir())
+            except OSError as error:
+                raise ReducerError(
+                    f"a check that reads {POLYGRAPHY_FILE} needs links, which cannot be made here ({error.strerror}); "
+                    "give the command {} in place of that name"
+                ) from None
 
     def script(self, case: Case, failure: Failure) -> ScriptPlan:
         return ScriptPlan(fixed_file=POLYGRAPHY_FILE if self._fixed_name else "")
@@ -75,7 +82,7 @@ class CommandSubject(Subject):
         status = reply.result.get("status")
         if reply.status is Status.TIMEOUT:
             return Observation((Failure(Kind.HANG, Stage.RUN, log=log),), seconds=reply.seconds, stages=reply.stages)
-        if status is None or status == -9:
+        if status is None or ran_out_of_memory(status):
             return Observation(inconclusive="the check command was killed, or ran out of memory (see --memory)")
         if status == 0:
             return Observation(seconds=reply.seconds, stages=reply.stages)

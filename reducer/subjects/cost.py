@@ -61,7 +61,7 @@ class CostSubject(Pipeline):
     runs_in_order = False
     most_repeats = 2  # One check is many runs already.
 
-    def expect_soon(self, case: Case) -> None:
+    def expect_soon(self, case: Case, voter: Runtime | None = None, seconds: float | None = None) -> None:
         """Nothing of ours may run beside a measurement."""
 
     def prepare(self, jobs: int, failure: Failure, seconds: float) -> None:
@@ -200,5 +200,7 @@ class FallbackSubject(Pipeline):
         # Sizes are computed on the CPU by design, so those operators come last.
         on_data = {node.op_type for node in all_nodes(case.model()) if descriptions(case).isdisjoint(node.output)}
         ops = sorted({node.split()[0] for node in left}, key=lambda op: (op not in on_data, op))
+        if self.runtime.backend.must_take_all({}):  # An NPU's provider has the CPU quantise the inputs, by design.
+            ops = [op for op in ops if op not in ("QuantizeLinear", "DequantizeLinear")]
         failures = (Failure(Kind.FALLBACK, Stage.BUILD, op, message=f"{op} is left to the CPU") for op in ops)
         return replace(seen, failures=tuple(failures))

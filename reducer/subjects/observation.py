@@ -38,6 +38,7 @@ class Omission(StrEnum):
     LONE_DISSENT = "lone dissent"
     OTHER_SIZES = "other sizes"
     ONE_SIZE = "one size"
+    ON_CPU = "on the CPU"
     ENCODER = "encoder"
     GENERATED_PROMPT = "generated prompt"
     LATER_STEPS = "later steps"

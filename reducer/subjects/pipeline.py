@@ -13,6 +13,7 @@ from reducer.base.failure import Failure, Kind, Stage, StepName
 from reducer.graph.case import Case
 from reducer.sandbox.executor import Executor
 from reducer.sandbox.reply import Reply
+from reducer.sandbox.system import command_text
 from reducer.subjects import scripts
 from reducer.subjects.backend import Options, Purpose
 from reducer.subjects.references import ReferenceRuns, evaluator, working
@@ -109,8 +110,8 @@ class Pipeline(Subject):
     def known_run(self, reference: Runtime, case: Case) -> Run | None:
         return self.reference_runs.known(reference, case)
 
-    def expect_soon(self, case: Case) -> None:
-        self.reference_runs.begin(self.references, case)
+    def expect_soon(self, case: Case, voter: Runtime | None = None, seconds: float | None = None) -> None:
+        self.reference_runs.begin([voter] if voter else self.references, case, seconds)
 
     def against(self, references: Sequence[Runtime]) -> Pipeline:
         return replace(self, references=references)
@@ -170,9 +171,12 @@ class Pipeline(Subject):
     def commands(self, case: Case) -> list[str]:
         runtime = self.runtime.for_case(case)
         blanks = {**dict.fromkeys(runtime.launch.names, "NAME"), **dict.fromkeys(runtime.launch.withheld, "VALUE")}
-        variables = "".join(f"{name}={blanks.get(name, 'PATH')} " for name in self.script_variables(case))
+        variables = {name: blanks.get(name, "PATH") for name in self.script_variables(case)}
         backend, shape_tensors = runtime.backend, None
         if backend.first_stage is Stage.PARSE and any(len(feed.shape) < 2 for feed in case.feeds.values()):
             parsed = run_case(self.executor, runtime, case, RunOptions(_SECONDS, Stage.PARSE))
             shape_tensors = parsed.reply.result.get("shape_tensors")
-        return [f"{variables}python repro.py", *backend.commands(self.runtime, case, self.versions(), shape_tensors)]
+        return [
+            command_text(["python", "repro.py"], variables),
+            *backend.commands(self.runtime, case, self.versions(), shape_tensors),
+        ]

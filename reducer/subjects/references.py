@@ -27,32 +27,35 @@ class ReferenceRuns:
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
         self._known: dict[tuple[str, str], Run] = {}
-        self._coming: dict[str, threading.Thread] = {}
+        self._coming: dict[tuple[str, str], threading.Thread] = {}
         self._lock = threading.Lock()
 
     def first(self, references: Sequence[Runtime], case: Case, options: RunOptions) -> Run | None:
         """On the first that gives outputs, or else on the first of all."""
-        if thread := self._coming.pop(case.key, None):
-            thread.join()
         known = (self.known(each, case) for each in references if not options.fresh)
+        options = replace(options, timeout=max(options.timeout, _LEAST_SECONDS))
         return next(filter(None, known), None) or self._run(references, case, options)
 
     def known(self, reference: Runtime, case: Case) -> Run | None:
+        """This waits for a run that has begun."""
+        if thread := self._coming.pop((str(reference), case.key), None):
+            thread.join()
         return self._known.get((str(reference), case.key))
 
-    def begin(self, references: Sequence[Runtime], case: Case) -> None:
+    def begin(self, references: Sequence[Runtime], case: Case, seconds: float | None = None) -> None:
         """In the background. If that raises, so will the call that needs its answer."""
 
         def run() -> None:
             with contextlib.suppress(ReducerError, Cancelled, OSError):
-                self._run(references, case, RunOptions(_LEAST_SECONDS))
+                self._run(references, case, RunOptions(seconds or _LEAST_SECONDS))
 
-        if case.key not in self._coming and not any(self.known(each, case) for each in references):
-            self._coming[case.key] = thread = threading.Thread(target=run, daemon=True)
+        key = str(references[0]), case.key
+        if key not in self._coming and not any((str(each), case.key) in self._known for each in references):
+            self._coming[key] = thread = threading.Thread(target=run, daemon=True)
             thread.start()
 
     def _run(self, references: Sequence[Runtime], case: Case, options: RunOptions) -> Run | None:
-        options = replace(options, until=Stage.RUN, timeout=max(options.timeout, _LEAST_SECONDS))
+        options = replace(options, until=Stage.RUN)
         runs = list(attempts(self._executor, references, case, options))
         if not (runs and runs[-1].executed):
             return runs[0] if runs else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import hashlib
 import logging
 import threading
@@ -22,6 +23,7 @@ from reducer.graph.types import element_type, static_shape
 from reducer.graph.weights import DATA_ROOT
 from reducer.sandbox.executor import Executor, Job
 from reducer.sandbox.reply import Reply, Status
+from reducer.sandbox.system import WINDOWS
 from reducer.sandbox.worker.protocol import Decoding, Request, TensorMessage
 from reducer.subjects.backend import Options, Purpose, Workload
 from reducer.subjects.observation import Observation
@@ -131,7 +133,7 @@ def job_for(runtime: Runtime, case: Case, options: RunOptions) -> Job:
     as_it_is = not (case.weight or runtime.backend.runs_own_code)
     if as_it_is or (runtime.backend.reads_weights_in_place and not _as_one_file(case, options)):
         job = replace(job, model=case.wire)
-    elif case.model_bytes > _MOST_BYTES_IN_ONE_FILE:
+    elif case.model_bytes > (_MOST_BYTES_IN_ONE_FILE if case.lies_below_root else _MOST_MEASURED_BYTES):
         job = replace(job, model=case.wire, weights_beside=True)
     else:
         job = replace(job, model=self_contained(case).SerializeToString())
@@ -148,9 +150,14 @@ def run_case(executor: Executor, runtime: Runtime, case: Case, options: RunOptio
                 path = store.adopt(file, reply.result["digest"])
             else:
                 path = file.replace(file.with_suffix(".kept"))
-                weakref.finalize(run, path.unlink, missing_ok=True)
+                weakref.finalize(run, _remove, path)
             run.outputs = {name: tensor_of(value, path) for name, value in reply.result["outputs"].items()}
     return run
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):  # Windows keeps a file that is still mapped, until the scratch folder goes.
+        path.unlink()
 
 
 def workload_of(runtime: Runtime, case: Case, options: RunOptions) -> Workload:
@@ -189,8 +196,13 @@ def _engine_key(runtime: Runtime, case: Case, options: RunOptions) -> str:
 
 
 def _as_one_file(case: Case, options: RunOptions) -> bool:
-    """As in a bundle, since weights that are mapped cost another amount than those that are parsed."""
-    return options.purpose is Purpose.MEASURE and case.model_bytes <= _MOST_MEASURED_BYTES
+    """Whether the runtime gets the weights with the model, and not by their places in other files.
+
+    A measurement loads as a bundle does, since weights that are mapped cost another amount than those that are parsed.
+    """
+    if options.purpose is Purpose.MEASURE or WINDOWS:  # There, a driver may lack the links that it needs.
+        return case.model_bytes <= _MOST_MEASURED_BYTES or not case.lies_below_root
+    return False
 
 
 def message_of(tensor: Tensor) -> TensorMessage:

@@ -92,6 +92,9 @@ class Runtime:
         other = known.get("KEY") if re.fullmatch(r"[A-Za-z_]\w*(\.\w+)?", key) else None
         return known.get(key) or known.get(re.sub(r"^(\w+)\.[\w.]+$", r"\1.KEY", key)) or other
 
+    def is_at_start(self, key: str) -> bool:
+        return bool((setting := self.setting(key)) and setting.at_start)
+
     @property
     def installed(self) -> bool:
         """In our own interpreter."""
@@ -135,20 +138,21 @@ class Runtime:
     @cached_property
     def launch(self) -> Launch:
         backend, process = self.backend, self.process
+        starting = self.with_options({key: value for key, value in self.options.items() if self.is_at_start(key)})
         python, devices = process.settings.get("python"), process.settings.get("device")
         given = [
             (each, self.settings[k]) for k, each in backend.settings.items() if each.variable and k in self.settings
         ]
         return Launch(
             name=self.label,
-            key=str(process),
+            key=str(starting),
             program=_TRANSFORM_PROGRAM if backend.rewrites else _MODEL_PROGRAM,
             driver=backend.driver,
-            task=dict(backend.task(process, Workload())),
+            task=dict(backend.task(starting, Workload())),
             modules=tuple(backend.modules),
             python=python,
             devices=tuple(map(int, devices.split("+"))) if devices else (),
-            environment=dict(backend.environment),
+            environment={**backend.environment, **backend.connection(self)},
             libraries={each.variable: value for each, value in given if each.names_files},
             names={each.variable: value for each, value in given if not each.names_files},
             withheld=dict(backend.withheld(self.options)),

@@ -26,9 +26,18 @@ def for_runtime(runtime: Runtime, reference: Runtime | None, case: Case, failure
     tasks = [backend.task(runtime.for_script, workload)]
     if compares and reference and _joins(reference, runtime) and not is_narrow(source):
         tasks.append(reference.backend.task(reference.for_script, workload_of(reference, source, _WRITTEN)))
-    libraries = [*runtime.launch.libraries, *runtime.launch.names]
+    libraries = list(runtime.launch.users_variables())
     fails_by_log = bool(backend.messages.final_log)
-    return ScriptPlan(backend.driver, tasks, libraries, compares, executes, backend.logs_errors, fails_by_log)
+    return ScriptPlan(
+        backend.driver,
+        tasks,
+        libraries,
+        compares,
+        executes,
+        backend.logs_errors,
+        fails_by_log,
+        withheld=list(runtime.launch.withheld),
+    )
 
 
 def for_tool(tool: Runtime, runtime: Runtime | None, case: Case, output: Case | None, failure: Failure) -> ScriptPlan:

@@ -171,8 +171,8 @@ class Subject(ABC):
         """If that reference has lately given outputs for the case."""
         return None
 
-    def expect_soon(self, case: Case) -> None:
-        """Begin that run in the background."""
+    def expect_soon(self, case: Case, voter: Runtime | None = None, seconds: float | None = None) -> None:
+        """Begin the reference's run in the background, or else a voter's, which gets so many seconds."""
         return
 
     def output_of(self, case: Case) -> Case | None:

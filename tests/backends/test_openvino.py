@@ -129,7 +129,7 @@ def test_nothing_wider_is_advised_for_a_narrowed_integer(cli):
     for ran in cli("check", *arguments), cli(*arguments, "-o", "out"):
         said = " ".join((ran.out + ran.err).split())
         assert "overflow. OpenVINO computes int64 in int32" in said
-        assert "wider type" not in said and "workaround" not in said
+        assert "wider type" not in said and "keep wide" not in said
 
 
 def test_versions_installs_it_without_its_telemetry(cli, tmp_path, monkeypatch):

@@ -44,7 +44,7 @@ def test_each_keyword_is_listed_and_reaches_settings(name, received):
     assert inspect.signature(reducer.reduce).parameters[name].default == getattr(Settings(), name)
     with pytest.raises(NotImplementedError):
         reducer.reduce("model", **{name: "3"})
-    assert received[name] in ("3", ["3"], 3 << 20)
+    assert received[name] in ("3", ["3"], ("3",), 3 << 20)
 
 
 @pytest.mark.parametrize("name", ["runtmie", "until"])

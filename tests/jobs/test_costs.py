@@ -19,7 +19,7 @@ FOLDED = """g (float[1] x) => (float[1] y) <int64[1] n = {20000000}, float[1] c 
 def test_a_slow_fusion_is_worked_around(cli, tmp_path):
     name = "ort-qdq-avgpool-slow"
     (tmp_path / "model.onnx").write_bytes(Known.named(name).model().SerializeToString())
-    ran = cli("workaround", "model.onnx", "--fail", "slow", "--ratio", "3", "--time-budget", "2", "-o", "out")
+    ran = cli("workaround", "model.onnx", "--fail", "slow", "--ratio", "3", "-o", "out")
     out = tmp_path / "out"
     assert ran.status == 0 and judge.shows(name, out / "model.onnx", out / "inputs.npz"), ran
     assert "QDQ" in json.loads((out / "workaround.json").read_text())["setting"]["runtime"]

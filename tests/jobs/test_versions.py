@@ -31,7 +31,7 @@ def test_bisection_skips_what_cannot_be_judged(history, found):
 
 @needs_ort
 def test_a_regression_is_found_among_real_releases(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(environments, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(environments.system, "cache_folder", lambda: tmp_path / "cache")
     name, out = "ort-reshape-feeds-shape", tmp_path / "out"
     assert cli(CASES / name / "model.onnxtxt", "--runtime", "ort-cpu", "--fail", "error", "-o", out).status == 0
     found = json.loads(cli("versions", out, "--json", "--releases", "1.23.2", "1.16.3", "1.99.0").out)
@@ -48,7 +48,7 @@ def test_a_regression_is_found_among_real_releases(cli, tmp_path, monkeypatch):
 
 @needs_ort
 def test_interpreters_that_exist_are_used_and_nothing_is_installed(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(environments, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(environments.system, "cache_folder", lambda: tmp_path / "cache")
     old, name = environment_with(tmp_path / "env", "onnxruntime==1.23.2"), "ort-pad-maxpool"
     assert cli(CASES / name / "model.onnxtxt", "--runtime", f"ort-cpu:python={old}", "-o", "out").status == 0
     found = json.loads(cli("versions", "out", "--json", "--interpreters", sys.executable, old).out)

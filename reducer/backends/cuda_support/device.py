@@ -21,7 +21,7 @@ def cuda_of(package: str) -> str:
 def describe_gpu(runtime_cuda: str = "") -> dict[str, str]:
     """Empty where there is no GPU. The runtime knows its own CUDA; the driver only knows the newest that it can run."""
     try:
-        cuda = ctypes.CDLL("libcuda.so.1")
+        cuda = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
         return {}
     handle, version, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
@@ -41,14 +41,15 @@ def _cudnn_version() -> str:
     """Of the library that the runtime has loaded."""
     for major in (9, 8):
         with contextlib.suppress(OSError, AttributeError):
-            number = ctypes.CDLL(f"libcudnn.so.{major}", os.RTLD_NOLOAD).cudnnGetVersion()
+            name = f"cudnn64_{major}.dll" if os.name == "nt" else f"libcudnn.so.{major}"
+            number = ctypes.CDLL(name, getattr(os, "RTLD_NOLOAD", 0)).cudnnGetVersion()
             return f"{major}.{number % (10000 if major > 8 else 1000) // 100}.{number % 100}"
     return "not used"
 
 
 def _driver_version() -> str:
     try:
-        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        nvml = ctypes.CDLL("nvml.dll" if os.name == "nt" else "libnvidia-ml.so.1")
     except OSError:
         return "unknown"
     text = ctypes.create_string_buffer(96)

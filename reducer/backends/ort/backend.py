@@ -52,7 +52,7 @@ _SETTINGS = {
     "custom-ops": libraries("CUSTOM_OPS"),
     "session.KEY": _ANY_VALUE,
 }
-_PROVIDER_SETTINGS = {**_SETTINGS, "ep.KEY": _ANY_VALUE}
+PROVIDER_SETTINGS = {**_SETTINGS, "ep.KEY": _ANY_VALUE}
 # Options that make it load or write files, or that hold an address.
 _LOCAL_KEY = re.compile(
     r"(ep|session)\.(.*[._])?((file)?(paths?|name)|lib|library|files?|dir|folder|cache|dump|debug|prefix|save|context"
@@ -78,7 +78,7 @@ class OnnxRuntime(Backend):
     tracker = "https://github.com/microsoft/onnxruntime/issues"
     driver = "reducer.backends.ort.driver"
     modules: Sequence[str] = ("onnxruntime",)
-    settings: Mapping[str, Setting] = _PROVIDER_SETTINGS
+    settings: Mapping[str, Setting] = PROVIDER_SETTINGS
     messages: OrtMessages = OrtMessages()
     log_certainty, log_marks = 0, ""  # How its errors show in a log that they are this provider's.
     environment = MappingProxyType({"ORT_DISABLE_TELEMETRY": "1", **NO_BLAS_THREADS})
@@ -104,6 +104,8 @@ class OnnxRuntime(Backend):
             "cuda": "device" in self.settings,
             "tensorrt": self.takes_profiles,
             "webgpu": "onnxruntime_ep_webgpu" in self.modules,
+            "qnn": "onnxruntime_qnn" in self.modules,
+            "options_in_environment": not in_worker and not self.provider,
             "rare_inputs": {name: dtype for name, dtype in workload.inputs.items() if is_beyond_numpy(dtype)},
             "rare_outputs": in_worker
             or any(is_beyond_numpy(dtype) or not dtype for dtype in workload.outputs.values()),
@@ -270,7 +272,7 @@ class Cpu(OnnxRuntime):
 class Cuda(OnnxRuntime):
     provider = "CUDAExecutionProvider"
     extra, package = "gpu", "onnxruntime-gpu[cuda,cudnn]"
-    settings = MappingProxyType({**_PROVIDER_SETTINGS, "device": DEVICE, "tf32": TF32})
+    settings = MappingProxyType({**PROVIDER_SETTINGS, "device": DEVICE, "tf32": TF32})
     joins_scripts = True
     default_ranks = (0, 40)
     log_certainty, log_marks = 5, r"(?i)\bcuda|cudnn|cublas"
@@ -291,7 +293,7 @@ class Cuda(OnnxRuntime):
 class TensorRTProvider(OnnxRuntime):
     provider = "TensorrtExecutionProvider"
     extra, package = "gpu", Cuda.package
-    settings = MappingProxyType({**_PROVIDER_SETTINGS, **builder.SHARED_SETTINGS})
+    settings = MappingProxyType({**PROVIDER_SETTINGS, **builder.SHARED_SETTINGS})
     messages = OrtTensorRTMessages()
     builds_slowly = times_kernels = takes_profiles = logs_errors = joins_scripts = sums_narrowly = True
     log_certainty, log_marks = 6, r"(?i)tensorrt"
@@ -371,18 +373,4 @@ def _without_removed_tactics(options: Options) -> Options:
     return {key: added if key == "tactics" else value for key, value in options.items() if key != "tactics" or added}
 
 
-class WebGpu(OnnxRuntime):
-    extra = "webgpu"
-    modules = ("onnxruntime", "onnxruntime_ep_webgpu")
-
-    def leaving_out(self, case: Case, nodes: Sequence[NodeProto]) -> Options | None:
-        names = [node.name for node in nodes]
-        return {**case.options, "ep.forceCpuNodeNames": "\n".join(names)} if all(names) else None
-
-
-class Plugin(OnnxRuntime):
-    tracker = ""  # Only the user knows whose it is.
-    settings = MappingProxyType({**_PROVIDER_SETTINGS, "library": libraries("PROVIDER_LIBRARY", required=True)})
-
-
-CPU, CUDA, TENSORRT, WEBGPU, PLUGIN = Cpu(), Cuda(), TensorRTProvider(), WebGpu(), Plugin()
+CPU, CUDA, TENSORRT = Cpu(), Cuda(), TensorRTProvider()

@@ -28,6 +28,8 @@ if task.tensorrt:
         import tensorrt  # The provider finds the pip package's libraries only once it is imported.
 if task.webgpu:
     import onnxruntime_ep_webgpu
+if task.qnn:
+    import onnxruntime_qnn
 
 devices: list[Any]
 idle_builder: Any
@@ -45,8 +47,12 @@ def start(task: Task) -> None:
         if task.in_worker and not hasattr(ort, "register_execution_provider_library"):
             raise RuntimeError(f"onnxruntime {ort.__version__} is too old for plugin providers")
         built_in = {device.ep_name for device in ort.get_ep_devices()}
-        library = onnxruntime_ep_webgpu.get_library_path() if task.webgpu else os.environ["PROVIDER_LIBRARY"]
-        ort.register_execution_provider_library("plugin", library)
+        if task.webgpu:
+            ort.register_execution_provider_library("plugin", onnxruntime_ep_webgpu.get_library_path())
+        elif task.qnn:
+            ort.register_execution_provider_library("QNNExecutionProvider", onnxruntime_qnn.get_library_path())
+        else:
+            ort.register_execution_provider_library("plugin", os.environ["PROVIDER_LIBRARY"])
         devices = [device for device in ort.get_ep_devices() if device.ep_name not in built_in][:1]
         if not devices:
             raise RuntimeError("the provider finds no device that it supports")
@@ -62,12 +68,15 @@ def versions(task: Task) -> dict[str, str]:
     found = {"onnxruntime": ort.__version__, "provider": provider, "installation": installation()}
     if task.tensorrt and "tensorrt" in globals():
         found["tensorrt"] = tensorrt.__version__
+    if task.qnn:
+        found["onnxruntime_qnn"] = onnxruntime_qnn.__version__
+        found["device"] = devices[0].device.type.name
     cuda = getattr(ort, "cuda_version", "") if task.cuda else "not used"
-    return found if task.provider == "CPUExecutionProvider" else {**found, **describe_gpu(cuda)}
+    return found if task.provider == "CPUExecutionProvider" or task.qnn else {**found, **describe_gpu(cuda)}
 
 
 def installation() -> str:
-    for name in ("onnxruntime", "onnxruntime-gpu"):
+    for name in ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml"):
         with contextlib.suppress(metadata.PackageNotFoundError):
             local = metadata.distribution(name).read_text("direct_url.json")
             return "from a wheel file or from source" if local else "released package"
@@ -102,7 +111,14 @@ def run(model: Any, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
         providers = [(task.provider, task.provider_options)]
     else:
         providers = None
-        options.add_provider_for_devices(devices, task.provider_options)
+        chosen = task.provider_options
+        if task.options_in_environment:
+            for variable in (name for name in os.environ if name.startswith("PROVIDER_OPTION_")):
+                chosen.update([os.environ[variable].split("=", 1)])
+        if task.qnn:
+            if "backend_type" not in chosen:
+                chosen.setdefault("backend_path", onnxruntime_qnn.get_qnn_htp_path())
+        options.add_provider_for_devices(devices, chosen)
     if task.tensorrt:
         providers.append("CUDAExecutionProvider")
     if task.plugins:

@@ -117,3 +117,7 @@ class OrtTensorRTMessages(OrtMessages):
 
     def without_nested_names(self, message: str) -> str:
         return self._tensorrt.without_nested_names(message)
+
+
+class QnnMessages(OrtMessages):
+    invented_names = f"{OrtMessages.invented_names}|QNNExecutionProvider_|QNN_"

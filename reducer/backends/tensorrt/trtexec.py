@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 import struct
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -16,6 +15,7 @@ from reducer.backends.tensorrt.flags import SWITCHES
 from reducer.graph.case import Case
 from reducer.graph.profile import shape_flags
 from reducer.graph.shape_text import quoted
+from reducer.sandbox.system import command_text
 
 _CALIBRATION = "inputs/calibration.cache"
 _FLOATS = ("fp32", "fp16")
@@ -54,11 +54,11 @@ def command(
         words.append("--plugins=PLUGIN.so" if _is_release_8(found) else "--staticPlugins=PLUGIN.so")
     if "dynamic-plugins" in libraries:
         words.append("--dynamicPlugins=DYNAMIC_PLUGIN.so")
-    return shlex.join(words)
+    return command_text(words)
 
 
 def layer_flags(options: Mapping[str, str]) -> str:
-    return shlex.join(_LAYER_FLAGS[key](value) for key, value in _binding(options).items() if key in _LAYER_FLAGS)
+    return command_text(_LAYER_FLAGS[key](value) for key, value in _binding(options).items() if key in _LAYER_FLAGS)
 
 
 def _binding(options: Mapping[str, str]) -> Mapping[str, str]:

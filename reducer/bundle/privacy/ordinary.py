@@ -33,13 +33,18 @@ def _public_text() -> str:
 
 
 @functools.cache
+def _distinct_pieces() -> str:
+    return " ".join(set(_public_text().split()))
+
+
+@functools.cache
 def _public_words() -> frozenset[str]:
-    return frozenset(map(str.lower, _WORD.findall(_public_text())))
+    return frozenset(map(str.lower, _WORD.findall(_distinct_pieces())))
 
 
 @functools.cache
 def _public_names() -> frozenset[str]:
-    return frozenset([*re.findall(r"\w+", _public_text()), *dir(builtins), *dir(np), *dir(np.ndarray)])
+    return frozenset([*re.findall(r"\w+", _distinct_pieces()), *dir(builtins), *dir(np), *dir(np.ndarray)])
 
 
 def is_public_name(name: str) -> bool:

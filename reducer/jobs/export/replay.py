@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reducer.base.errors import ReducerError
+from reducer.base.errors import NotInstallable, ReducerError
 from reducer.base.failure import Failure, Kind, Stage
 from reducer.base.progress import Progress
 from reducer.bundle.report import Releases
@@ -79,7 +79,7 @@ def bisect_export(
                     else _installed(package, release, settings, workspace.scratch)
                 )
                 return replay(folder, launch, replace(settings, python=None), Progress())[1]
-            except environments.NotInstallable:
+            except NotInstallable:
                 return Outcome(Result.NOT_INSTALLABLE)
             except (Unavailable, CannotDo):
                 return Outcome(Result.UNKNOWN, "it does not start")

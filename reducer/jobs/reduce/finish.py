@@ -21,6 +21,7 @@ from reducer.bundle.report import (
     EARLIER,
     INNER_SCRIPT,
     ORIGINAL,
+    PAGE,
     PRIVATE,
     Cause,
     Private,
@@ -48,6 +49,7 @@ from reducer.search.nearest import nearest_passing
 from reducer.session.baseline import Baseline
 from reducer.session.settings import Settings
 from reducer.subjects.backend import Options
+from reducer.subjects.roles.filing import Shown
 from reducer.subjects.subject import Subject
 
 _START_SECONDS = 30.0
@@ -59,6 +61,7 @@ class _Code(NamedTuple):
     snippet: str | None
     expected: Mapping[str, Tensor]  # What the script reads from expected.npz.
     runnable: bool
+    page: str | None
 
 
 def check_min_good(settings: Settings, folder: Path) -> None:
@@ -87,6 +90,7 @@ class Finisher:
         self._bundle = bundle
         self._scrubber = scrubber
         self._snippet: str | None = None
+        self._has_page = False
         self._written: Case | None = None
         self.problem = ""  # Why the last verification failed.
 
@@ -109,7 +113,9 @@ class Finisher:
         self.problem = f"the result in {folder} could not be made to fail again"
         if failure and (repro := self._repro(self._oracle.judge, written, failure)):
             self._bundle.write_script(repro.script, repro.expected)
-            self._snippet = repro.snippet
+            self._snippet, self._has_page = repro.snippet, bool(repro.page)
+            if repro.page:
+                self._bundle.write_script(repro.page, {}, PAGE)
             if repro.runnable and not self._script_fails(self._subject, folder):
                 return None
         return failure
@@ -143,6 +149,8 @@ class Finisher:
                 for f in oracle.side_findings
             ],
         }
+        if self._has_page:
+            report["page"] = PAGE
         if original := (self._written or case).original:
             blamed = answer.reason is Reason.CONVERTER_MISTAKE
             report["pair"] = {"graph": graph_text(original), "nodes": original.size.nodes, "converter_at_fault": blamed}
@@ -181,7 +189,9 @@ class Finisher:
         repro = Repro(case, self._scrubber.failure(failure), plan, subject.messages, options.timeout, attempts)
         run = judge.truth(case.original or case, replace(options, fresh=False)) if plan.stores_expected else None
         expected = run.outputs if run else {}
-        return _Code(repro.script(), repro.snippet(expected), expected, plan.runnable)
+        shown, runtime = Shown(case, graph_text(case), repro.failure, repro.fragments, expected), subject.runtime
+        page = runtime.backend.page(runtime.for_case(case), subject.versions(), shown) if runtime else None
+        return _Code(repro.script(), None if page else repro.snippet(expected), expected, plan.runnable, page)
 
     def _show_unwrapped(self, report: Report, failure: Failure) -> Inner | None:
         """Where the runtime inside fails alike, the bundle gets a script for that one too, and is addressed to it."""

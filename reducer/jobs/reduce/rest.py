@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shlex
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -28,6 +27,7 @@ from reducer.graph.save import write_arrays
 from reducer.judge.causes.diagnosis import EXPERIMENT_ERRORS
 from reducer.judge.metric import parse_metrics
 from reducer.oracle.oracle import SideFinding
+from reducer.sandbox.system import command_text
 from reducer.search.journal import Journal
 from reducer.session.baseline import Baseline, find_baseline
 from reducer.session.session import Session, default_timeout, make_subject
@@ -206,7 +206,7 @@ class SecondLook:
         words += [word for file in files for word in ("--inputs", os.fspath(file))]
         words += ["-o", f"{self.folder.absolute()}-side-rest", *([runtime.flag, str(runtime)] if runtime else [])]
         words += [*self._size_flags(), *inherited_flags(settings)]
-        return {"outcome": RestOutcome.NOT_RUN, "command": shlex.join(words)}
+        return {"outcome": RestOutcome.NOT_RUN, "command": command_text(words)}
 
     def _size_flags(self) -> list[str]:
         settings = self.session.settings

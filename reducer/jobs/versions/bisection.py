@@ -22,11 +22,15 @@ def bisect_releases(
     outcome: Callable[[str], Outcome],
     settings: Settings,
     progress: Progress,
+    listed: Callable[[], Sequence[str] | None] = lambda: None,
 ) -> Releases:
-    """Among the `chosen` releases, or else all. Those that are `ready` need no installing."""
+    """Among the `chosen` releases, or else all. Those that are `ready` need no installing.
+
+    `listed` gives the releases of a package that is not pip's.
+    """
     if odd := [release for release in chosen if release not in ready and not environments.is_release(release)]:
         raise ReducerError(f"'{odd[0]}' is not a release; write it like 1.23.2")
-    known = {*(chosen or environments.releases(package)), *filter(environments.is_release, [made_on])}
+    known = {*(chosen or listed() or environments.releases(package)), *filter(environments.is_release, [made_on])}
     releases, outcomes = sorted(known, key=Version), dict[str, Outcome]()
     untried: set[str] = set()  # For want of time.
 

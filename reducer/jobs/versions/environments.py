@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import os
 import re
 import shutil
 import subprocess
@@ -16,11 +15,8 @@ import filelock
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
-from reducer.base.errors import ReducerError
-
-
-class NotInstallable(Exception):
-    """This release has no wheel for this interpreter, or cannot be fetched."""
+from reducer.base.errors import NotInstallable, ReducerError
+from reducer.sandbox import system
 
 
 def is_release(text: str) -> bool:
@@ -32,13 +28,9 @@ def is_release(text: str) -> bool:
     return not (version.is_prerelease or version.local)
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "onnx-reducer", "environments")
-
-
 def releases(package: str) -> list[str]:
     """Those that the user's package index offers for this interpreter, oldest first."""
-    done = subprocess.run([*_pip(), "index", "versions", package], capture_output=True, text=True)
+    done = subprocess.run([*_pip(), "index", "versions", package], capture_output=True, errors="replace")
     listed = re.search(r"Available versions: (.*)", done.stdout)
     if not listed:
         reason = "".join(done.stderr.strip().splitlines()[-1:])
@@ -52,17 +44,17 @@ def interpreter(
     """`package` may have extras, or come `alone`. Releases from before numpy 2 do not all ask for numpy 1."""
     name = f"{Requirement(package).name}-{release}-py{sys.version_info[0]}{sys.version_info[1]}"
     name = "-".join([name, *companions])
-    folder = cache_folder() / (f"{name}-numpy1" if old_numpy else name)
-    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    folder = system.cache_folder() / "environments" / (f"{name}-numpy1" if old_numpy else name)
+    python = system.python_in(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{folder}.lock"):
         if not ((folder / "complete").exists() and python.exists()):
             shutil.rmtree(folder, ignore_errors=True)
             wanted = [f"{package}=={release}", "numpy<2" if old_numpy else "numpy", *companions]
             wanted += ["--no-deps"] if alone else []
-            venv.create(folder, symlinks=os.name != "nt")
+            venv.create(folder, symlinks=not system.WINDOWS)
             install = [*_pip(), "--python", str(python), "install", "-q", "--no-compile", "--prefer-binary", *wanted]
-            done = subprocess.run(install, capture_output=True, text=True)
+            done = subprocess.run(install, capture_output=True, errors="replace")
             if done.returncode:
                 shutil.rmtree(folder, ignore_errors=True)
                 raise NotInstallable(" ".join(done.stderr.split())[-200:])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from reducer.base.errors import ReducerError
+from reducer.base.errors import NotInstallable, ReducerError
 from reducer.base.progress import Progress
 from reducer.bundle import wording
 from reducer.bundle.report import (
@@ -68,10 +68,12 @@ def _across_releases(
 
     def outcome(release: str) -> Outcome:
         if release in ready:
-            return _run(replay, case, runtime, ready[release], scratch / release)
+            return _run(replay, case, runtime, {"python": ready[release]}, scratch / release)
         return _install_and_run(replay, case, runtime, release, scratch)
 
-    return bisect_releases(package, made_on, chosen, ready, outcome, replay.settings, progress)
+    return bisect_releases(
+        package, made_on, chosen, ready, outcome, replay.settings, progress, runtime.backend.releases
+    )
 
 
 def _releases_in(
@@ -104,24 +106,27 @@ def _install_and_run(replay: Replay, case: Case, runtime: Runtime, release: str,
     outcome, backend = Outcome(Result.NOT_INSTALLABLE), runtime.backend
     for old_numpy in (False, True):
         try:
-            python = environments.interpreter(
-                backend.package, release, old_numpy, backend.without_dependencies, backend.companions
-            )
-            return _run(replay, case, runtime, str(python), scratch / f"{release}-{old_numpy}")
-        except environments.NotInstallable:
+            alone, companions = backend.without_dependencies, backend.companions
+            chosen = backend.settings_for(release)
+            chosen = chosen or {
+                "python": str(environments.interpreter(backend.package, release, old_numpy, alone, companions))
+            }
+            return _run(replay, case, runtime, chosen, scratch / f"{release}-{old_numpy}")
+        except NotInstallable:
             break
         except Unavailable:
             outcome = Outcome(Result.UNKNOWN, "it does not start")
     return outcome
 
 
-def _run(replay: Replay, case: Case, runtime: Runtime, python: str, scratch: Path) -> Outcome:
-    runtime = Runtime(runtime.name, {**runtime.settings, "python": python})
+def _run(replay: Replay, case: Case, runtime: Runtime, chosen: Mapping[str, str], scratch: Path) -> Outcome:
+    """`chosen` are the settings that choose a release."""
+    runtime = Runtime(runtime.name, {**runtime.settings, **chosen})
     settings = replace(replay.settings, runtime=str(runtime))
     if settings.against and settings.against != NO_REFERENCE:
         against = Runtime.parse(settings.against)
         if against.is_related(runtime):
-            settings = replace(settings, against=str(Runtime(against.name, {"python": python, **against.settings})))
+            settings = replace(settings, against=str(Runtime(against.name, {**chosen, **against.settings})))
     with Executor(scratch) as executor:
         session = Session.open(settings, start_runtimes(settings, executor, reducing=False), executor, Progress())
         subject = session.subject

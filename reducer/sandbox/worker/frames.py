@@ -35,7 +35,9 @@ class _Stack(ctypes.Structure):
 
 def install(descriptor: int) -> None:
     """On a fatal signal, write its name and, with glibc, the native stack to `descriptor`, then die of it."""
-    libc: Any = ctypes.CDLL(None) if os.name == "posix" else None
+    if os.name != "posix":  # On Windows the exit status names the crash, and a handler would change it.
+        return
+    libc: Any = ctypes.CDLL(None)
     glibc = hasattr(libc, "sysv_signal") and hasattr(libc, "backtrace")
     if glibc:
         addresses = (ctypes.c_void_p * _DEPTH)()

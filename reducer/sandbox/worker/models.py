@@ -20,6 +20,7 @@ from .task import FarEnough, Task
 class Program:
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._shared = {"shared_folder": os.path.dirname(config["folder"])}
         self._driver = modules.load(config["driver"], task=Task(config["task"]))
         self._cannot_run = ""
         self._start_bytes = 0
@@ -27,7 +28,7 @@ class Program:
 
     def start(self) -> dict[str, str]:
         """No number from a runtime is trusted until a known-good model is right, so that no fault of ours is its."""
-        task, before = Task(self._config["task"]), peak_bytes()
+        task, before = Task({**self._config["task"], **self._shared}), peak_bytes()
         self._hook("start", task)
         self._cannot_run = self._hook("cannot_execute", task) or ""
         task = Task(self._config["task"], until="build" if self._cannot_run else "run")
@@ -47,7 +48,7 @@ class Program:
             channel.stage("run")
             return {"status": _run_script(request["script"])}
         builds_only = self._cannot_run and request["until"] == "run"
-        settings = {**request["task"], "shared_folder": os.path.dirname(self._config["folder"])}
+        settings = {**request["task"], **self._shared}
         task = Task(settings, channel, "build" if builds_only else request["until"])
         self._hook("check", task)
         inputs = decoded(request["feeds"], request.get("containers", []))
@@ -106,7 +107,7 @@ class Program:
         return getattr(self._driver, name)(task) if hasattr(self._driver, name) else None
 
     def _last_logged(self) -> str:
-        with open(os.path.join(self._config["folder"], LOG_FILE), errors="replace") as file:
+        with open(os.path.join(self._config["folder"], LOG_FILE), encoding="utf-8", errors="replace") as file:
             return "".join(f" ({line[:400]})" for line in file.read().strip().splitlines()[-1:])
 
 

@@ -14,7 +14,6 @@ import gc
 import json
 import os
 import platform
-import signal
 import subprocess
 import sys
 import threading
@@ -23,7 +22,7 @@ import traceback
 import warnings
 from typing import NoReturn
 
-from . import frames, modules, strays
+from . import frames, modules, system
 from .protocol import CRASH_FILE, REQUEST_FILE, Channel, Config, Program
 
 
@@ -33,10 +32,7 @@ def main(bootstrap: str) -> None:
     doorbell, channel = os.dup(0), Channel(os.dup(1))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    with contextlib.suppress(ImportError):
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    system.crash_quietly()
     if sys.argv[2:] == ["child"]:
         began = time.monotonic()
         _serve(_load(config, channel), config, channel, doorbell, began)
@@ -52,7 +48,7 @@ class _Supervisor:
         self._doorbell = -1
         self._lock = threading.Lock()
         self._ending = False
-        self._adopts = config["program"].endswith(".command") and strays.adopt()
+        self._adopts = config["program"].endswith(".command") and system.adopt()
 
     def run(self, coordinator: int) -> NoReturn:
         threading.Thread(target=self._relay, args=(coordinator,), daemon=True).start()
@@ -60,11 +56,12 @@ class _Supervisor:
         while True:
             status = self._fork(program) if program else self._spawn()
             with self._lock:
-                self._kill_child()  # For what it left running.
+                if os.name == "posix":  # For what it left running. Windows ends that, and reuses an id at once.
+                    self._kill_child()
                 self._child = None
                 os.close(self._doorbell)
                 if self._adopts:
-                    strays.end_all()
+                    system.end_adopted()
                 if self._ending:
                     os._exit(0)
             self._channel.send({"event": "died", "status": status})
@@ -75,8 +72,7 @@ class _Supervisor:
             doorbell, self._doorbell = os.pipe()
             self._child = child = os.fork()
             if child:
-                with contextlib.suppress(OSError):
-                    os.setpgid(child, child)  # Here too, or a child that has only just begun could not be killed.
+                system.lead_a_group(child)  # Here too, or a child that has only just begun could not be killed.
         if child == 0:
             os.close(self._doorbell)
             _serve(program, self._config, self._channel, doorbell, time.monotonic())
@@ -87,8 +83,11 @@ class _Supervisor:
     def _spawn(self) -> int:
         with self._lock:
             doorbell, self._doorbell = os.pipe()
-            command = [sys.executable, "-c", self._bootstrap, sys.argv[1], "child", self._bootstrap]
-            process = subprocess.Popen(command, stdin=doorbell, stdout=self._channel.descriptor)
+            python, variables = system.own_interpreter()
+            command = [python, "-c", self._bootstrap, sys.argv[1], "child", self._bootstrap]
+            process = subprocess.Popen(
+                command, stdin=doorbell, stdout=self._channel.descriptor, stderr=2, env=variables
+            )
             self._child = process.pid
         os.close(doorbell)
         return process.wait()
@@ -106,11 +105,8 @@ class _Supervisor:
                 os._exit(0)
 
     def _kill_child(self) -> None:
-        with contextlib.suppress(OSError):
-            if self._child and hasattr(os, "killpg"):
-                os.killpg(self._child, signal.SIGKILL)
-            elif self._child:
-                os.kill(self._child, signal.SIGTERM)
+        if self._child:
+            system.kill_group(self._child)
 
 
 def _load(config: Config, channel: Channel) -> Program:
@@ -129,10 +125,8 @@ def _load(config: Config, channel: Channel) -> Program:
 
 def _serve(program: Program, config: Config, channel: Channel, doorbell: int, began: float) -> NoReturn:
     try:
-        if hasattr(os, "setpgid"):
-            os.setpgid(0, 0)
-        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-            score.write("1000")  # When memory runs out, Linux takes a worker and not the coordinator.
+        system.lead_a_group()
+        system.be_first_to_go()
         frames.install(os.open(os.path.join(config["folder"], CRASH_FILE), os.O_WRONLY | os.O_APPEND))
         try:
             versions = {"python": platform.python_version(), **program.start()}
@@ -145,6 +139,7 @@ def _serve(program: Program, config: Config, channel: Channel, doorbell: int, be
             os._exit(1)
         channel.send({"event": "ready", "pid": os.getpid(), "seconds": time.monotonic() - began, "versions": versions})
         while os.read(doorbell, 1):
+            os.lseek(2, 0, os.SEEK_END)  # The log has been emptied, and Windows does not append by itself.
             try:
                 with open(os.path.join(config["folder"], REQUEST_FILE), encoding="utf-8") as file:
                     result = program.handle(json.load(file), channel)

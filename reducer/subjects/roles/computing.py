@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
     from reducer.graph.case import Case
 
+LARGE_BYTES = 8 << 20  # From here on, a witness that compiles is quicker than plain Python, and is asked first.
+
 
 class Computing(Running):
     """By default a runtime computes in the model's own types, and is asked about no other runtime's results."""

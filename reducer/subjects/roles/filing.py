@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from reducer.subjects.roles.running import Running
 
 if TYPE_CHECKING:
+    from reducer.base.failure import Failure
     from reducer.graph.case import Case
+    from reducer.graph.tensor import Tensor
     from reducer.subjects.runtime import Runtime
+
+
+class Shown(NamedTuple):
+    """A finished repro. Nothing in it is private."""
+
+    case: Case
+    graph: str
+    failure: Failure
+    fragments: Sequence[str] | None  # The pieces of an error's message that identify it.
+    expected: Mapping[str, Tensor]
 
 
 class Filing(Running):
@@ -26,6 +38,10 @@ class Filing(Running):
     def attachments(self, case: Case, found: Mapping[str, str]) -> Mapping[str, bytes]:
         """The files that those lines read, below `inputs/`."""
         return {}
+
+    def page(self, runtime: Runtime, found: Mapping[str, str], shown: Shown) -> str | None:
+        """The text of repro.html, for maintainers who work in a browser. It takes the place of the issue's snippet."""
+        return None
 
     def title(self, found: Mapping[str, str]) -> str:
         """The product, for an issue's title. `found` is the report's environment."""

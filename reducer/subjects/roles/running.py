@@ -32,6 +32,7 @@ class Setting:
     holds_data: bool = False  # Its value is computed from the user's data.
     names_files: bool = True  # If not, its `variable` holds the value as it is.
     precision_by_value: Mapping[str, int] = field(default_factory=dict)  # As `precision`, where the value names it.
+    at_start: bool = False  # The known-good model needs it too, so it has workers of its own and is never dropped.
     limits_memory: bool = False  # An error that goes away without it is no bug, whatever its words.
 
 
@@ -152,6 +153,22 @@ class Running:
         A backend that `rewrites` is given those options for a script too, and keeps their values out of its task.
         """
         return {}
+
+    def must_take_all(self, options: Options) -> bool:
+        """Whether a model fails if some of its nodes are left to the CPU."""
+        return False
+
+    def connection(self, runtime: Runtime) -> Mapping[str, str]:
+        """Environment variables through which its workers reach a server, which this may start in our own process."""
+        return {}
+
+    def releases(self) -> Sequence[str] | None:
+        """For `versions`, oldest first, if its `package` is not one of pip's."""
+        return None
+
+    def settings_for(self, release: str) -> Options | None:
+        """Install one of those, and return the settings that choose it. Raises `NotInstallable`."""
+        return None
 
     def underlying(self) -> Sequence[str]:
         """The runtimes that this one wraps. A result is tried on the first that works, for its maintainers."""

@@ -1,4 +1,4 @@
-"""The transformer operators that ONNX Runtime's optimiser leaves in a model, in standard ones."""
+"""The transformer operators that a runtime's optimiser leaves in a model, in standard ones."""
 
 from __future__ import annotations
 
