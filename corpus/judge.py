@@ -141,6 +141,38 @@ def _run_openvino(options: dict[str, Any], model: str, given: Mapping[str, Any])
     return _compare([results[at] for at in range(len(expected))], expected, options)
 
 
+def _run_browser(options: dict[str, Any], model: str, given: Mapping[str, Any]) -> str:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime as ort
+
+    browser = import_module("browser")  # It lies beside this script.
+    session = ort.InferenceSession(model, providers=["CPUExecutionProvider"])
+    feeds = {x.name: given[x.name] for x in session.get_inputs()}
+    with browser.tab() as page:
+        try:
+            actual = browser.run(page, Path(model).read_bytes(), feeds, options["ep"])
+        except Exception as error:
+            return f"error: {error}"
+    return _compare(actual, session.run(None, feeds), options)
+
+
+def _run_qnn(options: dict[str, Any], model: str, given: Mapping[str, Any]) -> str:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime as ort
+
+    qnn = import_module("onnxruntime_qnn")
+    reference, settings = ort.InferenceSession(model, providers=["CPUExecutionProvider"]), ort.SessionOptions()
+    feeds = {x.name: given[x.name] for x in reference.get_inputs()}
+    ort.register_execution_provider_library(qnn.get_ep_name(), qnn.get_library_path())
+    devices = [device for device in ort.get_ep_devices() if device.ep_name == qnn.get_ep_name()]
+    settings.add_provider_for_devices(devices[:1], {"backend_path": qnn.get_qnn_htp_path()})
+    try:
+        actual = ort.InferenceSession(model, settings, enable_fallback=False).run(None, feeds)
+    except Exception as error:
+        return f"error: {error}"
+    return _compare(actual, reference.run(None, feeds), options)
+
+
 def _run_classic_tensorrt(options: dict[str, Any], model: str, given: Mapping[str, Any]) -> str:
     """Build, run and compare with the CPU, all through Polygraphy."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -240,6 +272,7 @@ def main(arguments: list[str]) -> int:
     case, model, *inputs = arguments[1:]
     facts = _facts(case)
     runs = {"onnxruntime": _run_onnxruntime, "openvino": _run_openvino, "tensorrt": _run_classic_tensorrt}
+    runs |= {"onnxruntime-web": _run_browser, "onnxruntime-qnn": _run_qnn}
     run = runs.get(facts["runtime"], _run_tensorrt)
     run = _run_transform if "transform" in facts["options"] else run
     run = _run_costs if "cost" in facts["options"] else run

@@ -60,6 +60,8 @@ class Known:
             return str(self.options["transform"])
         if self.facts["runtime"] == "onnxruntime":
             return "ort-cuda" if self.on_gpu else "ort-cpu"
+        if self.facts["runtime"] in ("onnxruntime-web", "onnxruntime-qnn"):
+            return str(self.facts["runtime"].replace("onnxruntime", "ort"))
         if self.facts["runtime"] == "openvino":
             return "openvino"
         if self.facts["runtime"] == "tensorrt":
