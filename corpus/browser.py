@@ -26,7 +26,8 @@ _RUN = """async ({file, model, options, inputs}) => {
     uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, uint64: BigUint64Array};
   for (const [name, [type, shape, bytes]] of Object.entries(inputs))
     feeds[name] = new ort.Tensor(type, new arrays[type](new Uint8Array(bytes).buffer), shape);
-  const session = await ort.InferenceSession.create(new Uint8Array(model.match(/../g).map(x => parseInt(x, 16))), options);
+  const content = new Uint8Array(model.match(/../g).map(pair => parseInt(pair, 16)));
+  const session = await ort.InferenceSession.create(content, options);
   const outputs = await session.run(feeds);
   return session.outputNames.map(name => outputs[name]).map(
     ({type, dims, data}) => [type, dims, [...new Uint8Array(data.buffer, data.byteOffset, data.byteLength)]]);

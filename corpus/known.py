@@ -36,6 +36,11 @@ class Known:
         return "provider" in self.options or self.facts["runtime"] == "tensorrt"
 
     @property
+    def is_emulated(self) -> bool:
+        """It needs a browser, or the emulation of an NPU."""
+        return self.facts.get("runtime") in ("onnxruntime-web", "onnxruntime-qnn")
+
+    @property
     def fails_when_pinned(self) -> bool:
         return PINNED.get(self.facts["runtime"]) in self.facts["versions_failing"]
 
@@ -60,7 +65,7 @@ class Known:
             return str(self.options["transform"])
         if self.facts["runtime"] == "onnxruntime":
             return "ort-cuda" if self.on_gpu else "ort-cpu"
-        if self.facts["runtime"] in ("onnxruntime-web", "onnxruntime-qnn"):
+        if self.is_emulated:
             return str(self.facts["runtime"].replace("onnxruntime", "ort"))
         if self.facts["runtime"] == "openvino":
             return "openvino"

@@ -57,7 +57,7 @@ class Task:
 
 
 def all_tasks() -> Iterator[Task]:
-    for known in (known for known in all_known() if "cost" not in known.options):
+    for known in (known for known in all_known() if "cost" not in known.options and not known.is_emulated):
         witness = "onnx-reference" if known.options.get("reference") == "evaluator" else "onnxruntime"
         is_old = bool(known.facts.get("versions_passing")) and not (known.fails_when_pinned or known.on_gpu)
         target = _TARGETS["openvino"] if known.runtime == "openvino" else known.runtime

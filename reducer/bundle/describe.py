@@ -15,6 +15,7 @@ from reducer.bundle.report import FailureRecord, ReducedSize, Size
 from reducer.graph.case import Case
 from reducer.graph.node import walk
 from reducer.oracle.signature import Signature
+from reducer.sandbox.system import processor
 from reducer.subjects.messages import MessageReader
 from reducer.subjects.runtime import Runtime
 
@@ -33,7 +34,8 @@ def machine(runtime: Runtime | None) -> dict[str, str]:
         system = platform.freedesktop_os_release()["PRETTY_NAME"]
     contained = any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv")))
     container = (runtime and runtime.backend.container()) or ("yes" if contained else "none detected")
-    return {"system": platform.system(), "machine": platform.machine(), "os": system, "container": container}
+    found = {"system": platform.system(), "machine": platform.machine(), "os": system, "container": container}
+    return {**found, "cpu": processor()}
 
 
 def plain_failure(found: Failure) -> FailureRecord:

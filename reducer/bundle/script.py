@@ -26,8 +26,7 @@ from reducer.subjects.messages import HIDDEN, MessageReader
 from reducer.subjects.subject import ScriptPlan
 
 _FRAME_IMPORTS = [
-    f"import {name}"
-    for name in ("base64", "json", "os", "subprocess", "sys", "tempfile", "time", "traceback", "zipfile")
+    f"import {name}" for name in ("base64", "json", "os", "subprocess", "sys", "tempfile", "time", "traceback")
 ]
 _NUMPY = "import numpy as np"
 # The calls of the task for which the frame has a function: always, and for some kinds of failure.
@@ -79,7 +78,7 @@ class Repro:
         files = (
             rebuilding(self.case, expected) if self._excerpt and not (self.plan.libraries or self.plan.rival) else None
         )
-        return files and self._render("snippet.py.j2", files=files)
+        return files and self._render("snippet.py.j2", inline=True, files=files)
 
     @cached_property
     def _excerpt(self) -> Excerpt | None:
@@ -101,7 +100,8 @@ class Repro:
         cut = excerpt(source, tasks, entry)
         return cut if _NUMPY in cut.head.splitlines() else replace(cut, head=f"{_NUMPY}\n{cut.head}".strip())
 
-    def _render(self, template: str, **values: object) -> str:
+    def _render(self, template: str, inline: bool = False, **values: object) -> str:
+        """An `inline` script holds its arrays in variables, and not in files."""
         cut = self._excerpt
         text = render(
             template,
@@ -115,12 +115,12 @@ class Repro:
                 key=lambda line: (line[0] == "f", line),
             ),
             helpers=self._helpers()
-            + self._earlier_inputs()
+            + self._earlier_inputs("earlier_runs" if inline else 'np.load(HERE / "earlier.npz")')
             + "\n\n\non_cpu = []" * (self.failure.kind is Kind.FALLBACK),
             containers=self.case.container_inputs,
             tensors=list(self.case.tensor_feeds),
             call=cut and self._call(0),
-            comparison=cut and self._comparison(),
+            comparison=cut and self._comparison("recorded" if inline else 'np.load(HERE / "expected.npz")'),
             **values,
         )
         return without_unused_imports(text)
@@ -150,10 +150,12 @@ class Repro:
         sources += [render("transformed.py.j2").strip()] if self.plan.rewriting and self.plan.driver else []
         return "".join(f"\n\n\n{source}" for source in sources)
 
-    def _earlier_inputs(self) -> str:
+    def _earlier_inputs(self, arrays: str) -> str:
         case = self.case
         whole = [*case.tensor_feeds, *case.container_inputs] if case.container_inputs else []
-        return "\n\n\n" + render("earlier.py.j2", count=len(case.earlier), whole=whole).strip() if case.earlier else ""
+        if not case.earlier:
+            return ""
+        return "\n\n\n" + render("earlier.py.j2", count=len(case.earlier), whole=whole, arrays=arrays).strip()
 
     def _variables(self) -> list[str]:
         """Those without which the script cannot run. A driver may do without a library."""
@@ -194,8 +196,8 @@ class Repro:
         ends_by_itself = failure.kind in (Kind.CRASH, Kind.CHECK)
         return status_in(failure.code) if ends_by_itself else None
 
-    def _comparison(self) -> str | None:
-        """Statements that set `failed`."""
+    def _comparison(self, stored: str) -> str | None:
+        """Statements that set `failed`. `stored` is the expression for the recorded outputs."""
         difference = self.failure.difference
         if self.failure.kind is Kind.FALLBACK:
             failed = f"failed = any(node.split()[0] == {literal(self.failure.code)} for node in on_cpu)"
@@ -204,7 +206,6 @@ class Repro:
             return None
         name = difference.output
         whole = owner(name, self.case.outputs)
-        stored = 'np.load(HERE / "expected.npz")'
 
         def pick(outputs: str) -> str:
             if not self._in_container and self.plan.rewriting and self.failure.code == Wrong.SHAPE:

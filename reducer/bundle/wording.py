@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 import textwrap
 from collections import Counter
 from typing import NamedTuple
 
+from reducer.base.errors import ReducerError
 from reducer.base.failure import Kind, Stage, Wrong
 from reducer.base.units import format_bytes, plural
 from reducer.bundle.report import INNER_SCRIPT, Report, Size
 from reducer.judge.evidence import CauseKind
 from reducer.oracle.evidence import FAILS_TOO
+from reducer.oracle.outcomes import Result
 from reducer.subjects import registry
 from reducer.subjects.backend import Backend, system_fields
 from reducer.subjects.messages import MessageReader
 from reducer.subjects.runtime import Runtime
 
 _GIST_CHARACTERS = 140
+_ADDRESS = re.compile(r"(?: at| @)? ?\(?\b0x[0-9a-fA-F]{9,}\)?")
+_STAGES = {Stage.PARSE: "parsing", Stage.BUILD: "building", Stage.RUN: "running", Stage.TRANSFORM: "transforming"}
 
 
 class Table(NamedTuple):
@@ -24,6 +30,7 @@ class Table(NamedTuple):
     summary: str
     head: list[str]
     rows: list[list[str]]
+    unchanged: list[list[str]]  # The rows of variants that fail in the same way.
 
 
 def backend_of(report: Report) -> Backend | None:
@@ -46,13 +53,14 @@ def title(report: Report) -> str:
     ops = ", ".join([*counts][:5]) + (" and others" if len(counts) > 5 else "")
     backend = addressee(report)
     cause = (backend.messages if backend else MessageReader()).cause(failure["message"]) or failure["code"]
-    gist = textwrap.shorten(cause, _GIST_CHARACTERS, placeholder=" ...")
+    gist = textwrap.shorten(_ADDRESS.sub("", cause), _GIST_CHARACTERS, placeholder=" ...")
+    doing = f"{_STAGES.get(failure['stage'], 'validating')} {ops}"
     what = {
         Kind.MISMATCH: f"wrong {'result' if failure['code'] == Wrong.VALUES else failure['code']} from {ops}",
         Kind.NAN: f"NaN or Inf from {ops}",
-        Kind.CRASH: f"{failure['code']} at {failure['stage']} on {ops}",
-        Kind.HANG: f"hang at {failure['stage']} on {ops}",
-        Kind.ERROR: f"{failure['stage']} error on {ops}: {gist}",
+        Kind.CRASH: f"{failure['code']} when {doing}",
+        Kind.HANG: f"hang when {doing}",
+        Kind.ERROR: f"error when {doing}: {gist}",
         Kind.SLOW: f"slow run of {ops}",
         Kind.MEMORY: f"high peak memory on {ops}",
         Kind.FALLBACK: f"{failure['code']} is left to the CPU",
@@ -137,7 +145,7 @@ def actual(report: Report) -> str:
     return str(failure["signature"] if failure["kind"] is Kind.CHECK else failure["message"] or failure["signature"])
 
 
-def facts(report: Report) -> list[tuple[str, str]]:
+def facts(report: Report, with_references: bool = True) -> list[tuple[str, str]]:
     """What else was measured on the result."""
     found = []
     if (rounding := report.get("rounding")) and "cause" not in report:
@@ -146,7 +154,8 @@ def facts(report: Report) -> list[tuple[str, str]]:
         found.append(
             ("Needs", f"{plural(count, 'earlier run')} of the same loaded model, on the inputs in earlier.npz")
         )
-    found += [(f"On {runtime}", outcome) for runtime, outcome in report.get("elsewhere", {}).items()]
+    if with_references:
+        found += [(f"On {runtime}", outcome) for runtime, outcome in report.get("elsewhere", {}).items()]
     if "inner" in report and (inner := addressee(report)):
         found.append((f"With {inner.product} alone", f"python {INNER_SCRIPT}"))
     if report.get("on_cpu"):
@@ -154,6 +163,45 @@ def facts(report: Report) -> list[tuple[str, str]]:
     if (rate := report["rate"]) and rate["failed"] < rate["runs"]:
         found.append(("Flaky", f"it failed in {rate['failed']} of {rate['runs']} runs"))
     return found
+
+
+def finding(report: Report) -> str:
+    """The cause, and the evidence that the issue does not give elsewhere."""
+    cause, message = report["cause"], report["failure"]["message"]
+    return " ".join([cause["summary"], *(line for line in cause["evidence"] if not (message and message in line))])
+
+
+def further_facts(report: Report) -> list[tuple[str, str]]:
+    """Those about runtimes that neither the evidence nor the expected result has named."""
+    said = finding(report) + expected(report) if "cause" in report else ""
+    named = {
+        f"On {name}"
+        for name, outcome in report.get("elsewhere", {}).items()
+        if name in said and FAILS_TOO not in outcome
+    }
+    return [fact for fact in facts(report) if fact[0] not in named]
+
+
+def log(report: Report) -> str:
+    """Empty if it only repeats the message."""
+    text, message = report["failure"]["log"].strip(), report["failure"]["message"].strip()
+    return "" if message and message in text and len(text.splitlines()) <= len(message.splitlines()) else text
+
+
+def for_outsiders(text: str, report: Report) -> str:
+    """A maintainer does not know our names for runtimes, so each is spelled out."""
+    specs = filter(None, [report["runtime"], report["against"], *report.get("elsewhere", {})])
+    for spec in sorted(set(specs), key=len, reverse=True):
+        backend = registry.backends().get(spec.partition(":")[0])
+        if backend and not backend.is_evaluator:
+            with contextlib.suppress(ReducerError):  # A later release may lack a setting of this report's.
+                spoken = backend.spoken(Runtime.parse(spec, portable=True).settings)
+                text = (
+                    re.sub(rf"(?<![\w'/-]){re.escape(spec)}(?![\w=-]|:\w)", spoken.replace("\\", r"\\"), text)
+                    if spoken
+                    else text
+                )
+    return re.sub(r"\b(On|on) reference\b", r"\1 onnx's reference evaluator", text)
 
 
 def remaining(report: Report) -> str:
@@ -188,7 +236,9 @@ def environment(report: Report) -> list[tuple[str, str]]:
     found, backend = report["environment"], backend_of(report)
     if backend is None:
         return [("Platform", found.get("system", "")), *system_fields(found)]
-    return backend.tracker_fields(found, report["versions"]["latest"] if "versions" in report else "")
+    fields = backend.tracker_fields(found, report["versions"]["latest"] if "versions" in report else "")
+    matters = report["failure"]["kind"] not in (Kind.ERROR, Kind.FALLBACK) and not (backend.on_gpu or backend.rewrites)
+    return list(({**dict(fields), "Processor": found["cpu"]} if matters and "cpu" in found else dict(fields)).items())
 
 
 def tables(report: Report) -> list[Table]:
@@ -196,8 +246,9 @@ def tables(report: Report) -> list[Table]:
     found: list[Table] = []
     if versions := report.get("versions"):
         rows = [[row["version"], row["outcome"]] for row in versions["rows"]]
-        found.append(Table("Releases", versions["summary"], ["Release", "Outcome"], rows))
+        found.append(Table("Releases", versions["summary"], ["Release", "Outcome"], rows, []))
     if explanation := report.get("explanation"):
         rows = [[row["factor"], row["change"], row["outcome"]] for row in explanation["rows"]]
-        found.append(Table("What triggers it", explanation["summary"], ["Factor", "Change", "Outcome"], rows))
+        changed, same = ([row for row in rows if (row[2] == Result.SAME.value) is is_same] for is_same in (False, True))
+        found.append(Table("What triggers it", explanation["summary"], ["Factor", "Change", "Outcome"], changed, same))
     return found

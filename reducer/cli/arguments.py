@@ -10,68 +10,39 @@ from pathlib import Path
 from reducer import __version__
 from reducer.base.errors import ReducerError
 from reducer.cli import polygraphy, trtexec
-from reducer.sandbox.system import command_words, is_program
+from reducer.cli.help import COMMANDS, OVERVIEW, help_keywords
+from reducer.sandbox.system import command_text, command_words, is_program
 from reducer.session.logs import with_log
 from reducer.session.options import OPTIONS, Group, parse_options
 from reducer.session.settings import Settings
 
-_OVERVIEW = """\
-other commands:
-  onnx-reduce check MODEL|DIR   one verdict, with the same options (exit 1 fails, 0 passes, 2 cannot tell)
-  onnx-reduce explain DIR       show what triggers the failure of a repro
-  onnx-reduce workaround MODEL  find a small change that makes the whole model work
-  onnx-reduce versions DIR      find the releases that broke and fixed it
-  onnx-reduce fuzz              find new bugs in generated models
-  onnx-reduce demo              reduce a real failure in a generated network
-  onnx-reduce doctor            show which runtimes work here
-
-exit status: 0 a verified repro was written, 2 bad input or a broken environment,
-3 the model does not fail, 130 interrupted (the best result so far is written)."""
-
-
-_COMMANDS = {
-    "reduce": (
-        "MODEL [-o DIR] [options] [--check CMD...]",
-        "Shrink a failing ONNX model to a small one that fails in the same way.",
-    ),
-    "check": (
-        "MODEL|DIR... [options]",
-        "Say whether a model fails, or replay a bundle or a folder of findings. Exit 1 fails, 0 passes, 2 cannot tell.",
-    ),
-    "workaround": (
-        "MODEL [-o DIR] [options]",
-        "Find a small change that makes the whole model work. Exit 1 if there is none.",
-    ),
-    "explain": ("DIR [options]", "Vary a repro one factor at a time, to show what triggers the failure."),
-    "versions": ("DIR [options]", "Find the releases that broke and fixed a repro. This installs them into a cache."),
-    "fuzz": ("[-o DIR] [options]", "Find distinct bugs in generated models, and reduce each. Exit 1 if one is new."),
-    "demo": ("[-o DIR]", "Reduce a real failure in a generated network."),
-    "doctor": ("[--runtime SPEC]", "Show which runtimes work on this machine."),
-}
+_NOT_FOR_WORKAROUND = ("--until", "--without")
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     argv = argv[2:] if list(argv[:2]) == ["debug", "reduce"] else argv
-    named = bool(argv) and argv[0] in _COMMANDS
+    named = bool(argv) and argv[0] in COMMANDS
     command = argv[0] if named else "reduce"
-    program = "onnx-reduce" if command == "reduce" else f"onnx-reduce {command}"
-    parser = argparse.ArgumentParser(
-        prog=program,
-        usage=f"{program} {_COMMANDS[command][0]}",
-        description=_COMMANDS[command][1],
-        epilog=_OVERVIEW if command == "reduce" else None,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    parser.set_defaults(command=command)
+    if list(argv) in (["-h"], ["--help"]):
+        print(OVERVIEW)
+        raise SystemExit(0)
+    parser = argparse.ArgumentParser(**help_keywords(command, "--help-all" in argv), allow_abbrev=False)
+    parser.set_defaults(command=command, words=list(argv[named:]))
     add, reducing = parser.add_argument, command in ("reduce", "workaround")
+    add("--help-all", action="help", help="show every option")
     add("--version", action="version", version=f"onnx-reducer {__version__}")
     add("--json", action="store_true", help="print the result as JSON, and all else to stderr")
-    add("-v", "--verbose", action="count", default=0, help="a line for each check; twice, the runtime's own log too")
+    add(
+        "-v",
+        "--verbose",
+        action="count",
+        default=0,
+        help="print every check and every detail; -vv adds the runtime's log",
+    )
     if reducing or command in ("demo", "fuzz"):
         default = {"demo": "demo-repro", "fuzz": "findings"}.get(command, "MODEL's name + -repro")
         add("-o", "--output", type=Path, metavar="DIR", help=f"the folder to write (default: {default})")
-    groups = {group: parser.add_argument_group(group.value) for group in Group}  # Help leaves out an empty one.
+    groups = {group: parser.add_argument_group(group.value) if "--help-all" in argv else parser for group in Group}
     for name, option in OPTIONS.items():
         if command in option.commands:
             text = option.help_for.get(command, option.help)
@@ -105,6 +76,21 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.error(f"unrecognized arguments: {' '.join(rest)}{advice}")
     arguments.more_models = list(map(Path, rest))
     return arguments
+
+
+def workaround_command(arguments: argparse.Namespace) -> str:
+    """The user's own line, with `workaround` as its command."""
+    if arguments.model.is_dir() or arguments.model.suffix == ".zip":  # A bundle holds only the repro.
+        return "onnx-reduce workaround MODEL, with your whole model and its options"
+    words, kept = iter(arguments.words), ["onnx-reduce", "workaround"]
+    for word in words:
+        if word in ("--check", "--"):
+            kept += [word, *words]
+        elif word in _NOT_FOR_WORKAROUND:
+            next(words)
+        elif word.partition("=")[0] not in (*_NOT_FOR_WORKAROUND, "--json"):
+            kept.append(word)
+    return command_text(kept)
 
 
 def _without_script_args(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
@@ -145,14 +131,14 @@ def settings_of(arguments: argparse.Namespace, note: Callable[[str], None]) -> S
 def _add_fuzz_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--ops", nargs="+", default=[], metavar="OP", help="use only these operators, like MatMul,Add")
-    add("--from", type=Path, dest="source", metavar="MODEL", help="draw on this model's operators and fragments")
+    add("--from", type=Path, dest="source", metavar="MODEL", help="use this model's operators and fragments of it")
     add(
         "--known",
         type=Path,
         action="append",
         default=[],
         metavar="DIR",
-        help="skip the findings of an earlier campaign",
+        help="skip the bugs that an earlier campaign has found",
     )
     add(
         "--models",

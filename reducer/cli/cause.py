@@ -9,34 +9,43 @@ from rich.console import Console
 
 from reducer.base.units import plural
 from reducer.bundle.report import BlockerRecord, Cause
-from reducer.cli.display import say
+from reducer.cli.display import is_verbose, say
 from reducer.judge.evidence import CauseKind
 
-_MOST_OUTPUTS = 4
-_WORKAROUND = "the same command, with `workaround` before the model{dropped},"
-_NEXT = {
-    CauseKind.BUG: f"{_WORKAROUND} looks for a way to ship today",
-    CauseKind.UNSUPPORTED: f"{_WORKAROUND} looks for a way round",
-    CauseKind.INVALID_MODEL: f"{_WORKAROUND} tries to repair it; the fault is that of the tool that wrote the model",
-    CauseKind.MODEL_CODE: "change that line, and run this again",
-    CauseKind.BAD_INPUT: "correct the input, and run this again",
-    CauseKind.OVERFLOW: f"{_WORKAROUND} finds the nodes to keep wide",
-    CauseKind.ROUNDING: f"{_WORKAROUND} finds the nodes to keep precise; or accept it with --atol, --rtol or --metric",
-    CauseKind.RESOURCES: f"{_WORKAROUND} looks for a setting that works",
+_MOST_OUTPUTS, _MOST_EVIDENCE = 4, 5
+_TO_DO = {
+    CauseKind.MODEL_CODE: "Change that line, and run this command again.",
+    CauseKind.BAD_INPUT: "Correct the input, and run this command again.",
+}
+_WORKAROUND_FINDS = {
+    CauseKind.BUG: "To find a way to ship today",
+    CauseKind.UNSUPPORTED: "To find a way round",
+    CauseKind.INVALID_MODEL: "To repair the model",
+    CauseKind.OVERFLOW: "To run those nodes in a wider type",
+    CauseKind.ROUNDING: "If the loss is acceptable, allow it with --metric. To keep the fewest nodes precise",
+    CauseKind.RESOURCES: "To find a setting that works",
 }
 
 
-def show_cause(
-    console: Console, cause: Cause, in_original: Sequence[str] = (), advise: bool = True, until: bool = False
-) -> None:
-    """What was found in the user's own model comes before what was found in the repro."""
+def show_cause(console: Console, cause: Cause, in_original: Sequence[str] = ()) -> None:
+    """Evidence from the user's own model is shown in place of that from the repro, and with -v before it."""
     say(console, "Cause", f"{cause['kind']}. {cause['summary']}", "bold magenta")
-    for line in in_original:
+    evidence = in_original or cause["evidence"]
+    shown = evidence if is_verbose() or len(evidence) <= _MOST_EVIDENCE + 1 else evidence[:_MOST_EVIDENCE]
+    for line in shown:
         say(console, "", f"  {line[:500]}")
-    if evidence := [line[:500] for line in cause["evidence"] if line not in in_original]:
-        say(console, "In the repro" if in_original else "Evidence", "\n  ".join(evidence))
-    if advise and cause["kind"] in _NEXT:
-        say(console, "Next", _NEXT[cause["kind"]].format(dropped=" and without --until" if until else ""))
+    if len(shown) < len(evidence):
+        say(console, "", f"  Add -v to see {len(evidence) - len(shown)} more findings.")
+    if is_verbose() and (of_repro := [line[:500] for line in cause["evidence"] if line not in evidence]):
+        say(console, "In the repro", "\n  ".join(of_repro))
+
+
+def show_next(console: Console, cause: Cause, workaround: str) -> None:
+    """`workaround` is the command that looks for one."""
+    if cause["kind"] in _TO_DO:
+        say(console, "Next", _TO_DO[cause["kind"]], "bold cyan")
+    elif cause["kind"] in _WORKAROUND_FINDS:
+        say(console, "Next", f"{_WORKAROUND_FINDS[cause['kind']]}, run: {workaround}", "bold cyan")
 
 
 def show_checked(console: Console, outputs: Sequence[Mapping[str, Any]], unchecked: Sequence[str]) -> None:
@@ -46,14 +55,14 @@ def show_checked(console: Console, outputs: Sequence[Mapping[str, Any]], uncheck
     ]
     width = max((len(each["name"]) for each in shown), default=0)
     if shown:
-        say(console, "Errors", "relative to each output's size")
+        say(console, "Errors", "each output's error, as a share of its size")
     for each in (each for each in outputs if each in shown):
         say(console, "", f"  {each['name']:<{width}}  {each['error']:<8.2g} of {each['allowed']:.2g} allowed")
     if len(outputs) > len(shown):
         say(
             console,
             "",
-            f"  {plural(len(outputs) - len(shown), 'more output')}, all further within their limits; --json lists them",
+            f"  The other {plural(len(outputs) - len(shown), 'output')}: further from the limit. --json lists them.",
         )
     for line in unchecked:
         say(console, "Not checked", line, "bold yellow")
@@ -68,4 +77,4 @@ def show_blockers(console: Console, blockers: Sequence[BlockerRecord], complete:
         reasons = "\n          ".join(line[:200] for line in blocker["message"].splitlines())
         say(console, "", f"  {blocker['count']:>5,} {blocker['op']}: {reasons}")
     rest = f"  Without them the rest {'is exported' if is_export else 'builds'}."
-    say(console, "", rest if complete else "  More may lie behind these.")
+    say(console, "", rest if complete else "  More refusals may show once these are gone.")

@@ -17,7 +17,7 @@ from reducer.base.progress import Progress
 from reducer.base.units import plural
 from reducer.bundle import generation
 from reducer.cli import arguments as grammar
-from reducer.cli.cause import show_blockers, show_cause, show_checked
+from reducer.cli.cause import show_blockers, show_cause, show_checked, show_next
 from reducer.cli.display import Display, say
 from reducer.exports.source import is_export, is_export_bundle
 from reducer.jobs.check import Checked, check_model, models_at_once
@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace, console: Console) -> Ending:
     with Display(console, notes) as display, os_errors(), scratch_executor(settings.memory) as executor:
         display.shows_generation = False
         for name, outcome in _outcomes(arguments.model, settings, executor, display):
-            _show(console, outcome, settings)
+            _show(console, outcome, grammar.workaround_command(arguments))
             results.append((name, outcome.to_json()))
     result = _worst(results)
     return _STATUSES[result["status"]], result
@@ -68,19 +68,21 @@ def _worst(results: Sequence[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
     return {**result, "models": [{"name": name, **each} for name, each in results]} if results[1:] else result
 
 
-def _show(console: Console, outcome: Checked, settings: Settings) -> None:
+def _show(console: Console, outcome: Checked, workaround: str) -> None:
     fails = outcome.failure is not None
     say(console, "Fails" if fails else "Passes", outcome.summary, "bold red" if fails else "bold green")
     if outcome.failure and outcome.failure["difference"] and outcome.failure["message"] not in outcome.summary:
         say(console, "", f"  {outcome.failure['message']}")
     if outcome.cause:
-        show_cause(console, outcome.cause, advise=outcome.has_workaround, until=bool(settings.until))
+        show_cause(console, outcome.cause)
     for label, text in generation.lines(outcome.generation) if outcome.generation else ():
         say(console, label, text)
     if not fails:
         show_checked(console, outcome.outputs, [line for line in outcome.unchecked if line not in outcome.summary])
     of_export = bool(outcome.cause and outcome.cause.get("step") is StepName.EXPORT)
     show_blockers(console, outcome.blockers, outcome.all_blockers, of_export)
+    if outcome.cause and outcome.has_workaround:
+        show_next(console, outcome.cause, workaround)
 
 
 class _Row(Progress):
@@ -139,7 +141,7 @@ def _several(models: Sequence[Path], settings: Settings, console: Console, notes
     )
     say(console, "Checked", f"{plural(len(results), 'model')}: {said}.")
     if failing := next((each["model"] for each in results if each["status"] == "fails"), None):
-        say(console, "Next", f"check one model alone to see the evidence, such as {failing}.")
+        say(console, "Next", f"To see the evidence, check one model alone, such as {failing}.")
     return max(_STATUSES[each["status"]] for each in results), results
 
 

@@ -40,23 +40,29 @@ def reduce(arguments: argparse.Namespace, console: Console) -> Ending:
     settings = grammar.settings_of(arguments, notes.append)
     output = arguments.output or Path(f"{arguments.model.stem}-repro")
     folder = polygraphy.folder_for(output)
+    next_command = grammar.workaround_command(arguments)
     if is_export(script := arguments.model, settings):
         with Display(console, notes) as display:
-            of_export, of_model = export.reducing(console, folder, script), partial(_reduced, console, folder, display)
+            of_export = export.reducing(console, folder, script, next_command)
+            of_model = partial(_reduced, console, folder, next_command, display)
             return on_first_failure(folder, script, settings, display, of_export, of_model)
-    ending = _run(arguments.model, folder, settings, console, notes)
+    ending = _run(arguments.model, folder, settings, console, notes, next_command)
     polygraphy.copy_result(folder, output)
     return ending
 
 
-def _run(model: Path, folder: Path, settings: Settings, console: Console, notes: Sequence[str] = ()) -> Ending:
+def _run(
+    model: Path, folder: Path, settings: Settings, console: Console, notes: Sequence[str] = (), next_command: str = ""
+) -> Ending:
     with _reducing(console, notes, folder) as display:
-        return _reduced(console, folder, display, model, settings)
+        return _reduced(console, folder, next_command, display, model, settings)
 
 
-def _reduced(console: Console, folder: Path, display: Display, model: Path, settings: Settings) -> Ending:
+def _reduced(
+    console: Console, folder: Path, next_command: str, display: Display, model: Path, settings: Settings
+) -> Ending:
     report = reduce_into(folder, model, settings, display)
-    show_reduction(console, report, folder)
+    show_reduction(console, report, folder, next_command)
     return _unless_withheld(0, report), {**report, "output": str(folder), "private": read_private(folder)}
 
 
@@ -154,15 +160,15 @@ def _worked_around(console: Console, folder: Path, display: Display, model: Path
     report = parse_report(path.read_bytes(), str(path)) if path.exists() else None
     if report is None or "cause" not in report:  # Precision was mended, and no reduction has been finished.
         cause = found.get("cause") or found["precision"]["cause"]
-        show_cause(console, cause, advise=False)
+        show_cause(console, cause)
         show_workaround(console, found, folder)
         return 0, {**found, "cause": cause, "privacy": None, "withheld": False}
-    show_cause(console, report["cause"], read_private(folder)["cause"], advise=False)
+    show_cause(console, report["cause"], read_private(folder)["cause"])
     show_workaround(console, found, folder)
     show_privacy(console, report)
     if found["model"] or found.keys() & {"together", "partial", "parts"}:
         name = PARTIAL_MODEL if "partial" in found else PARTS if "parts" in found else MODEL
-        say(console, "", f"  That is about the repro. Your whole model, in {folder / name}, is never in the zip.")
+        say(console, "", f"  This concerns the repro only. Your whole model, in {folder / name}, never enters the zip.")
     status = _unless_withheld(0 if works(found) else 1, report)
     return status, {**found, "cause": report["cause"], "privacy": report["privacy"], "withheld": report["withheld"]}
 

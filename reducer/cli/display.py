@@ -40,6 +40,10 @@ def say(console: Console, label: str, text: str, style: str = "bold") -> None:
     console.print(Text.assemble((f"{label}: ", style) if label else "", _CONTROL.sub("?", text)))
 
 
+def is_verbose() -> bool:
+    return logging.getLogger("reducer").isEnabledFor(logging.INFO)
+
+
 @contextlib.contextmanager
 def logging_to(console: Console, verbosity: int) -> Iterator[None]:
     """Through the console, so that the lines scroll past above the live one."""
@@ -68,7 +72,7 @@ class Display(Progress):
         self._runtime = ""
         self._console = console
         self._start = time.monotonic()
-        self._step = "start the runtime"
+        self._step = "starting the runtime"
         self._checks = 0
         self._size = ""
         self._nodes = self._bytes = 0
@@ -141,14 +145,18 @@ class Display(Progress):
 
     def _say_where(self) -> None:
         self._last_line = time.monotonic()
-        parts = [f"{self._elapsed():>7}", self._size, f"({self._step}, {plural(self._checks, self._unit)})"]
-        say(self._console, "", "  ".join(filter(None, parts)))
+        say(self._console, "", f"{self._elapsed():>7}  {self._state()}")
+
+    def _state(self) -> str:
+        if not self._checks:
+            return self._step
+        left = f"{self._size} left " if self._size else ""
+        return f"{self._step}; {left}after {plural(self._checks, self._unit)}"
 
     def _elapsed(self) -> str:
         seconds = time.monotonic() - self._start
         return f"{seconds:.1f} s" if seconds < 60 else f"{seconds // 60:.0f}:{int(seconds % 60):02}"
 
     def _render(self) -> Spinner:
-        rest = f"{self._step} | {plural(self._checks, self._unit)} | {self._elapsed()}"
-        self._spinner.update(text=Text.assemble((self._size and f"{self._size} | ", "bold cyan"), rest))
+        self._spinner.update(text=Text.assemble((f"{self._elapsed()}  ", "bold cyan"), self._state()))
         return self._spinner

@@ -12,7 +12,7 @@ from rich.console import Console
 from reducer.base.errors import FailsOtherwise, ReducerError
 from reducer.base.progress import Progress
 from reducer.bundle import causes
-from reducer.cli.cause import show_blockers, show_cause
+from reducer.cli.cause import show_blockers, show_cause, show_next
 from reducer.cli.display import say
 from reducer.cli.workaround import show_workaround
 from reducer.exports import worker
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 Ending = tuple[int, Mapping[str, Any]]
 
 
-def reducing(console: Console, folder: Path, script: Path) -> Callable[[Examination, Fault], Ending]:
+def reducing(console: Console, folder: Path, script: Path, workaround: str) -> Callable[[Examination, Fault], Ending]:
     def reduce(examination: Examination, fault: Fault) -> Ending:
         from reducer.bundle.report import read_private
         from reducer.jobs.export.repro import write_repro
@@ -38,8 +38,9 @@ def reducing(console: Console, folder: Path, script: Path) -> Callable[[Examinat
         if repro := report["export"]:
             program = repro["script"][repro["script"].index("class Model") :].partition("\npath =")[0]
             say(console, "", "\n" + textwrap.indent(program.strip(), "  ") + "\n")
-        _show_fault(console, fault, advise=True)
+        _show_fault(console, fault)
         _show_bundle(console, report, folder)
+        show_next(console, report["cause"], workaround)
         return 2 * report["withheld"], {**report, "output": str(folder), "private": read_private(folder)}
 
     return reduce
@@ -50,15 +51,15 @@ def working_around(console: Console, folder: Path) -> Callable[[Examination, Fau
         from reducer.jobs.export.workaround import export_otherwise
 
         found = export_otherwise(folder, examination, fault)
-        _show_fault(console, fault, advise=False)
+        _show_fault(console, fault)
         show_workaround(console, found, folder)
         return int(not works(found)), found
 
     return work_around
 
 
-def _show_fault(console: Console, fault: Fault, advise: bool) -> None:
-    show_cause(console, causes.record(fault.answer), advise=advise)
+def _show_fault(console: Console, fault: Fault) -> None:
+    show_cause(console, causes.record(fault.answer))
     show_blockers(
         console,
         [causes.blocker_record(blocker, most=None) for blocker in fault.blockers],

@@ -21,7 +21,7 @@ _IGNORED_VALUES = (
 )  # fmt: skip
 
 
-def add_options(group: argparse._ArgumentGroup) -> None:
+def add_options(group: argparse._ActionsContainer) -> None:
     add = group.add_argument
     add(
         "--load-inputs",

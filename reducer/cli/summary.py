@@ -9,87 +9,93 @@ from rich.console import Console
 
 from reducer.base.units import format_bytes, plural
 from reducer.bundle import wording
-from reducer.bundle.report import PRIVATE, Report, Rest, RestOutcome, read_private
-from reducer.cli.cause import show_cause
-from reducer.cli.display import say
+from reducer.bundle.report import PRIVATE, Private, Report, Rest, RestOutcome, read_private
+from reducer.cli.cause import show_cause, show_next
+from reducer.cli.display import is_verbose, say
 from reducer.jobs.doctor import Checkup
 from reducer.sandbox.system import command_text
 
-_MOST_MAPPED = 20
+_MOST_MAPPED, _FEW_MAPPED = 20, 3
 _GITHUB_LIMIT = 25_000_000
 
 
-def show_reduction(console: Console, report: Report, folder: Path) -> None:
-    say(console, "", "\n" + textwrap.indent(report["graph"], "  ") + "\n")
-    if "transform" in report and (output := report["transform"]["graph"]):
-        say(console, "", "It comes out as:\n\n" + textwrap.indent(output, "  ") + "\n")
-    if "pair" in report:
-        say(console, "Its original", "")
-        say(console, "", "\n" + textwrap.indent(report["pair"]["graph"], "  ") + "\n")
-    private = read_private(folder)
-    show_cause(console, report["cause"], private["cause"], advise=private.get("has_workaround", True))
+def show_reduction(console: Console, report: Report, folder: Path, workaround: str) -> None:
+    """`workaround` is the command that looks for one, if there is such a command."""
+    private, failure = read_private(folder), report["failure"]
     before, after = wording.size(report["original"]), wording.size(report["reduced"])
-    say(
-        console,
-        "Reduced",
-        f"{before} to {after}, in {report['seconds']:.1f} s and {plural(report['checks'], 'check')}",
-        "bold green",
-    )
-    failure = report["failure"]
+    cost = f"in {report['seconds']:.1f} s and {plural(report['checks'], 'check')}"
+    doubt = "" if report["minimal"] else " A smaller one may exist, since not every edit was tried."
+    say(console, "Reduced", f"{before} to {after}, {cost}. See {folder / 'report.html'}.{doubt}", "bold green")
     say(console, "Still fails", " ".join((failure["message"] or failure["signature"]).split())[:600])
-    rate = report["rate"]
-    often = f" It failed in {rate['failed']} of {plural(rate['runs'], 'run')}." if rate else ""
-    claim = (
-        "No single edit makes it smaller."
-        if report["minimal"]
-        else "A smaller one may exist: not every edit was judged."
-    )
-    say(console, "Verified", f"in a new process.{often} {claim}")
-    for label, text in wording.facts(report):
+    show_cause(console, report["cause"], private["cause"])
+    if is_verbose():
+        _show_graphs(console, report)
+    for label, text in wording.facts(report, with_references=is_verbose()):
         say(console, label, text[:600])
-    nodes = [node for node in private["nodes"] if node["outputs"] != node["original_outputs"] or "source" in node]
-    if nodes:
-        say(console, "In your model", f"(all of it is in {folder / PRIVATE}, which is not in the zip)")
-    for node in nodes[:_MOST_MAPPED]:
-        was = node["original_name"] or f"the one that makes {', '.join(node['original_outputs'])}"
-        say(console, "", f"  {', '.join(node['outputs'])} = {node['op']}  is  {was}")
-        if "source" in node:
-            say(console, "", f"      {node['source']}")
-    rest = private.get("rest")
-    for finding in (each for each in private["side_findings"] if not rest or each["command"] != rest.get("command")):
-        say(console, "Also met", f"{finding['signature'][:300]}\n  {finding['command']}", "bold yellow")
-    if rest:
-        _show_rest(console, rest)
+    _show_nodes(console, report, private, folder)
+    _show_other_failures(console, private, folder)
     if "min_good" in private:
         say(console, "Nearest passing model", private["min_good"] or "none was found")
     show_privacy(console, report)
-    say(console, "Wrote", f"{folder}; run it with: {command_text(['python', folder / 'repro.py'])}")
+    _show_filing(console, report, folder)
+    if workaround and private.get("has_workaround", True):
+        show_next(console, report["cause"], workaround)
+
+
+def _show_graphs(console: Console, report: Report) -> None:
+    graphs = {"The repro": report["graph"], "Its original": report["pair"]["graph"] if "pair" in report else None}
+    graphs["It comes out as"] = report["transform"]["graph"] if "transform" in report else None
+    for label, graph in graphs.items():
+        if graph:
+            say(console, label, "\n" + textwrap.indent(graph, "  "))
+
+
+def _show_nodes(console: Console, report: Report, private: Private, folder: Path) -> None:
+    nodes = [node for node in private["nodes"] if node["outputs"] != node["original_outputs"] or "source" in node]
+    say(console, "Operators", ", ".join(list(report["reduced"]["ops"])[:_MOST_MAPPED]))
+    shown = nodes[: _MOST_MAPPED if is_verbose() else _FEW_MAPPED]
+    for node in shown:
+        was = node["original_name"] or f"that makes {', '.join(node['original_outputs'])}"
+        source = f" ({node['source']})" if "source" in node else ""
+        say(console, "", f"  {node['op']} is your node {was}{source}")
+    if len(shown) < len(nodes):
+        say(console, "", f"  {folder / PRIVATE} names the other {plural(len(nodes) - len(shown), 'node')}.")
+
+
+def _show_other_failures(console: Console, private: Private, folder: Path) -> None:
+    rest = private.get("rest")
+    others = [each for each in private["side_findings"] if not rest or each["command"] != rest.get("command")]
+    for finding in others if is_verbose() else ():
+        say(console, "Also met", f"{finding['signature'][:300]}\n  {finding['command']}", "bold yellow")
+    if others and not is_verbose():
+        said = f"{plural(len(others), 'other failure')} in smaller models. {folder / PRIVATE} has a command for each."
+        say(console, "Also met", said, "bold yellow")
+    if rest:
+        say(console, "The rest", _rest(rest), "bold yellow" if rest["outcome"] is RestOutcome.FAILS else "bold")
+
+
+def _rest(rest: Rest) -> str:
+    without = f"Without {plural(rest.get('nodes', 0), 'node')} like the repro's, your model"
+    if rest["outcome"] is RestOutcome.PASSES:
+        return f"{without} passes."
+    if rest["outcome"] is RestOutcome.FAILS:
+        return f"{without} still fails: {rest['signature'][:300]}\n  To reduce that failure, run: {rest['command']}"
+    if rest["outcome"] is RestOutcome.UNJUDGED:
+        return f"{without} could not be judged: {rest['reason'][:300]}"
+    return f"Another failure may hide behind this one. To look, run: {rest['command']}"
+
+
+def _show_filing(console: Console, report: Report, folder: Path) -> None:
     if wording.not_for_upstream(report):
-        say(console, "Nothing to file", "this is not the runtime's fault")
+        script = command_text(["python", folder / "repro.py"])
+        say(console, "Nothing to file", f"This is not the runtime's fault. To see the failure again, run: {script}")
     elif not report["withheld"]:
         size = (folder / "repro.zip").stat().st_size
         where = f" at {address}" if (address := wording.tracker(report)) else ""
-        say(
-            console,
-            wording.sending(report),
-            f"paste {folder / 'ISSUE.md'} and attach {folder / 'repro.zip'} ({format_bytes(size)}){where}",
-        )
+        files = f"Paste {folder / 'ISSUE.md'} and attach {folder / 'repro.zip'} ({format_bytes(size)})"
+        say(console, wording.sending(report), files + where)
         if size > _GITHUB_LIMIT:
-            say(console, "Warning", "the zip is over GitHub's limit of 25 MB for an attachment", "bold yellow")
-
-
-def _show_rest(console: Console, rest: Rest) -> None:
-    without = f"without the repro's nodes and their like ({plural(rest.get('nodes', 0), 'node')}), your model"
-    if rest["outcome"] is RestOutcome.PASSES:
-        say(console, "The rest", f"{without} passes")
-    elif rest["outcome"] is RestOutcome.FAILS:
-        say(
-            console, "The rest", f"{without} still fails: {rest['signature'][:300]}\n  {rest['command']}", "bold yellow"
-        )
-    elif rest["outcome"] is RestOutcome.UNJUDGED:
-        say(console, "The rest", f"{without} gives no verdict: {rest['reason'][:300]}")
-    else:
-        say(console, "The rest", f"was not run. To look for another failure behind this one:\n  {rest['command']}")
+            say(console, "Warning", "The zip is over GitHub's limit of 25 MB for an attachment.", "bold yellow")
 
 
 def show_privacy(console: Console, report: Report) -> None:

@@ -37,7 +37,7 @@ class _Collect(argparse.Action):
         )
 
 
-def add_options(group: argparse._ArgumentGroup) -> None:
+def add_options(group: argparse._ActionsContainer) -> None:
     add = group.add_argument
     add("--from-trtexec", metavar="LINE", help="a whole trtexec command line; MODEL may then be left out")
     add("--loadInputs", metavar="NAME:FILE,...", help="raw, .npy, .npz, .pb or text files")

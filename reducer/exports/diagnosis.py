@@ -57,7 +57,7 @@ def find_fault(examination: Examination) -> Fault | None:
         return unsteady
     if not (miss := examination.miss):
         return None
-    examination.session.progress.begin("find the cause")
+    examination.session.progress.begin("finding the cause")
     if not miss.trial.raised and (frozen := _frozen(examination, miss)):
         return _of_code(miss, frozen)
     if miss.trial.kind is not CauseKind.BUG:
@@ -187,7 +187,7 @@ def of_repro(recording: Recording, repro: Candidate) -> Answer:
 
 def _with_blockers(fault: Fault, recording: Recording, first: Candidate) -> Fault:
     """Each line whose call the exporter fails on. It is cut out, and the rest is exported again."""
-    recording.examination.session.progress.begin("find every call that cannot be exported")
+    recording.examination.session.progress.begin("finding every call that cannot be exported")
     whole, found = recording.whole, dict[str, list[tuple[int, str]]]()
     repeats = {node_id for edit in recording.repeats(whole.case) for node_id in edit.nodes}
     rest, repro = recording.without(whole, lambda node: node.id in repeats) or whole, first

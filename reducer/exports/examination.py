@@ -49,7 +49,7 @@ class Examination:
         self._example_run: Answered | None = None
         self.passed: list[tuple[Sample, Trial]] = []
         self.rejects_sizes = self.is_cut_short = self.orders_ties = False
-        session.progress.begin(f"export {self.export['name']}")
+        session.progress.begin(f"exporting {self.export['name']}")
         made = worker.ask(
             "export", question=Question(changes=dict(changes), path=worker.new_path()) if changes else None
         )
@@ -70,7 +70,7 @@ class Examination:
         if self.raised:
             self.eager(self.samples.example)
             return Miss(Trial.of_error(self.raised), self.samples.example)
-        self.session.progress.begin("compare the model with the module")
+        self.session.progress.begin("comparing the model with the module")
         for count, sample in enumerate(self._listed(), 1):
             if (trial := self._trial(sample)) and trial.failure:
                 return Miss(trial, sample)

@@ -33,20 +33,20 @@ from reducer.search.journal import Journal
 from reducer.subjects.runs import RunOptions
 
 _STRUCTURE = Tier(
-    Pass("drop unused", ports.unused, Mode.HALVE),
-    Pass("remove calls", cut.nodes, Mode.HALVE),
-    Pass("drop outputs", ports.outputs, Mode.HALVE),
-    Pass("bypass calls", bypass.same_shape, Mode.HALVE),
-    Pass("remove calls, fed otherwise", partial(cut.nodes, feed=Feed.CONSTANT, expose_shared=False), Mode.HALVE),
+    Pass("dropping unused inputs and weights", ports.unused, Mode.HALVE),
+    Pass("removing calls", cut.nodes, Mode.HALVE),
+    Pass("dropping outputs", ports.outputs, Mode.HALVE),
+    Pass("bypassing calls", bypass.same_shape, Mode.HALVE),
+    Pass("removing calls, fed otherwise", partial(cut.nodes, feed=Feed.CONSTANT, expose_shared=False), Mode.HALVE),
     whole=True,
 )
 _DETAILS = Tier(
-    Pass("export with the failing inputs", sequence.runs, Mode.HALVE),
-    Pass("make dimensions static", dims.static, Mode.HALVE),
-    Pass("shrink dimensions", dims.together, Mode.FIRST),
-    Pass("shrink dimensions", dims.each, Mode.LADDER),
-    *(Pass("replace values", partial(values.replace, style=style), Mode.HALVE) for style in STYLES),
-    Pass("replace values", values.refill, Mode.HALVE),
+    Pass("exporting with the failing inputs", sequence.runs, Mode.HALVE),
+    Pass("making dimensions static", dims.static, Mode.HALVE),
+    Pass("shrinking dimensions", dims.together, Mode.FIRST),
+    Pass("shrinking dimensions", dims.each, Mode.LADDER),
+    *(Pass("replacing values", partial(values.replace, style=style), Mode.HALVE) for style in STYLES),
+    Pass("replacing values", values.refill, Mode.HALVE),
     whole=True,
 )
 
@@ -80,10 +80,10 @@ class Recording:
     def located(self, start: Candidate, hint: str = "") -> Candidate:
         """The fewest calls that fail, with their real values. `hint` is a place that an error has named."""
         openings = (
-            Pass("follow the error", lambda context: self._keeping(context, hint), Mode.EACH),
-            Pass("follow the error", windows.around_hints, Mode.FIRST),
-            Pass("keep one call of each kind", lambda context: self.repeats(context.case), Mode.EACH),
-            Pass("keep a window", windows.sliding, Mode.FIRST),
+            Pass("keeping the nodes that the error names", lambda context: self._keeping(context, hint), Mode.EACH),
+            Pass("keeping the nodes that the error names", windows.around_hints, Mode.FIRST),
+            Pass("keeping one call of each kind", lambda context: self.repeats(context.case), Mode.EACH),
+            Pass("keeping one part of the graph", windows.sliding, Mode.FIRST),
         )
         return self._searched(start, _Passes(openings, [_STRUCTURE]))
 

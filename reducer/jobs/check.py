@@ -109,7 +109,7 @@ def _diagnosed(session: Session, baseline: Baseline, is_repro: bool = False) -> 
     from reducer.judge.blockers import find_blockers
     from reducer.passes.windows import named_nodes
 
-    session.progress.begin("find the cause")
+    session.progress.begin("finding the cause")
     baseline = replace(baseline, is_repro=is_repro)
     signature, answer, diagnosis = baseline.signature, baseline.answer, baseline.diagnosis
     if signature.failure.stops_the_run:
@@ -127,6 +127,6 @@ def _diagnosed(session: Session, baseline: Baseline, is_repro: bool = False) -> 
         checked = replace(checked, outputs=outputs, unchecked=passes.omissions(found[1].unchecked))
     if diagnosis is None or answer.kind is CauseKind.INVALID_MODEL:
         return checked
-    session.progress.begin("find every blocker")
+    session.progress.begin("finding every refused node")
     blockers = find_blockers(diagnosis, session.settings.last_stage, session.settings.deadline)
     return replace(checked, blockers=list(map(causes.blocker_record, blockers.found)), all_blockers=blockers.complete)

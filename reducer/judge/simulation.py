@@ -25,7 +25,7 @@ from reducer.graph.tensor import Tensor
 from reducer.graph.types import element_type, is_container
 from reducer.judge.arithmetic import Arithmetic
 from reducer.judge.errors import numbers, peak
-from reducer.judge.thresholds import KERNEL_ULPS, NARROW_SUM_ULPS
+from reducer.judge.thresholds import KERNEL_ULPS, NARROW_SUM_ULPS, SHADER_TRIGONOMETRY
 
 _FLOAT = TensorProto.FLOAT
 KERNEL_ERROR = KERNEL_ULPS * ULP[_FLOAT]  # Relative, in float32.
@@ -34,6 +34,7 @@ _CANCELLING = {
     "DFT", "STFT", "BlackmanWindow", "HammingWindow", "HannWindow", "Sigmoid", "Tanh", "Erf", "Elu", "Selu", "Celu",
     "Softplus", "Gelu", "Mish", "Sin", "Cos", "Log", "LogSoftmax", "Sinh", "Asinh", "Atanh", "Acosh", "HardSigmoid",
 }  # fmt: skip
+_TRIGONOMETRY = {"Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "DFT", "STFT"}
 _FIRST_OPSET_WITH_CUMSUM = 11
 _LAST_OPSET_WITH_RANDOM_KERNELS = 21  # The references lack those of later ones.
 _TABLE_SIZE = 16381  # A prime, so that no two rows of a tensor get the same numbers.
@@ -221,6 +222,10 @@ class Noise(Writer):
         if op in _CANCELLING and not narrow:  # In 16 bits, a division by a true zero may be the very fault to find.
             unit = self.peak(value) if op in ("DFT", "STFT") else self.number(1, wide)
             value = self.dithered(value, unit, ULP[_FLOAT])
+        if op in _TRIGONOMETRY and self._arithmetic.shaders:
+            unit = self.peak(value) if op in ("DFT", "STFT") else self.number(1, wide)
+            unit = self.op("Add", unit, self.op("Mul", value, value)) if op == "Tan" else unit  # Its slope.
+            value = self.dithered(value, unit, SHADER_TRIGONOMETRY)
         reach = 0.0 if op in EXACT else ULP[_FLOAT] * (name in plan.data) if op in BASIC else KERNEL_ERROR
         if narrow and op in PRODUCTS and self._arithmetic.narrow_sums:
             reach = NARROW_SUM_ULPS * ULP[narrow]

@@ -23,6 +23,8 @@ DRAWS = (1, 3, 8)
 KERNEL_ULPS = 16
 # The units in the last place by which a product of matrices may be off where its sums are kept in 16 bits too.
 NARROW_SUM_ULPS = 3
+# The absolute error that WGSL and Vulkan allow a sine or a cosine. An arctangent may be off by as large a share.
+SHADER_TRIGONOMETRY = 2**-11
 
 # Which parts of an output count by themselves?
 

@@ -131,30 +131,33 @@ def _both(lister: Lister) -> Lister:
     return partial(on_both_sides, lister=lister)
 
 
-OPENING = (Pass("keep a region that differs", likely_regions, Mode.FIRST),)
+OPENING = (Pass("keeping a region that differs", likely_regions, Mode.FIRST),)
 
 _TIERS = (
-    Tier(*OPENING, Pass("remove regions", parts, Mode.FIRST)),
+    Tier(*OPENING, Pass("removing regions", parts, Mode.FIRST)),
     Tier(
-        Pass("remove regions, with dynamic shapes", partial(parts, dynamic=True), Mode.FIRST),
-        Pass("inline functions", _each(control_flow.functions), Mode.HALVE),
-        Pass("lift bodies", taken_branches, Mode.HALVE),
-        Pass("lift bodies", first_trips, Mode.FIRST),
-        Pass("fold constants", constants, Mode.HALVE),
+        Pass("removing regions, with dynamic shapes", partial(parts, dynamic=True), Mode.FIRST),
+        Pass("inlining functions", _each(control_flow.functions), Mode.HALVE),
+        Pass("lifting bodies", taken_branches, Mode.HALVE),
+        Pass("lifting bodies", first_trips, Mode.FIRST),
+        Pass("folding constants", constants, Mode.HALVE),
     ),
     Tier(
-        Pass("drop settings", _each(optional.settings), Mode.HALVE),
-        Pass("shrink dimensions", all_dimensions, Mode.FIRST),
-        Pass("shrink dimensions", each_dimension, Mode.LADDER),
-        *(Pass("replace values", _both(partial(values.replace, style=style)), Mode.HALVE) for style in STYLES),
-        Pass("replace values", _both(values.refill), Mode.HALVE),
-        Pass("shrink dimensions", partial(each_dimension, from_end=True), Mode.LADDER),
-        *(Pass("isolate values", _both(partial(values.isolate, fill=fill)), Mode.HALVE) for fill in (0, 1)),
+        Pass("dropping settings", _each(optional.settings), Mode.HALVE),
+        Pass("shrinking dimensions", all_dimensions, Mode.FIRST),
+        Pass("shrinking dimensions", each_dimension, Mode.LADDER),
+        *(Pass("replacing values", _both(partial(values.replace, style=style)), Mode.HALVE) for style in STYLES),
+        Pass("replacing values", _both(values.refill), Mode.HALVE),
+        Pass("shrinking dimensions", partial(each_dimension, from_end=True), Mode.LADDER),
+        *(Pass("isolating values", _both(partial(values.isolate, fill=fill)), Mode.HALVE) for fill in (0, 1)),
         whole=True,
     ),
 )
 
-CLOSING = (Pass("anonymise", anonymise, Mode.EACH), Pass("remove metadata", _each(names.metadata), Mode.HALVE))
+CLOSING = (
+    Pass("removing your names", anonymise, Mode.EACH),
+    Pass("removing metadata", _each(names.metadata), Mode.HALVE),
+)
 
 
 def tiers(nodes: int) -> tuple[Tier, ...]:

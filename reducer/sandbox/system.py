@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import io
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -80,6 +81,16 @@ def log_text(data: bytes) -> str:
 def has_nvidia_gpu() -> bool:
     driver = Path(os.environ.get("SYSTEMROOT", ""), "System32", "nvcuda.dll")
     return driver.exists() if WINDOWS else any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))
+
+
+def processor() -> str:
+    """Its name and, where Linux tells them, the instruction sets by which runtimes choose their kernels."""
+    with contextlib.suppress(OSError):
+        text = Path("/proc/cpuinfo").read_text(errors="replace")
+        name = re.search(r"model name\s*: (.*)", text)
+        sets = dict.fromkeys(re.findall(r"\b(?:avx2|avx512f|avx\w*vnni|avx512_[bf]\w*16|amx_tile|asimddp|sve)\b", text))
+        return f"{name[1] if name else platform.machine()} ({', '.join(sets) or 'no wide vectors'})"
+    return platform.processor()
 
 
 def cache_folder() -> Path:

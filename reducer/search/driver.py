@@ -332,7 +332,7 @@ class Search:
 
     def _measure(self, seconds: float) -> bool:
         """Measure the best case's rate, and say whether that calls for more searching."""
-        self._progress.begin("measure the failure's rate")
+        self._progress.begin("measuring the failure's rate")
         seconds = min(seconds, max(0.0, self.deadline - time.monotonic()))
         before, repeats = self.best, self._oracle.repeats
         patience = _PATIENCE * (

@@ -73,7 +73,7 @@ def find_baseline(session: Session, samples: Sequence[Case], cache: Cache, told:
         session.progress.note(
             "the original is less precise than the model, so the two may be swapped: --against takes the original"
         )
-    session.progress.begin("run the original")
+    session.progress.begin("running the model")
     alone: list[Observation] = []
     for sample in samples if len(samples) > 1 else ():
         if runs.demands.select(seen := runs.observe(sample)):

@@ -149,7 +149,7 @@ class FurtherChecks:
             return None
         if not (examined := judge.examined(case, RunOptions(self._runs.timeout))):
             return None
-        self._session.progress.begin("ask a runtime with other kernels")
+        self._session.progress.begin("asking a runtime with other kernels")
         seconds = min(max(_LEAST_VOTER_SECONDS, 2 * first.seen.seconds), _MOST_VOTER_SECONDS)
         vote = Poll(judge, case, examined[0].run, seconds, by_quality=by_quality).vote()
         backers = [each.run.runtime for each in vote.backers if not each.run.runtime.backend.is_witness]
@@ -171,7 +171,7 @@ class FurtherChecks:
         """A CPU computes 16-bit floats in float32. That is no excuse unless the user has named it."""
         if not self._runs.hides_rounding(first) or self._passed.hidden:
             return None
-        self._session.progress.begin("run it with real rounding")
+        self._session.progress.begin("running the model with real 16-bit rounding")
         judge = first.judge.as_written()
         for sample in samples:
             found = self._runs.attempt(
@@ -198,7 +198,7 @@ class FurtherChecks:
         if runtime.backend.builds_slowly:
             self._omit(Omission.OTHER_SIZES, [shown_dimension(case, each) for each in sizes])
             return
-        self._session.progress.begin("try other sizes")
+        self._session.progress.begin("trying other sizes")
         for other in self._other_sizes(first, sizes):
             seen = self._runs.observe(other, what="other sizes")
             found = Attempt(self._runs.judge, other, seen, self._runs.demands.select(seen))

@@ -32,7 +32,7 @@ def failing_sequence(runs: OriginalRuns, samples: Sequence[Case], alone: Sequenc
     def observe(last: int) -> Observation:
         return runs.observe(up_to(last), what=f"{last + 1} samples in order")
 
-    session.progress.begin("run the samples in order")
+    session.progress.begin("running the samples in order")
     last = len(samples) - 1
     seen = observe(last)
     if seen.failures and not seen.digests:  # It stopped in one of the runs.

@@ -35,7 +35,7 @@ def find_start(loaded: Loaded, cache: Cache) -> tuple[Baseline, Candidate | None
 def _find_window(session: Session, case: Case, cache: Cache, told: LogFailure) -> tuple[Baseline, Candidate] | None:
     runtime, settings, logged = session.subject.runtime, session.settings, told.signature.failure
     runs = OriginalRuns(session, cache, case)
-    session.progress.begin("look for the log's failure in small parts")
+    session.progress.begin("looking for the log's failure in small parts")
     runner = session.runner(runs.timeout, logged.stage)
     whole, guard = Candidate(case, Trace(runner, case)), Guard(runner, cache)
     context, tried = Context(whole, logged, settings.seed, runtime), set[str]()

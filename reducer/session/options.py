@@ -92,27 +92,27 @@ class Options:
     # fmt: off
     runtime: str | None = _target(
         "--runtime",
-        help=lambda: f"NAME[:key=value,...] with NAME one of {', '.join(registry.runtimes())}; or FILE.py, which "
-        "defines run(model_path, inputs) (default: the best that works)",
+        help=lambda: f"what to test, as NAME[:key=value,...]: {', '.join(registry.runtimes())}, or your own FILE.py "
+        "(default: the best that works)",
         help_for={"fuzz": "the runtime to test (default: the best that works)"})
     transform: str | os.PathLike[str] | None = _target(  # It moves to `runtime`, and a runtime to `against`.
         "--transform",
-        help=lambda: f"a tool to test that rewrites models, with [:key=value,...]: FILE.py, {', '.join(tool_names())}")
+        help=lambda: f"test a tool that rewrites models: {', '.join(tool_names())}, or your own FILE.py")
     against: str | None = _target(  # A runtime. A model that is given here moves to `original`.
         "--against",
-        help="the model before its conversion; or the reference, or none (default: the CPU, unoptimised)",
+        help="the model from before its conversion, or the runtime to compare with (default: the unoptimised CPU)",
         help_for={"fuzz": "the reference (default: the CPU unoptimised, then onnx's evaluator)"})
     original: Any = option(keyword=False)  # The model before its conversion: a path, a ModelProto or a Graph.
     control: str | None = _failure("--control", metavar="SPEC", help="a runtime on which every candidate must pass")
     inputs: Source | Sequence[Source] | None = _input(
         "--inputs", action="append", metavar="FILE",
-        help=".npz, .npy, raw, text, Polygraphy JSON or test_data_set; repeat for more samples (default: generated)")
-    expected: Source | None = _failure("--expected", metavar="FILE", help="recorded outputs, to judge the original by")
+        help="an .npz file, a folder or another format; repeat it for more samples (default: generated)")
+    expected: Source | None = _failure("--expected", metavar="FILE", help="recorded outputs that the model must match")
     data_loader_script: str | os.PathLike[str] | None = _polygraphy(
         "--data-loader-script", metavar="FILE", help="a script whose load_data() yields dicts of arrays")
     val_range: Sequence[str] = _polygraphy(
         "--val-range", default=(), nargs="+", metavar="NAME:[LOW,HIGH]",
-        help="of generated inputs; with no name, of all")
+        help="the range of a generated input; without a name, of all inputs")
     fix_shapes: bool = option(default=False, keyword=False)  # Write `shapes` into the model.
     ignore_fail_code: Sequence[int] = _codes(
         "--ignore-fail-code", "--ignore-fail-returncode", keyword=False, help="codes that do not count")
@@ -137,7 +137,8 @@ class Options:
         help="the quality to reach: cosine:0.999, psnr:40, top:1 or agree:0.98; repeat it for single outputs",
         help_for={"fuzz": "report only the bugs that miss it: cosine:0.999, psnr:40, top:1 or agree:0.98"})
     ratio: float | None = _failure(
-        "--ratio", type=float, metavar="X", help="for slow and memory: so many times the reference's (default: 1.5)")
+        "--ratio", type=float, metavar="X",
+        help="with --fail slow or memory, fail at X times the reference's cost (default: 1.5)")
     shapes: str | None = _input(
         "--shapes", help="shapes of dynamic inputs, like x:1x3x224x224,mask:1x8, or sizes by name, like batch=2")
     min_shapes: str | None = _profile("--minShapes", "--min-shapes", help="the profile's min")
@@ -145,22 +146,23 @@ class Options:
     max_shapes: str | None = _profile("--maxShapes", "--max-shapes", help="the profile's max")
     seed: int = _input(
         "--seed", default=0, commands=(*_LOADING, "fuzz"), type=int, not_negative=True, metavar="N",
-        help="for generated values (default: 0)",
-        help_for={"fuzz": "decides the models (default: 0)"})
+        help="the seed of generated inputs (default: 0)",
+        help_for={"fuzz": "the seed of the generated models (default: 0)"})
     jobs: int | None = _limit(
         "-j", "--jobs", commands=(*_SEARCHING, "check"), type=int, metavar="N",
-        help="checks side by side (default: up to 4; 1 with --check)")
+        help="how many checks run at once (default: up to 4; 1 with --check)")
     timeout: float | None = _limit(
         "--timeout", identity=True, type=float, metavar="SECONDS",
-        help="for one check (default: from the original's size and time)")
+        help="the time limit of one check (default: from the original's size and time)")
     memory: int | None = _limit(
         "--memory", parse=lambda size: parse_bytes(str(size)), metavar="SIZE",
-        help="for one worker, like 8G (default: 90%% of what is free)")
+        help="the memory limit of one worker, like 8G (default: 90%% of what is free)")
     time_budget: float | None = _limit(
         "--time-budget", type=float, metavar="SECONDS",
-        help="for the whole command: stop searching then, and verify and write what there is")
+        help="stop searching after this time, and write the best result")
     repeat: int | None = _limit(
-        "--repeat", type=int, metavar="N", help="runs that must all pass, for a rare failure (default: measured)")
+        "--repeat", type=int, metavar="N",
+        help="how often to run each candidate, for a rare failure (default: measured)")
     ray: str | None = _limit(
         "--ray", commands=_SEARCHING, positive=False, nargs="?", const="local", metavar="ADDRESS",
         help="run on a Ray cluster (default: start one here)")
@@ -171,15 +173,16 @@ class Options:
         "--from-log", commands=_LOADING, help="take the failure and the command line from a runtime's log")
     without: str | os.PathLike[str] | None = _file(
         "--without", commands=["reduce"], keyword=False,
-        help="first cut out an earlier repro, whose run wrote this file")
+        help="cut out the nodes of an earlier repro first; its summary names the file")
     keep_names: bool = _result("--keep-names", action="store_true", help="leave the original names and metadata in")
-    scrub: bool = _result("--scrub", action="store_true", help="write no zip, and exit 2, while original values remain")
+    scrub: bool = _result(
+        "--scrub", action="store_true", help="write no zip if any of your values or names would be in it")
     min_good: bool | str | os.PathLike[str] = _result(  # True puts it into the output folder.
         "--min-good", "--minimal-good", nargs="?", const=True, metavar="FILE",
         help="also write the nearest model that passes (default: DIR/min-good.onnx)")
     trim: bool = _result(
         "--trim", action="store_true", commands=["workaround"], keyword=False,
-        help="where builds are slow, go on to try the workaround without each of its changes")
+        help="look for a smaller workaround even where builds are slow, as on TensorRT")
     python: str | None = _input(
         "--python", commands=(*_LOADING, "versions"), identity=False, parse=os.fspath, metavar="PATH",
         help="the interpreter that has torch, for an export script (default: this one)")
@@ -198,7 +201,7 @@ class Options:
         help="which output continues which input, like 'past.*=present.*' (default: found out)")
     encoder: str | None = _generation(
         "--encoder", parse=os.fspath, metavar="MODEL",
-        help="what feeds the decoder (default: encoder_model.onnx beside it)")
+        help="the encoder that feeds the decoder (default: encoder_model.onnx beside it)")
     # fmt: on
 
 

@@ -11,12 +11,12 @@ from reducer.base.failure import COSTS, Kind, Stage
 from reducer.base.progress import Progress
 from reducer.graph.case import Case
 from reducer.graph.store import Store
-from reducer.inputs.ports import plan_decoding
 from reducer.judge.judge import Judge
 from reducer.judge.metric import parse_metrics
 from reducer.judge.quality import Criteria
 from reducer.judge.selection import Selection
 from reducer.sandbox.executor import Executor
+from reducer.session.generation.ports import plan_decoding
 from reducer.session.runtimes import Runtimes
 from reducer.session.samples import identity
 from reducer.session.settings import Settings

@@ -198,6 +198,12 @@ class OnnxRuntime(Backend):
     def title(self, found: Mapping[str, str]) -> str:
         return f"{self.product} ({found.get('provider', '').removesuffix('ExecutionProvider')})"
 
+    def spoken(self, options: Mapping[str, str]) -> str:
+        if not self.provider or options.keys() - {"opt"}:
+            return ""
+        level = f" at {_LEVELS[options['opt']]}" if options else ""
+        return f"ONNX Runtime's {self.provider.removesuffix('ExecutionProvider')} provider{level}"
+
     def tracker_fields(self, found: Mapping[str, str], latest_tried: str) -> list[tuple[str, str]]:
         machine = found.get("machine", "")
         return [

@@ -35,6 +35,9 @@ class WebGpu(Loaded):
     extra = "webgpu"
     modules = ("onnxruntime", "onnxruntime_ep_webgpu")
 
+    def uses_shaders(self, options: Options) -> bool:
+        return True
+
     def leaving_out(self, case: Case, nodes: Sequence[NodeProto]) -> Options | None:
         names = [node.name for node in nodes]
         return {**case.options, "ep.forceCpuNodeNames": "\n".join(names)} if all(names) else None

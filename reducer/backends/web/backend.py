@@ -101,6 +101,9 @@ class Web(Backend):
             "in_order": workload.in_order,
         }
 
+    def uses_shaders(self, options: Options) -> bool:
+        return options.get("ep") != "wasm"
+
     def connection(self, runtime: Runtime) -> Mapping[str, str]:
         is_users = runtime.settings.get("browser") == "open"
         return {"ORT_WEB_SERVER": _server_for_the_user(runtime.settings.get("package"))} if is_users else {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import http.client
 import http.server
@@ -173,6 +174,8 @@ def open_headless(address: str, program: str | None, software: bool, profiles: s
     browser = playwright.chromium.launch_persistent_context(
         profile, executable_path=found, args=flags, artifacts_dir=profile
     )
+    atexit.register(shutil.rmtree, profile, ignore_errors=True)
+    atexit.register(browser.close)
     browser.pages[0].goto(address)
     return browser
 
@@ -187,6 +190,7 @@ def start(task: Task) -> None:
         else:
             browser = open_headless(server.address, program, False, task.shared_folder if task.in_worker else None)
             if task.ep == "webgpu" and not browser.pages[0].evaluate("navigator.gpu?.requestAdapter().then(Boolean)"):
+                atexit.unregister(browser.close)
                 browser.close()  # There is no GPU, so it emulates one.
                 open_headless(server.address, program, True, task.shared_folder if task.in_worker else None)
     state["found"] = ask({"action": "describe", "file": task.file}, {})[0]["found"]

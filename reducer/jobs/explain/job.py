@@ -67,7 +67,7 @@ def explain(
     for factor, change, variant in _variants(oracle, case, options_only):
         if time.monotonic() > deadline:
             break
-        progress.begin(change)
+        progress.begin(f"trying a change: {change}")
         try:
             outcome = outcome_of(oracle, variant, change)
         except ReducerError:  # An option that this release lacks.
@@ -75,7 +75,7 @@ def explain(
         if outcome.result is not Result.UNKNOWN:
             rows.append(_Row(factor, change, outcome))
         progress.checked(len(rows))
-    progress.begin("find the optimiser")
+    progress.begin("finding the faulty optimiser")
     is_late = time.monotonic() > deadline
     found = [] if is_late else optimisers.culprits(oracle, case)
     disabled = [_Row("optimiser", f"{' and '.join(names)} disabled", Outcome(Result.PASSES)) for names in found]

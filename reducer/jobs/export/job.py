@@ -38,7 +38,7 @@ def examinations(source: Source, settings: Settings, progress: Progress) -> Gene
         from reducer.session.session import Session
 
         session, number = Session.open(settings, runtimes, executor, progress), 0
-        progress.begin("run the script")
+        progress.begin("running the script")
         while "export" in (found := torch.go_to(number)).answer:
             export = found.answer["export"]
             progress.exporting(export["name"], title(torch.versions, export["options"].get("dynamo", False)))
@@ -50,7 +50,7 @@ def examinations(source: Source, settings: Settings, progress: Progress) -> Gene
             if examination.raised and examination.raised["type"].startswith("SIG"):
                 return  # The script would end there.
             number += 1
-            progress.begin("run the rest of the script")
+            progress.begin("running the rest of the script")
         if not number:
             raise ReducerError(_never_exports(source, found.raised))
         if found.raised and not examination.raised:

@@ -84,7 +84,7 @@ def _repro(recording: Recording, case: Case, owner: str) -> Repro | None:
     folder = Path(subject.worker.new_path()).parent
     (folder / "repro.py").write_text(script, encoding="utf-8")
     write_arrays(values_of(case), folder / "inputs.npz")
-    session.progress.begin("run repro.py")
+    session.progress.begin("running repro.py")
     reply = session.executor.run_script(subject.worker.launch, folder, subject.worker.timeout)
     status, is_wrong = reply.result.get("status", 0), trial.failure and trial.failure.in_outputs
     expected = trial.raised["type"] if trial.raised else "AssertionError" if is_wrong else ""

@@ -34,7 +34,7 @@ def export_otherwise(folder: Path, examination: Examination, fault: Fault) -> Wo
         if session.settings.out_of_time:
             report["out_of_time"] = True
             break
-        session.progress.begin(way["words"])
+        session.progress.begin(f"trying a change: {way['words']}")
         outcome, changed = _on_repro(fault, way), None
         if not outcome:
             outcome, changed = _on_whole(session, examination, way)

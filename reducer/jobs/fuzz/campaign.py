@@ -141,7 +141,7 @@ class _Campaign:
     def run(self) -> CampaignIndex:
         index, last = self._index, self._plan.models or math.inf
         if self._plan.source:
-            self._progress.begin("cut fragments from the model")
+            self._progress.begin("cutting fragments from the model")
             self._progress.note(self._source.study(self._plan.source))
         if index.models:
             self._progress.note(f"resuming after {index.models:,} models")
@@ -182,7 +182,7 @@ class _Campaign:
     def _probe(self) -> None:
         index = self._index
         if index.opsets is None or index.types is None:
-            self._progress.begin("probe the opsets and types")
+            self._progress.begin("probing the opsets and types")
             with self._doing(Work.PROBING):
                 opsets = support.opsets_of(self._tester)
                 types = support.types_of(self._tester, opsets)
@@ -249,8 +249,8 @@ class _Campaign:
         self._index.spent[work.value] = round(self._index.spent.get(work.value, 0) + seconds, 3)
 
     def _show(self, step: str = "") -> None:
-        coverage = f"{len(self._index.operators)} operators | {len(self._index.pairs):,} pairs"
-        self._progress.begin(f"{len(self._filing.reports)} found | {step or coverage}")
+        coverage = f"{len(self._index.operators)} operators and {len(self._index.pairs):,} pairs"
+        self._progress.begin(f"{step or f'testing {coverage}'}, {len(self._filing.reports)} found")
 
     def _save(self) -> None:
         self._saved = time.monotonic()

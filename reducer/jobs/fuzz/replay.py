@@ -38,7 +38,7 @@ def replay_findings(folder: Path, settings: Settings, progress: Progress) -> lis
     found = []
     with os_errors(), scratch_executor(settings.memory) as executor:
         for path in sorted(report.parent for report in folder.glob(f"*/{REPORT}")):
-            progress.begin(path.name)
+            progress.begin(f"replaying {path.name}")
             found.append(_replay(path, settings, executor))
             progress.checked(len(found))
     return found

@@ -98,7 +98,7 @@ class Reduction:
         self._complete = complete
         report = self._report(self.result, Status.VERIFIED, failure)
         report["minimal"] = complete and not self._driver.inconclusive
-        self._progress.begin("find the cause, and write the bundle")
+        self._progress.begin("finding the cause and writing the result")
         self._finisher.finish(report, self._driver.history, failure, complete)
         earlier.record(folder, self._journal, self._settings, self.result, complete)
         return report
@@ -214,7 +214,7 @@ class Reduction:
 
     def _still_fails(self) -> bool:
         """A runtime or a check can be mended in ways that the run's identity does not show."""
-        self._progress.begin("check the earlier result again")
+        self._progress.begin("checking the earlier result again")
         return self.oracle.verify(self.result, self._baseline.timeout) is not None
 
     def _make_room(self, also_for: str = "") -> None:
@@ -265,7 +265,7 @@ class Reduction:
         self._journal.put("on disk", self._on_disk)
 
     def _write_and_verify(self) -> Failure | None:
-        self._progress.begin("verify the result")
+        self._progress.begin("verifying the result")
         self._writer.finish()
         case = self._driver.best.case
         self._make_room()

@@ -49,7 +49,7 @@ def load_without(session: Session, samples: Sequence[Case]) -> list[Case]:
     path, repros, first = session.settings.without, _earlier_repros(session.settings), samples[0]
     if unknown := [name for names in repros for name in names if name not in first.index.producer]:
         raise ReducerError(f"--without {path} names '{unknown[0]}', which no node of this model makes")
-    session.progress.begin("cut out the earlier repro")
+    session.progress.begin("cutting out the earlier repro")
     runner = session.runner(session.settings.timeout or default_timeout(first, None), Stage.RUN)
     cases = [case for sample in samples if (case := _cut(Candidate(sample, Trace(runner, sample)), repros))]
     if not cases:
@@ -149,7 +149,7 @@ class SecondLook:
         return _Look(names, repeats, case, found)
 
     def _look(self, names: list[str], repeats: int) -> Rest | None:
-        self.session.progress.begin("look at the rest of the model")
+        self.session.progress.begin("looking at the rest of the model")
         look = self._early
         if not (look and (look.names, look.repeats) == (names, repeats)) and not (look := self._begin(names, repeats)):
             return None

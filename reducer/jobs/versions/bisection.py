@@ -39,7 +39,7 @@ def bisect_releases(
             untried.add(release)
             return Result.UNKNOWN
         if release not in outcomes:
-            progress.begin(f"{'run' if release in ready else 'install and run'} {package} {release}")
+            progress.begin(f"{'running' if release in ready else 'installing and running'} {package} {release}")
             outcomes[release] = outcome(release)
             progress.note(f"{release}: {outcomes[release]}")
             progress.checked(len(outcomes))

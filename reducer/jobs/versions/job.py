@@ -81,7 +81,7 @@ def _releases_in(
 ) -> tuple[Runtime, dict[str, str]]:
     """The runtime to try, and its release in each interpreter. Where they lack a wrapper, what it wraps will do."""
     problem = None
-    progress.begin("start the interpreters")
+    progress.begin("starting the interpreters")
     with Executor(scratch / "interpreters") as executor:
         for tried in (runtime, *map(runtime.translated, runtime.backend.underlying())):
             launches = [

@@ -46,7 +46,7 @@ class Finder:
         ending: dict[str, Changes] = {}
         hopeful: dict[str, Changes] = {}
         for label, changed in self._plans(lossy):
-            self._progress.begin(label)
+            self._progress.begin(f"trying a change: {label}")
             if not changed or not self._oracle.guard.is_valid(changed.case, self._so_far.case):
                 continue
             if self._oracle.subject.tool and not self._oracle.guard.runs_as_well(changed.case, self._so_far.case):

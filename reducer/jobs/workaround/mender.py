@@ -60,7 +60,7 @@ class Mender:
             steps, case = self._repaired(changes.result, failure.code == Wrong.DECLARATION)
             verifier.start_from(case)
         if not steps and baseline.diagnosis and cause in (CauseKind.UNSUPPORTED, CauseKind.UNKNOWN):
-            self._progress.begin("rewrite the refused nodes")  # A parser may not say why it refuses one.
+            self._progress.begin("rewriting the refused nodes")  # A parser may not say why it refuses one.
             rewritten = rewrite_refused(baseline.diagnosis, verifier)
             steps, case, self.left = rewritten.steps, rewritten.case, rewritten.left
         if not steps or case.key == changes.case.key:
@@ -70,7 +70,7 @@ class Mender:
 
     def _repaired(self, base: Candidate, false_outputs: bool) -> Mended:
         """Its declarations alone, if a strict reference then runs it. Otherwise its constants first."""
-        self._progress.begin("repair the model")
+        self._progress.begin("repairing the model")
         executor, steps, case = self._session.executor, list[Step](), base.case
         repair = repaired(executor, case, false_outputs)
         run = repair and self._verifier.on_reference(repair[1])
@@ -83,7 +83,7 @@ class Mender:
 
     def _thawed(self, case: Case) -> Mended:
         """At the one size that the original takes, the repair must give its outputs."""
-        self._progress.begin("free the frozen dimension")
+        self._progress.begin("freeing the frozen dimension")
         runner = self._verifier.oracle.runner
         trials = InputTrials(runner, runner.references[0], case, runner.timeout)
         usual = map(trials.generated, (Recipe(), Recipe(length=1)))
@@ -99,7 +99,7 @@ class Mender:
         return [Step(change=_THAW, nodes=node_names(found[1]))], found[0]
 
     def _lowered(self, baseline: Baseline, case: Case) -> Mended:
-        self._progress.begin("declare an older version")
+        self._progress.begin("declaring an older version")
         for words, older in lowered(case, only_unchanged=self._verifier.expected is None):
             loads = not objection(self._session.executor, older) and self._loads(baseline, words, older)
             if loads and self._verifier.is_faithful(words, older):

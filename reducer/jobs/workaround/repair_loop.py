@@ -108,7 +108,7 @@ class RepairLoop:
         return None
 
     def _trimmed(self, changes: Changes) -> Changes | None:
-        self._progress.begin("find the fewest changes")
+        self._progress.begin("finding the fewest changes")
         verifier = self._verifier
         fewest = changes.fewest(lambda case: verifier.may_trim and verifier.judge(case).passes)
         return next((each for each in (fewest, changes) if verifier.judge(each.case, fresh=True).passes), None)
@@ -117,7 +117,7 @@ class RepairLoop:
         """With the changes so far. That is the answer unless a later round finds changes that need no setting."""
         if self._set or self._together or self._finder().tried_settings:
             return
-        self._progress.begin("try settings")
+        self._progress.begin("trying settings")
         finder = self._finder()
         finder.tried_settings = True
         case = settings.find_setting(
@@ -150,7 +150,7 @@ class RepairLoop:
             return None
         if self._cause in (CauseKind.INVALID_MODEL, CauseKind.BAD_INPUT):  # No runtime owes such a model an answer.
             return None
-        self._progress.begin("run the guilty nodes elsewhere")
+        self._progress.begin("running the faulty nodes elsewhere")
         sites, whole = self._finder().sites, self._changes.result
         refused = [place.site for place in self._mender.left.places] if self._mender.left else []
         parts = elsewhere.Parts(verifier, whole)

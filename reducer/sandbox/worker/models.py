@@ -7,6 +7,7 @@ import importlib
 import os
 import runpy
 import sys
+import tempfile
 from typing import Any, Mapping
 
 from ...graph.containers import nest, owner
@@ -46,7 +47,7 @@ class Program:
     def handle(self, request: Request, channel: Channel) -> Result:
         if "script" in request:
             channel.stage("run")
-            return {"status": _run_script(request["script"])}
+            return {"status": _run_script(request["script"], self._config["folder"])}
         builds_only = self._cannot_run and request["until"] == "run"
         settings = {**request["task"], **self._shared}
         task = Task(settings, channel, "build" if builds_only else request["until"])
@@ -117,15 +118,15 @@ def decoded(feeds: Mapping[str, TensorMessage], containers: list[str]) -> dict[s
     return {**plain, **{name: nest(name, inputs) for name in containers}}
 
 
-def _run_script(path: str) -> int:
-    """Its exit status."""
-    argv, hook = sys.argv, sys.excepthook
+def _run_script(path: str, scratch: str) -> int:
+    """Its exit status. Its temporary files go to `scratch`, since it does not get to remove them."""
+    argv, hook, temporary = sys.argv, sys.excepthook, tempfile.tempdir
     try:
-        sys.argv = [path]
+        sys.argv, tempfile.tempdir = [path], scratch
         runpy.run_path(path, run_name="__main__")
     except SystemExit as ending:
         return ending.code if isinstance(ending.code, int) else 2
     finally:
         sys.stdout.flush()
-        sys.argv, sys.excepthook = argv, hook
+        sys.argv, sys.excepthook, tempfile.tempdir = argv, hook, temporary
     return 0

@@ -20,10 +20,10 @@ from reducer.graph.types import dims_of, element_type
 from reducer.inputs.files import match_name
 from reducer.inputs.fit import fit_inputs
 from reducer.inputs.generate import Recipe, generate_inputs
-from reducer.inputs.ports import encoded_input, plan_decoding, token_input
 from reducer.inputs.shapes import parse_shapes, split_sizes
 from reducer.inputs.text import Tokenizer, special_tokens
 from reducer.sandbox.worker.protocol import Decoding
+from reducer.session.generation.ports import encoded_input, plan_decoding, token_input
 from reducer.session.samples import given_samples, load_case, with_inputs
 from reducer.session.session import Session, default_timeout
 from reducer.subjects import references
@@ -136,7 +136,7 @@ class _FirstStep:
         made = self._generated(encoder, {n: value.shape for n, value in own.items()})
         arrays = fit_inputs({**made, **own}, encoder, "the encoder's inputs")
         encoder = encoder.replace(feeds={n: session.store.put(value) for n, value in arrays.items()})
-        session.progress.begin("run the encoder")
+        session.progress.begin("running the encoder")
         options = RunOptions(session.settings.timeout or default_timeout(encoder, None))
         runs = list(references.attempts(session.executor, session.runtimes.trusted, encoder, options))
         if not (runs and runs[-1].executed):

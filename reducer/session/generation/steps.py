@@ -112,7 +112,7 @@ class Steps:
         """The model's loop on its own tokens."""
         if not self._prompt.tokenizer or self._tested.best == self._reference.best[: self._tested.steps]:
             return self._tested
-        self._runs.session.progress.begin("let the model write by itself")
+        self._runs.session.progress.begin("letting the model write by itself")
         return self._loop([])
 
     def _suspects(self) -> Iterator[int]:
@@ -141,7 +141,7 @@ class Steps:
 
     def _attempt(self, step: int) -> Attempt:
         if step not in self.judged:
-            self._runs.session.progress.begin(f"judge step {step + 1}")
+            self._runs.session.progress.begin(f"judging step {step + 1}")
             inputs = itertools.islice(self._tested.inputs(self._prompt.case), step, None) if step else None
             case = self._fed(next(inputs)) if inputs else self._prompt.case
             attempt = self._runs.attempt(self._judge, case, self._what)
@@ -177,7 +177,7 @@ class Steps:
 
     @cached_property
     def _tested(self) -> Decoded:
-        self._runs.session.progress.begin("generate with the model")
+        self._runs.session.progress.begin("generating with the model")
         return self._loop(self._reference.fed)
 
     def _loop(self, forced: list[list[int]]) -> Decoded:

@@ -48,7 +48,7 @@ def generated_baseline(session: Session, prompts: Sequence[Prompt], cache: Cache
 
 def _of_prompt(session: Session, prompt: Prompt, cache: Cache) -> Baseline:
     runs = OriginalRuns(session, cache, prompt.case)
-    session.progress.begin("generate with the reference")
+    session.progress.begin("generating with the reference")
     reference = _reference_loop(runs, prompt)
     if reference is None:  # The usual way says why the model cannot be judged, or how its first step fails.
         return find_baseline(session, [prompt.case], cache)

@@ -33,6 +33,10 @@ class Computing(Running):
     def uses_tf32(self, options: Options) -> bool:
         return False
 
+    def uses_shaders(self, options: Options) -> bool:
+        """Whether it computes in WebGPU or Vulkan, whose standards allow trigonometric functions a large error."""
+        return False
+
     def has_int64(self, found: Mapping[str, str]) -> bool:
         """False for a release that computes int64 tensors in int32."""
         return True

@@ -47,6 +47,10 @@ class Filing(Running):
         """The product, for an issue's title. `found` is the report's environment."""
         return self.product
 
+    def spoken(self, options: Mapping[str, str]) -> str:
+        """The runtime with these options, for a reader who does not know our names. Empty to use our name."""
+        return ""
+
     def release(self, found: Mapping[str, str]) -> str:
         return next((found[module] for module in self.modules if module in found), "")
 

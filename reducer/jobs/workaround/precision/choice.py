@@ -48,7 +48,7 @@ def choose(study: Study, goal: Goal, real: Trial, session: Session, save: Callab
     everyone, fresh = range(len(study.samples)), list(range(study.given, len(study.samples)))
     slow, held = study.runtime.backend.builds_slowly, len(unseen)
     searched = study.in_simulation(goal) if study.simulates else real
-    progress.begin("measure each node's range and error")
+    progress.begin("measuring each node's range and error")
     hardest = searched.worst((), samples)[1]
     readings = study.readings(samples := list(dict.fromkeys([hardest, *samples])), also=fresh)
     search, effects = Search(searched, ranked(readings), progress, settings.deadline), {}
@@ -93,7 +93,7 @@ def choose(study: Study, goal: Goal, real: Trial, session: Session, save: Callab
         if trims:
             search.trims, search.minimal = True, True
             kept = settled(guess)
-        progress.begin("verify the result")
+        progress.begin("verifying the result")
         for parts in (kept, *reversed(search.working)) if kept else ():
             if real.worst(parts, everyone)[0].excess <= 1 and study.holds_afresh(
                 goal, parts, real.worst(parts, samples)[1]

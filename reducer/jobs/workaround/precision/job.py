@@ -60,7 +60,7 @@ def keep_precise_at_once(loaded: Loaded, workspace: Workspace) -> WorkaroundRepo
 def keep_precise(session: Session, study: Study, save: Callable[[Found], WorkaroundReport]) -> WorkaroundReport | None:
     """None unless some choice of nodes mends the model. `save` writes a result, and may be called more than once."""
     progress, metric = session.progress, study.baseline.judge.criteria.metric
-    progress.begin("compare with the wide model")
+    progress.begin("comparing with the wide model")
     if not (goal := study.goal()):
         return None
     real, everyone = study.on_runtime(goal), list(dict.fromkeys([study.failing, *range(len(study.samples))]))
@@ -84,7 +84,7 @@ def keep_precise(session: Session, study: Study, save: Callable[[Found], Workaro
     if not (choice := choose(study, goal, real, session, saved)):
         progress.note("no choice of nodes to keep precise mends that")
         return None
-    progress.begin("measure the result")
+    progress.begin("measuring the result")
     report = saved(choice)  # Measuring takes a while, and may be interrupted too.
     return report if session.settings.out_of_time else saved(choice, quick=False)
 

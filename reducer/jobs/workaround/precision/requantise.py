@@ -43,7 +43,7 @@ def _conversions(session: Session, samples: Sequence[Case]) -> Iterator[tuple[Ru
         for tool in (Runtime(name, options) for options in backend.other_conversions(samples[0], len(samples))):
             if not (tool.installed and executor.works(tool.launch)):
                 break
-            session.progress.begin(f"quantise the original with {tool.shown}")
+            session.progress.begin(f"quantising the original with {tool.shown}")
             steps, trusted = steps_for(tool), session.runtimes.trusted
             pipeline = Pipeline(executor=executor, runtime=tool, references=trusted, reference_runs=runs, steps=steps)
             if made := pipeline.output_of(first.after(others).replace(options=tool.options)):

@@ -42,7 +42,7 @@ class Search:
 
         The ranking starts with the parts in `first`, which stay there.
         """
-        self._progress.begin("measure what each node costs")
+        self._progress.begin("measuring what each node costs")
         scores = self.trial.scores((first, at) for at in samples)
         hardest = sorted(samples, key=lambda at: scores[samples.index(at)][:2])[-_MEASURED_SAMPLES:]
         parts, everything = self.ranking[len(first) :][:_MOST_MEASURED], set(self.ranking)
@@ -61,7 +61,7 @@ class Search:
         while True:
             score, sample = self.trial.worst(kept, samples)
             if score.excess > bar:
-                self._progress.begin("keep more nodes precise")
+                self._progress.begin("keeping more nodes precise")
                 self.hardest = list(dict.fromkeys([sample, *self.hardest]))
                 if (grown := self._grown(kept, bar)) is None:
                     return None
@@ -70,7 +70,7 @@ class Search:
                 self.minimal &= settled or not kept
                 return kept
             else:
-                self._progress.begin("find the fewest nodes")
+                self._progress.begin("finding the fewest nodes")
                 self.hardest = list(dict.fromkeys([*self.hardest, sample]))
                 self.working.append(kept)
                 kept, settled = self._shrunk(kept, bar, set(start)), True
