@@ -165,7 +165,8 @@ def _run_qnn(options: dict[str, Any], model: str, given: Mapping[str, Any]) -> s
     feeds = {x.name: given[x.name] for x in reference.get_inputs()}
     ort.register_execution_provider_library(qnn.get_ep_name(), qnn.get_library_path())
     devices = [device for device in ort.get_ep_devices() if device.ep_name == qnn.get_ep_name()]
-    settings.add_provider_for_devices(devices[:1], {"backend_path": qnn.get_qnn_htp_path()})
+    chosen = {"backend_path": qnn.get_qnn_htp_path(), "soc_model": options["soc_model"]}
+    settings.add_provider_for_devices(devices[:1], chosen)
     try:
         actual = ort.InferenceSession(model, settings, enable_fallback=False).run(None, feeds)
     except Exception as error:

@@ -65,8 +65,10 @@ class Known:
             return str(self.options["transform"])
         if self.facts["runtime"] == "onnxruntime":
             return "ort-cuda" if self.on_gpu else "ort-cpu"
-        if self.is_emulated:
-            return str(self.facts["runtime"].replace("onnxruntime", "ort"))
+        if self.facts["runtime"] == "onnxruntime-web":
+            return "ort-web"
+        if self.facts["runtime"] == "onnxruntime-qnn":
+            return f"ort-qnn:ep.soc_model={self.options['soc_model']}"
         if self.facts["runtime"] == "openvino":
             return "openvino"
         if self.facts["runtime"] == "tensorrt":

@@ -13,7 +13,7 @@ import onnx
 import onnx.parser
 import pytest
 
-from corpus import hosts
+from corpus import browser, hosts
 from corpus.bury import bury, opset_of, save
 from corpus.known import PINNED, Known
 from reducer.graph.case import Case
@@ -38,6 +38,10 @@ def _needs(distribution, version):
 needs_ort = _needs("onnxruntime", PINNED["onnxruntime"])
 needs_openvino = _needs("openvino", PINNED["openvino"])
 needs_rtx = _needs("tensorrt-rtx", PINNED["tensorrt_rtx"])
+needs_qnn = _needs("onnxruntime-qnn", "2.7.0")
+needs_browser = pytest.mark.skipif(
+    not (browser.CHROMIUM and browser.PACKAGE.exists()), reason="needs chromium, and npm for `make test`"
+)
 
 
 def parse(graph, opset=17, domains=""):

@@ -83,9 +83,9 @@ _SUMMARIES = {
         "It has no wider integer, so the values must stay within int32."
     ),
     Reason.INFINITE_CONSTANT: "A true value is too large for {what}. Give that constant a finite value.",
-    Reason.AMPLIFIES: "Every step is faithful, but the model amplifies ordinary {what} until the result is of no use.",
-    Reason.CONVERSION_LOSES: "The conversion is faithful, but the model loses too much by ordinary {what}.",
-    Reason.ADDS_UP: "Each step is faithful, but rounding errors add up in the cache until the logits are of no use.",
+    Reason.AMPLIFIES: "Every node is computed correctly, but the model amplifies ordinary {what} too much.",
+    Reason.CONVERSION_LOSES: "The conversion is correct, but ordinary {what} costs this model too much accuracy.",
+    Reason.ADDS_UP: "Each step is correct, but rounding errors add up in the cache until the logits are far off.",
     Reason.SETTING_STARVES: "It runs out of memory only with the setting '{what}'. Raise that, or drop it.",
     Reason.SETTING_COSTS: "It costs this much only with your own choice of {what}.",
     Reason.MACHINE_LACKS: "This machine lacks the {what}, which the model needs. Install it, and run this again.",
@@ -114,7 +114,7 @@ _SUMMARIES = {
     Reason.READS_LIKE_A_LIMIT: "The model is valid, but the error reads like a limit of the runtime.",
     Reason.REFERENCES_DISAGREE: "The references do not settle who is right. Another one, named with --against, would.",
     Reason.NEAR_THE_NOISE: (
-        "The error is a little more than rounding makes, and no single node is at fault. A run in float32 would tell."
+        "The error is a little larger than rounding explains, and no single node is at fault. Try a run in float32."
     ),
     Reason.BUG_IN_DOUBTFUL_MODEL: "It looks like a bug, but onnx objects to the model. Mend that, and run this again.",
     Reason.NAN_WITHOUT_REFERENCE: (
@@ -224,9 +224,9 @@ def _sentence(found: Evidence) -> str:
             return f"Measured: {message}."
         case e.Exceeds(excess):
             times = f"{excess:.2g}" if excess < 100 else f"{excess:,.0f}" if excess < 1e4 else "over 10,000"
-            return f"The error is {times} times what the model's arithmetic makes on these inputs."
+            return f"The error is {times} times as large as rounding can explain."
         case e.TooLarge(output, error, usable):
-            return f"'{output}' is off by {percent(error)} of its size, and up to {percent(usable)} is of use."
+            return f"'{output}' is off by {percent(error)} of its size, and the limit is {percent(usable)}."
         case e.PassesWith(setting, without):
             return f"{'Without' if without else 'With'} '{setting}', it passes."
         case e.EndsWithRepair(repair):

@@ -21,7 +21,7 @@ _WORKAROUND_FINDS = {
     CauseKind.BUG: "To find a way to ship today",
     CauseKind.UNSUPPORTED: "To find a way round",
     CauseKind.INVALID_MODEL: "To repair the model",
-    CauseKind.OVERFLOW: "To run those nodes in a wider type",
+    CauseKind.OVERFLOW: "To find a way round the overflow",
     CauseKind.ROUNDING: "If the loss is acceptable, allow it with --metric. To keep the fewest nodes precise",
     CauseKind.RESOURCES: "To find a setting that works",
 }

@@ -27,14 +27,18 @@ class ReferenceRuns:
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
         self._known: dict[tuple[str, str], Run] = {}
+        self._failed: set[tuple[str, str]] = set()  # Those that gave way to a later reference.
         self._coming: dict[tuple[str, str], threading.Thread] = {}
         self._lock = threading.Lock()
 
     def first(self, references: Sequence[Runtime], case: Case, options: RunOptions) -> Run | None:
         """On the first that gives outputs, or else on the first of all."""
-        known = (self.known(each, case) for each in references if not options.fresh)
-        options = replace(options, timeout=max(options.timeout, _LEAST_SECONDS))
-        return next(filter(None, known), None) or self._run(references, case, options)
+        for each in () if options.fresh else references:
+            if run := self.known(each, case):
+                return run
+            if (str(each), case.key) not in self._failed:  # A later one may have run, but only as a voter.
+                break
+        return self._run(references, case, replace(options, timeout=max(options.timeout, _LEAST_SECONDS)))
 
     def known(self, reference: Runtime, case: Case) -> Run | None:
         """This waits for a run that has begun."""
@@ -60,6 +64,7 @@ class ReferenceRuns:
         if not (runs and runs[-1].executed):
             return runs[0] if runs else None
         with self._lock:
+            self._failed.update((str(each), case.key) for each in references[: references.index(runs[-1].runtime)])
             self._known[str(runs[-1].runtime), case.key] = runs[-1]
             if len(self._known) > _REMEMBERED_RUNS:
                 del self._known[next(iter(self._known))]

@@ -26,7 +26,7 @@ def for_runtime(runtime: Runtime, reference: Runtime | None, case: Case, failure
     tasks = [backend.task(runtime.for_script, workload)]
     if compares and reference and _joins(reference, runtime) and not is_narrow(source):
         tasks.append(reference.backend.task(reference.for_script, workload_of(reference, source, _WRITTEN)))
-    libraries = list(runtime.launch.users_variables())
+    libraries = [*runtime.launch.libraries, *runtime.launch.names, *runtime.launch.withheld]
     fails_by_log = bool(backend.messages.final_log)
     return ScriptPlan(
         backend.driver,

@@ -145,7 +145,7 @@ def test_fuzzing_finds_its_fault(faulty, cli, tmp_path):
 
 @needs_ort
 def test_the_documented_file_reduces_a_real_failure_of_tinygrad(cli, tmp_path, monkeypatch):
-    [text] = re.findall(r"```python\n(# tiny\.py.*?)```", (ROOT / "docs/runtimes.md").read_text(), re.DOTALL)
+    [text] = re.findall(r"```python\n(# tiny\.py.*?)```", (ROOT / "docs/other-problems.md").read_text(), re.DOTALL)
     (tmp_path / "tiny.py").write_text(text)
     assert len(text.splitlines()) < 30
     python = environment_with(tmp_path / "env", "tinygrad==0.14.0")

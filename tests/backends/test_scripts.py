@@ -108,6 +108,8 @@ def test_every_setting_gives_a_script_that_is_python_38_with_no_loose_name(name,
         "x:2.5",
         "f16",
         "parallel",
+        "webgpu",
+        "NCHW",
         os.devnull,
     ]
     known, reference = Runtime(name).known_settings, Runtime("ort-cpu", {"opt": "none"})
@@ -132,7 +134,7 @@ def test_every_setting_gives_a_script_that_is_python_38_with_no_loose_name(name,
     assert linted.returncode == 0, linted.stdout
 
 
-@pytest.mark.parametrize("name", registry.runtimes())
+@pytest.mark.parametrize("name", [name for name in registry.runtimes() if name != "ort-web"])  # It has repro.html.
 def test_a_plain_models_script_is_short_and_has_no_code_for_other_types(name, store):
     text = script_for(Runtime(name), case_for("fp32", store))
     assert len(text.splitlines()) < 75 and not any(

@@ -105,6 +105,6 @@ def test_a_fault_of_ours_is_no_verdict_and_costs_no_run(cli, tmp_path, monkeypat
     monkeypatch.setattr("reducer.passes.dims.ties_of", broken)
     ran = cli(model, "-o", "out", "--check", *needing("Erf"))
     assert ran.status == 0 and "skipping edits" in ran.out and "A smaller one may exist" in ran.out
-    monkeypatch.setattr("reducer.session.samples.load_cases", broken)
+    monkeypatch.setattr("reducer.session.loaded.load_cases", broken)
     ran = cli("check", model, "--runtime", "reference")
     assert ran.status == 2 and "internal error (KeyError" in ran.err

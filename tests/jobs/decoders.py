@@ -1,5 +1,7 @@
 """A tiny decoder with a cache, and a decode loop that shares no code with the product."""
 
+import json
+
 import numpy as np
 import onnx
 from onnx import numpy_helper
@@ -68,3 +70,11 @@ def decode(path, prompt, steps, forced=None):
         rows.append(logits[0, -1])
         tokens.append(int(forced[step] if forced is not None else rows[-1].argmax()))
     return np.array(rows)
+
+
+def write_tokenizer(folder):
+    model = {"type": "WordLevel", "vocab": {f"word{n}": n for n in range(VOCABULARY)}, "unk_token": "word0"}
+    parts = dict.fromkeys(["truncation", "padding", "normalizer", "post_processor", "decoder"])
+    content = {"version": "1.0", **parts, "added_tokens": [], "pre_tokenizer": {"type": "WhitespaceSplit"}}
+    folder.mkdir(exist_ok=True)
+    (folder / "tokenizer.json").write_text(json.dumps({**content, "model": model}))

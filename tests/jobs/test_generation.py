@@ -7,7 +7,7 @@ import pytest
 
 import reducer
 from tests.helpers import all_bytes, needs_openvino, ops, run_script, write
-from tests.jobs.decoders import VOCABULARY, decode, decoder
+from tests.jobs.decoders import decode, decoder, write_tokenizer
 
 PROMPT = [3, 14, 15, 9]
 
@@ -16,14 +16,6 @@ PROMPT = [3, 14, 15, 9]
 def prompt(tmp_path):
     np.savez(tmp_path / "prompt.npz", input_ids=[PROMPT])
     return ["--inputs", "prompt.npz"]
-
-
-def write_tokenizer(folder):
-    model = {"type": "WordLevel", "vocab": {f"word{n}": n for n in range(VOCABULARY)}, "unk_token": "word0"}
-    parts = dict.fromkeys(["truncation", "padding", "normalizer", "post_processor", "decoder"])
-    content = {"version": "1.0", **parts, "added_tokens": [], "pre_tokenizer": {"type": "WhitespaceSplit"}}
-    folder.mkdir(exist_ok=True)
-    (folder / "tokenizer.json").write_text(json.dumps({**content, "model": model}))
 
 
 def words(logits):

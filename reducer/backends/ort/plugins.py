@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
@@ -73,6 +74,11 @@ class Qnn(Loaded):
         backend = options.get("ep.backend_type") or options.get("ep.backend_path", "htp")
         return {FLOAT16} if "htp" in backend.lower() else set()
 
+    def remarks(self, options: Options, found: Mapping[str, str]) -> list[str]:
+        if _is_real_npu(found) or "ep.soc_model" in options:
+            return []
+        return ["There is no NPU here, so QNN emulates its default chip. Name yours with ep.soc_model=N."]
+
     def variations(self, case: Case) -> Iterable[Options]:
         return [{"ep.htp_graph_finalization_optimization_mode": "3"}, *({"opt": level} for level in ("basic", "none"))]
 
@@ -81,13 +87,13 @@ class Qnn(Loaded):
 
     def tracker_fields(self, found: Mapping[str, str], latest_tried: str) -> list[tuple[str, str]]:
         fields = dict(super().tracker_fields(found, latest_tried))
-        device = (
-            "an NPU"
-            if found.get("device") == "NPU" and found.get("machine", "").lower() in ("arm64", "aarch64")
-            else "the SDK's emulation, on the CPU"
-        )
+        device = "an NPU" if _is_real_npu(found) else "the SDK's emulation, on the CPU"
         own = {"ONNX Runtime version": found.get("onnxruntime", ""), "onnxruntime-qnn version": self.release(found)}
         return list({**fields, **own, "Device": device}.items())
+
+
+def _is_real_npu(found: Mapping[str, str]) -> bool:
+    return found.get("device") == "NPU" and found.get("machine", platform.machine()).lower() in ("arm64", "aarch64")
 
 
 WEBGPU, PLUGIN, QNN = WebGpu(), Plugin(), Qnn()
