@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
@@ -46,7 +47,7 @@ def tab() -> Iterator[Any]:
 
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS) as browser:
         page = browser.new_page()
-        page.route("https://**", answer)
+        page.route(re.compile("^https?://"), answer)
         yield page
 
 

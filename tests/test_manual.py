@@ -154,7 +154,7 @@ def test_refused_nodes(follow, quantised):
 
 @pytest.mark.parametrize(
     ("heading", "script", "status"),
-    [("Find the line", "exposure_router", 1), ("Work round a bug", "keyword_spotter", 0)],
+    [("Find the line", "photo_grader", 1), ("Work round a bug", "keyword_spotter", 0)],
 )
 def test_exports(heading, script, status, follow):
     pytest.importorskip("torch", reason="torch is not installed")

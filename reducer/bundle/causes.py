@@ -10,6 +10,7 @@ from reducer.base.units import percent, plural
 from reducer.bundle.report import BlockerRecord, Cause, SourcePlace
 from reducer.judge import evidence as e
 from reducer.judge.evidence import Answer, Blocker, Evidence, Reason
+from reducer.subjects import registry
 
 _MOST_REASONS = 4
 _BEYOND_MEASURE = 1e9  # A relative error that stands for NaN, or for another shape.
@@ -296,7 +297,9 @@ def _divergence(node: str, message: str, last_right: str) -> str:
 
 
 def named(runtime: str, by_body: bool = False) -> str:
+    backend = registry.backends().get(runtime.partition(":")[0])
     name = "onnx's reference evaluator" if runtime == "reference" else runtime
+    name = backend.product if backend and backend.is_witness and "=" in runtime else name  # Its settings are ours.
     return f"{name} (with the standard's own definitions of the operators)" if by_body else name
 
 

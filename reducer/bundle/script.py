@@ -28,6 +28,7 @@ from reducer.subjects.subject import ScriptPlan
 _FRAME_IMPORTS = [
     f"import {name}" for name in ("base64", "json", "os", "subprocess", "sys", "tempfile", "time", "traceback")
 ]
+_FRAME_IMPORTS += ["from pathlib import Path"]
 _NUMPY = "import numpy as np"
 # The calls of the task for which the frame has a function: always, and for some kinds of failure.
 _IN_THE_FRAME = {"task.earlier_inputs(": "earlier_inputs("}

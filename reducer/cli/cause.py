@@ -62,7 +62,7 @@ def show_checked(console: Console, outputs: Sequence[Mapping[str, Any]], uncheck
         say(
             console,
             "",
-            f"  The other {plural(len(outputs) - len(shown), 'output')}: further from the limit. --json lists them.",
+            f"  --json also lists {plural(len(outputs) - len(shown), 'output')} with more room to spare.",
         )
     for line in unchecked:
         say(console, "Not checked", line, "bold yellow")

@@ -71,7 +71,8 @@ def _worst(results: Sequence[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
 def _show(console: Console, outcome: Checked, workaround: str) -> None:
     fails = outcome.failure is not None
     say(console, "Fails" if fails else "Passes", outcome.summary, "bold red" if fails else "bold green")
-    if outcome.failure and outcome.failure["difference"] and outcome.failure["message"] not in outcome.summary:
+    said = "\n".join([outcome.summary, *(outcome.cause["evidence"][:2] if outcome.cause else ())])
+    if outcome.failure and outcome.failure["difference"] and outcome.failure["message"] not in said:
         say(console, "", f"  {outcome.failure['message']}")
     if outcome.cause:
         show_cause(console, outcome.cause)

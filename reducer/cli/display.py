@@ -126,7 +126,7 @@ class Display(Progress):
         notable = nodes != self._nodes or size <= self._bytes // 2
         if not self._nodes:
             say(self._console, "Model", self._size)
-        elif notable and not self._console.is_terminal:
+        elif notable and self._checks and not self._console.is_terminal:  # With none, it replays an earlier run.
             self._say_where()
         if notable:
             self._nodes, self._bytes = nodes, size

@@ -78,6 +78,8 @@ class Signature:
 
     def matches(self, other: Failure, case: Case) -> bool:
         first, messages = self.failure, self.messages
+        if case.original and other.code == Wrong.DTYPE != first.code:
+            return False  # The cut has ended the two models on different sides of a Cast.
         if case.original and first.in_outputs and other.in_outputs and first.kind is not other.kind:
             # Where two models first part, NaN may be what ends as wrong values, and the reverse.
             return self.demands.admits(other) and (not other.wrong_values or self._is_significant(other.difference))

@@ -27,7 +27,7 @@ def reduce_case(cli, tmp_path, name, *options):
     [
         pytest.param(
             "ort-rmsnorm-keepdims0",
-            ["| ONNX Runtime version | 1.32.0", "**Cause:** bug"],
+            ["| ONNX Runtime version | 1.32.0", "computes a wrong result"],
             "FAILS",
             marks=needs_ort,
         ),

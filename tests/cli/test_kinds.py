@@ -72,5 +72,5 @@ def test_the_demo_on_a_terminal(tmp_path):
     except OSError:  # Linux reports the end of a terminal's output as an error.
         os.close(terminal)
     assert process.wait() == 0
-    assert b" checks | " in shown and b"= MatMul (" in shown
+    assert b" left after " in shown and b"Transpose, MatMul" in shown
     assert ops(tmp_path / "demo-repro/model.onnx") == ["Transpose", "MatMul"]

@@ -13,7 +13,7 @@ def test_verbose_prints_a_line_for_each_check(cli):
     )
     assert len(lines) >= json.loads(ran.out)["checks"] > 20
     assert lines[0] == ("the original", "fails") and lines[-1] == ("verify the files", "same failure")
-    assert any(what.startswith("remove nodes") and verdict == "passes" for what, verdict in lines)
+    assert any(what.startswith("removing nodes") and verdict == "passes" for what, verdict in lines)
     assert "ort-cpu | " not in ran.err and " | " not in cli("check", "model-repro").out
 
 

@@ -19,7 +19,7 @@ from reducer.oracle.oracle import SideFinding
 from reducer.oracle.signature import Signature
 from reducer.subjects.messages import MessageReader
 from reducer.subjects.runtime import Runtime
-from tests.helpers import all_bytes, buried, case_of, evaluate, needs_ort, noise, ops, parse, run_script
+from tests.helpers import all_bytes, buried, case_of, evaluate, needs_ort, noise, ops, parse, run_script, write
 
 CULPRITS = {
     "swapped operands": {"Sub"},
@@ -300,3 +300,15 @@ def test_a_side_findings_command_has_the_original(cli, tmp_path):
     finding = SideFinding(Signature.of(Failure(Kind.MISMATCH, Stage.RUN), case, MessageReader()), case)
     [found] = write_side_findings(tmp_path, {"1": finding}, Runtime("ort-cpu"), [])
     assert cli(*shlex.split(found["command"])[1:], "-o", "out").status == 0
+
+
+def test_a_mistake_before_a_cast_to_floats_is_reduced_to_wrong_values(cli, tmp_path):
+    graph = """g (int64[1,4] x) => (float[1,1,4] y) <int64 most = {{27}}, int64[1] axes = {{1}}> {{
+        {} row = Unsqueeze({}, axes)  a = Cast<to = 1>(row)  b = Cast<to = 1>(a)  s = Sin(b)  y = Neg(s) }}"""
+    good = write(tmp_path, graph.format("", "x"), "good.onnx")
+    bad = write(tmp_path, graph.format("low = Min(x, most)", "low"), "bad.onnx")
+    np.savez("in.npz", x=[[26, 27, 28, 29]])
+    assert cli(bad, "--against", good, "--inputs", "in.npz", "-o", "out").status == 0
+    feeds = dict(np.load("out/inputs.npz"))
+    [ours], [theirs] = (evaluate(onnx.load(f"out/{side}.onnx"), feeds).values() for side in ("model", "original"))
+    assert ours.dtype == theirs.dtype and (ours != theirs).any() and len(ops(tmp_path / "out/model.onnx")) <= 2

@@ -200,7 +200,7 @@ class OnnxRuntime(Backend):
 
     def spoken(self, options: Mapping[str, str]) -> str:
         if not self.provider or options.keys() - {"opt"}:
-            return ""
+            return super().spoken(options)
         level = f" at {_LEVELS[options['opt']]}" if options else ""
         return f"ONNX Runtime's {self.provider.removesuffix('ExecutionProvider')} provider{level}"
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from onnx import ValueInfoProto, helper, numpy_helper
+from onnx import TypeProto, ValueInfoProto, helper, numpy_helper
 
 from reducer.edits.base import declare_outputs
 from reducer.edits.cut import declare_input
@@ -18,7 +18,7 @@ from reducer.edits.pair.view import Side
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate, Facts
 from reducer.graph.node import Node
-from reducer.graph.tensor import PACKED, Shape, Tensor
+from reducer.graph.tensor import FLOATS, PACKED, Shape, Tensor
 from reducer.graph.types import dims_of, element_type, value_info
 
 
@@ -35,6 +35,7 @@ class Keep:
     def apply(cls, edits: Sequence[Keep], base: Candidate) -> Candidate | None:
         edit, case, original, true = edits[0], base.case, base.case.original, facts_of_original(base)
         assert original
+        edit = replace(edit, outputs={o: _before_casts(n, base, true.types.get(o)) for o, n in edit.outputs.items()})
         cut = {origin for origin in edit.links.values() if origin not in edit.origins}
         while True:  # What cannot be fed is computed.
             inputs, stuck = _inputs(edit, case, original, cut)
@@ -53,6 +54,19 @@ class Keep:
             inner = {origin: name for origin, name in edit.outputs.items() if origin not in original.outputs}
             theirs = _in_shapes_of(theirs, ours, inner, base.facts)
         return joined(ours, renamed(theirs, {**inputs, **edit.outputs}), base)
+
+
+def _before_casts(name: str, base: Candidate, like: TypeProto | None) -> str:
+    """Casts count as copies, but an integer can only be compared with an integer, and a float with a float."""
+    wanted, copy = element_type(like), name
+    while wanted and (dtype := element_type(base.facts.types.get(copy))):
+        if dtype == wanted or {dtype, wanted} <= set(FLOATS):
+            return copy
+        node = base.case.index.producer.get(copy)
+        if not node or node.op != "Cast" or node.reads[0] not in base.case.index.producer:
+            break
+        copy = node.reads[0]
+    return name
 
 
 def _inputs(edit: Keep, case: Case, original: Case, cut: set[str]) -> tuple[dict[str, str], set[str]]:

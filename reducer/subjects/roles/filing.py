@@ -49,7 +49,8 @@ class Filing(Running):
 
     def spoken(self, options: Mapping[str, str]) -> str:
         """The runtime with these options, for a reader who does not know our names. Empty to use our name."""
-        return ""
+        settings = ", ".join(f"{key}={value}" if value else key for key, value in options.items())
+        return "" if self.rewrites or self.runs_own_code else self.product + f" ({settings})" * bool(settings)
 
     def release(self, found: Mapping[str, str]) -> str:
         return next((found[module] for module in self.modules if module in found), "")
