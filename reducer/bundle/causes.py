@@ -184,9 +184,19 @@ def public_record(answer: Answer) -> Cause:
 
 
 def sentences(found: Sequence[Evidence]) -> list[str]:
-    sources = ("" if isinstance(each, (e.SourceLine, e.Line)) else getattr(each, "source", "") for each in found)
-    lines = (_sentence(each) + f" Source: {source}" * bool(source) for each, source in zip(found, sources, strict=True))
+    lines = []
+    for each in found:
+        text, source = _sentence(each), getattr(each, "source", "")
+        if isinstance(each, e.SourceLine):
+            lines += [text] * adds_to_name(source, each.node)
+        else:
+            lines.append(text + f" Source: {source}" * (not isinstance(each, e.Line) and adds_to_name(source, text)))
     return list(dict.fromkeys(lines))
+
+
+def adds_to_name(source: str, name: str) -> bool:
+    """TorchScript names a node after its module. A source that holds only that module then says nothing new."""
+    return bool(source) and source.removeprefix("in ") not in name.replace("/", ".")
 
 
 def source_place(answer: Answer) -> SourcePlace | None:

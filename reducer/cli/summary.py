@@ -9,6 +9,7 @@ from rich.console import Console
 
 from reducer.base.units import format_bytes, plural
 from reducer.bundle import wording
+from reducer.bundle.causes import adds_to_name
 from reducer.bundle.report import PRIVATE, Private, Report, Rest, RestOutcome, read_private
 from reducer.cli.cause import show_cause, show_next
 from reducer.cli.display import is_verbose, say
@@ -56,10 +57,10 @@ def _show_nodes(console: Console, report: Report, private: Private, folder: Path
     shown = nodes[: _MOST_MAPPED if is_verbose() else _FEW_MAPPED]
     for node in shown:
         was = node["original_name"] or f"that makes {', '.join(node['original_outputs'])}"
-        source = f" ({node['source']})" if "source" in node else ""
+        source = f" ({node['source']})" if adds_to_name(node.get("source", ""), was) else ""
         say(console, "", f"  {node['op']} is your node {was}{source}")
     if len(shown) < len(nodes):
-        say(console, "", f"  {folder / PRIVATE} names the other {plural(len(nodes) - len(shown), 'node')}.")
+        say(console, "", f"  {folder / PRIVATE} names all {len(nodes)} nodes.")
 
 
 def _show_other_failures(console: Console, private: Private, folder: Path) -> None:

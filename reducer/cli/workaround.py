@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.console import Console
 
 from reducer.base.units import format_bytes, format_seconds, percent, plural
-from reducer.cli.display import say
+from reducer.cli.display import is_verbose, say
 from reducer.jobs.workaround.report import (
     MODEL,
     PARTIAL_MODEL,
@@ -93,7 +93,11 @@ def _show_elsewhere(console: Console, found: WorkaroundReport, folder: Path) -> 
 def _show_proof(console: Console, found: WorkaroundReport) -> None:
     proof = found["proof"]
     total = proof["given"] + proof["fresh"] + proof["sizes"]
-    kinds = {"from the check": proof["given"], "with fresh values": proof["fresh"], "of other sizes": proof["sizes"]}
+    kinds = {
+        "from the first check": proof["given"],
+        "with fresh values": proof["fresh"],
+        "of other sizes": proof["sizes"],
+    }
     inputs = f"on {plural(total, 'input')} ({', '.join(f'{count} {kind}' for kind, count in kinds.items() if count)})"
     if not found["compared"]:
         say(console, "Not verified", "the failure is gone, but no reference could check the outputs.", "bold yellow")
@@ -144,7 +148,7 @@ def _show_precision(console: Console, report: WorkaroundReport, folder: Path) ->
 
     found, together = report["precision"], report.get("together")
     say(console, "Keep precise", wording.headline(found), "bold green")
-    rows = wording.table(found, _SPARE_ROWS)
+    rows = wording.table(found, _SPARE_ROWS * is_verbose())
     shown = [wording.HEAD, *rows[:_MOST_NODES]]
     widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
     used = [at for at in range(len(widths)) if any(row[at] for row in rows)]

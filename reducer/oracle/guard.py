@@ -65,14 +65,14 @@ class Guard:
         return all(self._cache.get(f"valid {case.model_key}") is not None for case in cases)
 
     def runs_as_well(self, case: Case, parent: Case, timeout: float = math.inf) -> bool:
-        """Whether the reference that runs the parent runs this too."""
+        """Whether the reference that runs the parent case also runs this one."""
         if "Loop" in case.ops:
             self._first_reference(parent)  # To learn how long a Loop takes that ends.
         position = self._first_reference(case, timeout, edited=True)
         return position == 0 or position <= self._first_reference(parent)
 
     def allows_values(self, case: Case, found: Failure, parent: Case, before: Failure, timeout: float) -> bool:
-        """For a candidate with other values, which shows the failure."""
+        """Whether a failing candidate whose values were replaced still shows the same failure clearly."""
         if case.original and found.kind is not before.kind:
             return False
         if found.kind is Kind.NAN and not found.code:
@@ -94,7 +94,7 @@ class Guard:
         return found.difference.relative >= floor
 
     def keeps_cost(self, candidate: Candidate, found: Failure, parent: Candidate, before: Failure) -> bool:
-        """A result at the very limit would pass every other time, and a cut that loses most has kept a lesser cause."""
+        """Whether the cost stays clearly over the limit, and the cut has kept most of the excess."""
         if not (found.cost and before.cost):
             return True
         is_clear = found.cost.margin >= min(_CLEAR_MARGINS[found.kind], _WITHIN_NOISE * before.cost.margin)
@@ -137,7 +137,7 @@ class Guard:
         return self._remember(f"valid {case.model_key}", lambda: tools.checks_passed(self._runner.executor, case))
 
     def _first_reference(self, case: Case, timeout: float = math.inf, edited: bool = False) -> int:
-        """Of those that work. If one loads the case and then rejects the inputs, a laxer one is not asked."""
+        """The position of the first reference that runs the case. One that rejects the inputs ends the search."""
 
         def attempt() -> int:
             runner, options = self._runner, RunOptions(min(timeout, self._runner.timeout))
@@ -150,7 +150,7 @@ class Guard:
         return int(self._remember(f"runs {case.key}", attempt))
 
     def _remember(self, key: str, compute: Callable[[], object]) -> Any:
-        """None stands for no answer, and is not remembered."""
+        """Compute a value once. None means that there was no answer, and is not cached."""
         if self._cache.get(key) is None and (answer := compute()) is not None:
             self._cache.put(key, answer)
         return self._cache.get(key)

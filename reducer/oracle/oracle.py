@@ -21,7 +21,7 @@ from reducer.tracing.trace import ReferenceRunner
 
 _MOST_SIDE_FINDINGS = 10
 _TIMEOUT_FACTOR = 20
-_SECOND_LOOK, _SECOND_LOOK_RUNS = 2000, 2  # The runs' first number, and how many.
+_SECOND_LOOK, _SECOND_LOOK_RUNS = 2000, 2  # The number of the first run, and the count of runs.
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Oracle:
         self.signature = signature
         self.options = options
         self.repeats = 1  # Runs that must all pass before a candidate is said to pass.
-        self.least_timeout = math.inf  # Below the options's, the timeout follows the time of the best case.
+        self.least_timeout = math.inf  # The timeout shrinks with the best case's time, down to this.
         self.checks = 0
         self.spent = 0.0  # Seconds, in those checks.
         self.side_findings: list[SideFinding] = []
@@ -63,7 +63,7 @@ class Oracle:
         return max(self._recent.copy())
 
     def verification(self, timeout: float) -> tuple[RunOptions, int]:
-        """How a final verdict is reached: in new processes with no shortcut, and in up to so many attempts."""
+        """The options and the number of attempts for a final verdict, which uses new processes and no shortcut."""
         return replace(self.options.without_shortcuts, fresh=True, timeout=timeout), 2 * self.repeats - 1
 
     def verify(self, case: Case, timeout: float) -> Failure | None:
@@ -88,7 +88,7 @@ class Oracle:
         asked_last = self.subject.needs_sound_models
         if (asked_last or altered) and not guard.is_valid(case, parent.case):
             return self._not_valid(case, parent.case)
-        may_not_end = self.options.until is Stage.RUN and "Loop" in case.ops  # The reference is given up on sooner.
+        may_not_end = self.options.until is Stage.RUN and "Loop" in case.ops  # The reference has a shorter timeout.
         if (asked_last or may_not_end) and altered and not guard.runs_as_well(case, parent.case, timeout):
             return Verdict.INVALID
         for number in range(self.repeats):
@@ -106,7 +106,7 @@ class Oracle:
             if not self._keeps_cost(candidate, found, parent, before, cancel):
                 return Verdict.PASSES
             if not guard.keeps_cause(case, found):
-                if not (altered or guard.keeps_invalid):  # What is cut from a false declaration may be nonsense.
+                if not (altered or guard.keeps_invalid):  # A cut may have trusted a false declaration.
                     self._keep(found, case)
                 return Verdict.DIFFERENT
         elif verdict is Verdict.INCONCLUSIVE and altered and not guard.runs_as_well(case, parent.case, timeout):
@@ -161,7 +161,7 @@ class Oracle:
         return Verdict.DIFFERENT if observation.failures else Verdict.PASSES
 
     def follow_usual_failure(self, case: Case) -> bool:
-        """Where the case always fails, but seldom in the way that it first did, hold on to the usual way instead."""
+        """If the case always fails, but seldom as it first did, follow the usual failure from now on."""
         runs = [self.observe(case, _SECOND_LOOK + number) for number in range(_SECOND_LOOK_RUNS)]
         first = self.signature.demands.select(runs[0])
         if first is None or not first.stops_the_run or any(self.signature.find(seen, case) for seen in runs):
@@ -174,7 +174,7 @@ class Oracle:
         return True
 
     def _observe_unwrapped(self, case: Case, options: RunOptions) -> Observation:
-        """Its other failures are left out, since they are not known to be the subject's."""
+        """Run the case on the wrapped runtime. Other failures there are dropped, since the wrapper may lack them."""
         found = self.subject.unwrapped(case)
         assert found and options.unwrapped
         inner, translated = found
@@ -186,9 +186,9 @@ class Oracle:
         return Verdict.INVALID if self.guard.knows_validity(case, parent) else Verdict.INCONCLUSIVE
 
     def _note(self, observation: Observation, case: Case, altered_from: Case | None) -> None:
-        """Keep a different failure, unless it may be of our own making."""
+        """Record a different failure as a side finding, unless our own edit may have caused it."""
         compares = self.signature.failure.in_outputs
-        # What is left of the original's kind is a mismatch too faint to count.
+        # A failure of the first one's kind is here only a mismatch that is too small to count.
         failure = next(
             (f for f in observation.failures if (not compares or not f.wrong_values) and f.code != Wrong.DECLARATION),
             None,
@@ -198,7 +198,7 @@ class Oracle:
         self._keep(failure, case)
 
     def _keep(self, failure: Failure, case: Case) -> None:
-        if case.earlier or (case.original and failure.in_outputs):  # One run, or one side, would not show it.
+        if case.earlier or (case.original and failure.in_outputs):  # A side finding holds only one run of one model.
             return
         with self._lock:
             known = next((f for f in self.side_findings if f.signature.matches(failure, case)), None)

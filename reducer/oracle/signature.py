@@ -144,7 +144,7 @@ class Signature:
 
     @property
     def brief(self) -> str:
-        """The same, for a table's cell."""
+        """A shorter form of `shown`, for a table's cell."""
         return textwrap.shorten(self._line(self.messages.cause(self.failure.message)), 200, placeholder=" ...")
 
     def __str__(self) -> str:

@@ -30,10 +30,10 @@ from reducer.search.shortcuts import Shortcuts, last_that_fails
 
 Group = Sequence[Edit]
 Made = TypeVar("Made")
-_FEW_EDITS = 6  # Halving so few saves no checks.
+_FEW_EDITS = 6  # With this few edits, halving saves no checks.
 _SMALL_BYTES = 1 << 20
 _QUICK_MEASURE_SECONDS = 0.05
-_PATIENCE = 10  # A flaky failure is measured for so many times longer.
+_PATIENCE = 10  # The rate of a flaky failure is measured this many times longer.
 _FINAL_MEASURE_SECONDS = 20.0
 _NODES_WRITTEN_IN_A_SECOND, _BYTES_WRITTEN_IN_A_SECOND, _WORTH_SAVING = 1000, 200e6, 0.4
 
@@ -63,7 +63,7 @@ class Search:
         self.history = [start]
         self._passes: PassList = pass_list or (pair if start.case.original else passes)
         self.rate: rate.Rate | None = None
-        self.inconclusive = 0  # Among the edits tried on the best case.
+        self.inconclusive = 0  # How many edits of the best case got no verdict.
         self._oracle = oracle
         self._progress = progress
         self._on_best = on_best
@@ -86,8 +86,8 @@ class Search:
         return self.history[-1]
 
     def run(self) -> bool:
-        """Reach a fixed point, with as many repeats as the failure's rate demands. False if time ran out first."""
-        # Checks that are no longer wanted may still be running, so there are threads for both.
+        """Search until no edit helps, with as many repeats as a flaky failure needs. False if time ran out."""
+        # Abandoned checks may still be running, so there are threads for those and for the new ones.
         self._pool, self._began = ThreadPoolExecutor(2 * self._jobs), time.monotonic()
         try:
             self._open()
@@ -160,10 +160,10 @@ class Search:
         at_once, *one_by_one = self._passes.CLOSING
         self._run_pass(at_once)
         if self.best is before:
-            self._suspicious = True  # A failure seldom needs a name.
+            self._suspicious = True  # A real failure seldom depends on a name, so this one may be flaky.
             for each in one_by_one:
                 self._run_pass(each)
-            self._run_in_new_process(at_once)  # What is left may have been kept by a used process's whim.
+            self._run_in_new_process(at_once)  # A used process may have misled the last checks.
         self.inconclusive = undecided
 
     def _run_in_new_process(self, each: Pass) -> None:
@@ -175,7 +175,7 @@ class Search:
             self._oracle.options = usual
 
     def _measuring_time(self) -> float:
-        """A runtime's failure must also show in two more processes, so without a cause for doubt it gets little."""
+        """The seconds for measuring the rate. Few are needed by default, since verifying repeats the failure."""
         if self._suspicious or not self._oracle.subject.runtime:
             return _FINAL_MEASURE_SECONDS
         return min(_FINAL_MEASURE_SECONDS, max(_QUICK_MEASURE_SECONDS, self._oracle.spent / 20))
@@ -210,7 +210,7 @@ class Search:
         return self._guarded(lambda: list(each.edits(context))) or []
 
     def _guarded(self, work: Callable[[], Made]) -> Made | None:
-        """A model that is odd enough to trip one edit must not cost the user a long run."""
+        """Skip an edit that raises, so that one odd model does not end a long run."""
         try:
             return work()
         except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
@@ -232,14 +232,14 @@ class Search:
         return None
 
     def _climb_down(self, ladder: Ladder) -> None:
-        """Powers of two first, since kernels care for them, then bisection."""
+        """Lower a size through the powers of two, at which kernels change, and then by bisection."""
         top = ladder.top
         sizes = sorted({*(1 << n for n in range(top.bit_length())), top * 3 // 4, top - 1} - {0, top})
         failure = self._oracle.signature.failure
         if failure.cost:
             sizes = [size for size in sizes if 2 * size <= top]  # A smaller step would be lost in the noise.
         if failure.kind is Kind.HANG:
-            sizes = sizes[:1]  # Just enough work to exceed the timeout is no hang.
+            sizes = sizes[:1]  # A size that only just exceeds the timeout is no hang.
         elif ladder.name in self._climbed:
             sizes = sorted({*sizes[:2], *sizes[-1:]})
         self._climbed.add(ladder.name)
@@ -293,7 +293,7 @@ class Search:
         return winners
 
     def _is_progress(self, size: Size, before: Size) -> bool:
-        """Once dimensions have been shrunk, one node less is not worth a huge input more."""
+        """Once dimensions have been shrunk, an edit may not remove a node at the price of a huge input."""
         bloated = self._climbed and size.bytes > max(_SMALL_BYTES, 4 * before.bytes)
         return size.rank <= before.rank and not bloated
 
@@ -310,7 +310,7 @@ class Search:
         return future.result()
 
     def _seconds_left(self) -> float:
-        """A large case is slow to verify and to write. So the search goes on for as long as it may save that time."""
+        """The search may pass its budget by the time that a smaller case would save in verifying and writing."""
         size = self.best.case.size
         saved = size.nodes / _NODES_WRITTEN_IN_A_SECOND + size.bytes / _BYTES_WRITTEN_IN_A_SECOND
         return (max(self.deadline, self._began) + saved if saved > _WORTH_SAVING else self.deadline) - time.monotonic()
@@ -357,7 +357,7 @@ class Search:
 
 
 def _describe(group: Group) -> str:
-    """Short enough for one line of the log."""
+    """Describe the edits in one line of the log."""
     kind = type(group[0]).__name__
     if len(group) > 1:
         return f"{len(group)} times {kind}"

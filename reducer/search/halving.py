@@ -9,7 +9,7 @@ Item = TypeVar("Item")
 
 
 def minimise(items: Sequence[Item], works: Callable[[list[Item]], bool]) -> list[Item]:
-    """From a list that works, one that still does and from which no single item can go."""
+    """Shrink a list that works, until it stops working without any one of its items."""
     kept, size = list(items), len(items)
     while len(kept) > 1:
         size, start, before = (min(size, len(kept)) + 1) // 2, 0, len(kept)

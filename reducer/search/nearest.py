@@ -26,7 +26,7 @@ _MOST_TRIES = 40
 
 
 def nearest_passing(history: Sequence[Candidate], oracle: Oracle) -> Case | None:
-    """The largest model that is one edit from the result and passes. Failing that, one edit from an earlier best."""
+    """Find the largest passing model that is one edit from the result, or else from an earlier best case."""
     options = replace(oracle.options, until=Stage.RUN, compare=True, cheaper={})
     last_of_each_size = {candidate.case.size.nodes: candidate for candidate in history}
     for base in list(last_of_each_size.values())[::-1][:4]:

@@ -22,7 +22,7 @@ def disabling(runtime: Runtime, case: Case, names: Sequence[str]) -> Case:
 
 
 def culprits(oracle: Oracle, case: Case) -> list[list[str]]:
-    """Smallest sets of optimisers, any one of which it is enough to disable."""
+    """Find the smallest sets of optimisers that cure the failure when they are disabled."""
     runtime = oracle.subject.runtime
     if not (runtime and runtime.backend.lists_optimisers):
         return []

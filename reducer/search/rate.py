@@ -9,10 +9,10 @@ from reducer.graph.case import Case
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.verdict import Verdict
 
-STEADY_RUNS = 8  # A failure that shows half the time passes for steady once in 256 measurements.
+STEADY_RUNS = 8  # With 8 runs, a failure that shows half the time looks steady once in 256 measurements.
 _FLAKY_RUNS = 24
 _MISS_CHANCE = 0.005
-_FIRST_NUMBER = 1000  # Apart from the runs that accepted the case, which would flatter it.
+_FIRST_NUMBER = 1000  # The runs that accepted the case are not counted, since they are known to fail.
 
 
 class Rate(NamedTuple):
@@ -21,7 +21,7 @@ class Rate(NamedTuple):
 
     @property
     def repeats(self) -> int:
-        """Passing runs in a row that a failure of this rate is unlikely to give."""
+        """How many runs in a row must pass before a failure of this rate is taken to be gone."""
         if self.failed == self.runs:
             return 1
         cautious = (self.failed + 0.5) / (self.runs + 4)

@@ -30,7 +30,7 @@ class Shortcuts:
         return self._oracle.options != self._oracle.options.without_shortcuts
 
     def begin(self, case: Case) -> None:
-        """A wrapper builds whatever its runtime parses, so a parser's error is sought with that parser alone."""
+        """Look for a parser's error with the parser alone, since a wrapper would go on to build every candidate."""
         oracle = self._oracle
         if not self._abandoned and oracle.signature.failure.stops_the_run and oracle.subject.unwrapped(case):
             self._take("the inner runtime's parser", case, unwrapped=Stage.PARSE)
@@ -75,7 +75,7 @@ class Shortcuts:
         self._oracle.options = self._oracle.options.without_shortcuts
 
     def _is_possible(self, case: Case) -> bool:
-        """A release that lacks a setting turns it down for any model."""
+        """Whether this release has the setting. One that lacks it rejects it for every model."""
         with contextlib.suppress(CannotDo):
             return self._oracle.observe(trivial_case(case), 0).passed
         return False
@@ -93,7 +93,7 @@ class Shortcuts:
 
 
 def last_that_fails(oracle: Oracle, cases: Sequence[Case]) -> int:
-    """By bisection. The first is known to fail."""
+    """Find the last case that fails, by bisection. The first one is known to fail."""
     low, high = 0, len(cases)
     while high - low > 1:
         middle = (low + high) // 2

@@ -86,7 +86,7 @@ class CommandSubject(Subject):
             return Observation(inconclusive="the check command was killed, or ran out of memory (see --memory)")
         if status == 0:
             return Observation(seconds=reply.seconds, stages=reply.stages)
-        # A script that breaks on a candidate exits 1 too, but with another exception.
+        # A Python script exits 1 for any exception, so the exception must be compared too.
         exception = "".join(_PYTHON_EXCEPTION.findall(reply.log)[-1:])
         failure = Failure(Kind.CHECK, Stage.RUN, describe_status(status), abs(status), exception, log=log)
         return Observation((failure,), seconds=reply.seconds, stages=reply.stages)

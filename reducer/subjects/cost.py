@@ -26,7 +26,7 @@ _MOST_ROUNDS, _PATIENCE_SECONDS = 9, 60.0
 _ROUND_SECONDS = 0.03  # A side runs for about so long in a round,
 _FEWEST_RUNS, _MOST_RUNS = 3, 25  # within these bounds.
 _SCRIPT_RUNS = 10
-_NOISE = 3.0  # A run that takes so many times its processor's time waits for something.
+_NOISE = 3.0  # A run whose clock time is this many times its processor time is waiting for something.
 _BEYOND_DOUBT = 20.0
 _AGAINST_PYTHON = "AGAINST_PYTHON"
 
@@ -59,10 +59,10 @@ class CostSubject(Pipeline):
     kind: Kind
     ratio: float
     runs_in_order = False
-    most_repeats = 2  # One check is many runs already.
+    most_repeats = 2  # Each check already makes many runs.
 
     def expect_soon(self, case: Case, voter: Runtime | None = None, seconds: float | None = None) -> None:
-        """Nothing of ours may run beside a measurement."""
+        """Start nothing in the background, since that would disturb the measurement."""
 
     def prepare(self, jobs: int, failure: Failure, seconds: float) -> None:
         """One worker for each side is enough."""
@@ -96,7 +96,7 @@ class CostSubject(Pipeline):
         return Observation(failures, notes=notes, seconds=sum(run.reply.seconds for run in runs))
 
     def _round(self, runtime: Runtime, case: Case, options: RunOptions, runs: list[Run]) -> list[Reply]:
-        """One side, then the other. Each run joins `runs`."""
+        """Time the subject and then the reference, and add both runs to `runs`."""
         for side in (runtime, self.references[0]):
             runs.append(run := run_case(self.executor, side, case, options))
             if run.failure or run.reply.status is not Status.OK or (self.kind is Kind.SLOW and not run.executed):
@@ -116,7 +116,7 @@ class CostSubject(Pipeline):
             count = min(max(int(_ROUND_SECONDS / max(ours.clock[-1], theirs.clock[-1])), _FEWEST_RUNS), _MOST_RUNS)
 
     def _weigh(self, ours: _Times, theirs: _Times) -> tuple[Cost, bool]:
-        """Also says whether more rounds are unlikely to change the verdict."""
+        """Judge the times so far, and say whether the verdict is clear enough to stop."""
         clock, rounds = self._cost(min(ours.clock), min(theirs.clock)), len(ours.clock)
         work = self._cost(min(ours.processor), min(theirs.processor))
         if clock.actual <= clock.floor:
@@ -124,12 +124,12 @@ class CostSubject(Pipeline):
         if work.margin > 1 and clock.actual < _NOISE * work.actual:
             clock = replace(clock, borne_out=work.margin)
             return clock, rounds > 2 and clock.margin > 2
-        # It waits, or uses fewer cores, or the reference had one lucky run. So it must lose to the usual ones too.
+        # The processor's time disagrees, perhaps by chance. So the run must lose to the reference's median too.
         usual = replace(clock, expected=statistics.median(theirs.clock))
         return usual, (rounds > 1 and usual.margin <= 1) or (rounds > 2 and usual.margin > _BEYOND_DOUBT)
 
     def _peaks(self, runtime: Runtime, case: Case, options: RunOptions, runs: list[Run]) -> dict[Stage, Cost]:
-        """In new processes, since a peak never falls. That of loading counts by itself, as a run's may hide it."""
+        """Measure peak memory in new processes. Loading is measured apart, since a run's peak may hide it."""
         ours, theirs = (
             r.result.get("peaks", {}) for r in self._round(runtime, case, replace(options, fresh=True), runs)
         )

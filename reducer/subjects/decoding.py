@@ -25,14 +25,14 @@ _STEPS_IN_A_TIMEOUT = 16
 class Decoded:
     plan: Decoding  # With the steps that were finished.
     run: Run | None  # None if there were none.
-    stopped: Run | None = None  # A run with one more step, if the runtime did not get to the end.
+    stopped: Run | None = None  # The run that failed at the next step, if there was one.
 
     @property
     def steps(self) -> int:
         return self.plan["steps"]
 
     def logits(self, step: int) -> Tensor:
-        """Of the last position, with a row for each sequence of the batch."""
+        """The logits of the last position, with a row for each sequence of the batch."""
         assert self.run
         return self.run.outputs[str(step)]
 
@@ -50,7 +50,7 @@ class Decoded:
         return [*self.plan["forced"], *self.best[len(self.plan["forced"]) :]]
 
     def inputs(self, first: Case) -> Iterator[dict[str, Array]]:
-        """Of each step, and of the one after the last."""
+        """The inputs of each step, and of the step after the last."""
         feeds = {name: feed.array() for name, feed in first.feeds.items()}
         for step, tokens in enumerate(self.fed[: self.steps]):
             yield feeds
@@ -85,7 +85,7 @@ def decode(
 
     if not stops(wanted := plan["steps"]):
         return Decoded(plan, runs[wanted])
-    if runs[wanted].reply.status in (Status.TIMEOUT, Status.MEMORY):  # No step is to blame, and each try is slow.
+    if runs[wanted].reply.status in (Status.TIMEOUT, Status.MEMORY):  # A timeout names no step, and is slow to repeat.
         return Decoded({**plan, "steps": 0}, None, runs[wanted])
     stopping = bisect.bisect_left(range(wanted), True, lo=1, key=stops)
     return Decoded({**plan, "steps": stopping - 1}, runs.get(stopping - 1), runs[stopping])

@@ -50,7 +50,7 @@ class Refusal(NamedTuple):
 class MessageReader:
     """Reads any runtime's messages tolerably. A backend overrides what it knows better. Attributes are patterns."""
 
-    varying = NEVER  # More that differs between graphs, in verbose syntax.
+    varying = NEVER  # Further text that differs between graphs, in verbose syntax.
     invented_names = NEVER  # The start of a name that the runtime makes up.
     boilerplate = NEVER  # What a message says besides its cause, in verbose syntax.
     logged_line = NEVER  # The start of a line of its logger, which holds no crash's last words.
@@ -60,7 +60,7 @@ class MessageReader:
     misuse = NEVER  # Those of `refusals` that it also says of a model that is wrong.
     refused_node = NEVER  # With the groups `op` and `node`, in verbose syntax.
     internal_errors = r"internal.error"
-    vague = NEVER  # Messages that follow many causes.
+    vague = NEVER  # Messages that many different faults give.
     missing = NEVER  # The machine lacks something. A named group says what kind of thing, and matches its name.
     model_refusals = NEVER  # It cannot load any part of the model, as for a too new opset.
     profile_errors = NEVER  # The profile is at fault, and not the model.
@@ -72,7 +72,7 @@ class MessageReader:
     def failure(self, reply: Reply) -> Failure | None:
         """None if nothing failed, or if the runtime is not to blame."""
         found = self._failure(reply, self.clean(reply.log))
-        return found and replace(found, log=clip(found.log))  # Only now, since the cause may stand in the middle.
+        return found and replace(found, log=clip(found.log))  # It is clipped last, since the cause may be anywhere.
 
     def _failure(self, reply: Reply, log: str) -> Failure | None:
         if reply.status in (Status.OK, Status.TIMEOUT) and self.final_log and re.search(self.final_log, log):
@@ -98,7 +98,7 @@ class MessageReader:
         return Failure(Kind.ERROR, stage, exception, None, clip(message.strip()), log=log)
 
     def is_refusal(self, failure: Failure) -> bool:
-        """A parser rejects by design. So does any stage that says in words what it lacks."""
+        """Whether the runtime refuses on purpose: in its parser, or with a message that says what it lacks."""
         if failure.kind is not Kind.ERROR:
             return False
         internal = re.search(self.internal_errors, failure.message, re.IGNORECASE)
@@ -222,6 +222,6 @@ def _odd_names(text: str, names: Collection[str]) -> list[str]:
 
 
 def _parts(token: str) -> Iterator[str]:
-    """Every run of a token's pieces, since runtimes derive names by adding prefixes and suffixes."""
+    """Every contiguous part of a token, since runtimes derive names by adding prefixes and suffixes."""
     edges = sorted({0, len(token), *(edge for m in re.finditer(r"[\W_]", token[:400]) for edge in m.span())})
     return (token[start:end] for at, start in enumerate(edges) for end in edges[at + 1 :])

@@ -71,7 +71,7 @@ class Observation:
 
     @property
     def obstacle(self) -> str:
-        """Why the case could not be judged. Where nothing can be executed, to build is to pass."""
+        """Why the case could not be judged. Where nothing can be executed, a model that builds counts as passing."""
         return self.invalid or ("" if self.built_only else self.inconclusive)
 
     @property

@@ -85,7 +85,7 @@ class Pipeline(Subject):
         return Execution(state.seen, Result(state.source, state.model, state.run, unchanged, as_written))
 
     def run(self, case: Case, options: RunOptions) -> Run | None:
-        """The case that was just verified is not built again."""
+        """Run the case, or reuse the run with which it was just verified."""
         verified = self._verified.get(case.key) if options.purpose is Purpose.CHECK and options.runs == 1 else None
         return (verified if verified and not options.fresh else self._taken(case, options)).run
 
@@ -131,7 +131,7 @@ class Pipeline(Subject):
         return replace(self, runtime=runtime), case.replace(options=runtime.options)
 
     def prepare(self, jobs: int, failure: Failure, seconds: float) -> None:
-        # After a crash a process is replaced, which one that is ready beside it hides.
+        # A spare process hides the time that it takes to replace one that has crashed.
         count = jobs if failure.kind is Kind.CRASH else self.checks_at_once(jobs, Stage.BUILD)
         if seconds > _WORTH_MORE_WORKERS_SECONDS or failure.kind is Kind.CRASH:
             self.executor.warm(self.runtime.launch, count)

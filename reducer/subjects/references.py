@@ -32,7 +32,7 @@ class ReferenceRuns:
         self._lock = threading.Lock()
 
     def first(self, references: Sequence[Runtime], case: Case, options: RunOptions) -> Run | None:
-        """On the first that gives outputs, or else on the first of all."""
+        """The run of the first reference that gives outputs, or else the failed run of the first one."""
         for each in () if options.fresh else references:
             if run := self.known(each, case):
                 return run
@@ -41,13 +41,13 @@ class ReferenceRuns:
         return self._run(references, case, replace(options, timeout=max(options.timeout, _LEAST_SECONDS)))
 
     def known(self, reference: Runtime, case: Case) -> Run | None:
-        """This waits for a run that has begun."""
+        """The remembered run of this reference, if any. It waits for one that has been started."""
         if thread := self._coming.pop((str(reference), case.key), None):
             thread.join()
         return self._known.get((str(reference), case.key))
 
     def begin(self, references: Sequence[Runtime], case: Case, seconds: float | None = None) -> None:
-        """In the background. If that raises, so will the call that needs its answer."""
+        """Start the run in the background. An error is raised later, by the call that needs the answer."""
 
         def run() -> None:
             with contextlib.suppress(ReducerError, Cancelled, OSError):
@@ -83,7 +83,7 @@ def evaluator() -> Runtime:
 
 
 def working(executor: Executor, references: Iterable[Runtime]) -> Iterator[Runtime]:
-    """Lazy, so that a reference is started only when its turn comes."""
+    """Yield the references that work. Each is started only when its turn comes."""
     return (runtime for runtime in list(references) if executor.works(runtime.launch))
 
 
@@ -100,7 +100,7 @@ def first_outputs(executor: Executor, references: Iterable[Runtime], case: Case,
 
 
 def first_in_time(executor: Executor, references: Iterable[Runtime], case: Case) -> Run | None:
-    """For an experiment, which is not worth waiting for a reference in plain Python."""
+    """The first run with outputs, under a short timeout. An experiment is not worth a long wait."""
     for runtime in working(executor, references):
         seconds = _PYTHON_SECONDS if runtime.backend.is_evaluator else _EXPERIMENT_SECONDS * (1 + case.size.bytes / 1e8)
         if (run := run_case(executor, runtime, case, RunOptions(seconds))).executed:
@@ -109,6 +109,6 @@ def first_in_time(executor: Executor, references: Iterable[Runtime], case: Case)
 
 
 def first_to_load(executor: Executor, references: Iterable[Runtime], case: Case, options: RunOptions) -> Run | None:
-    """If that one then rejects the inputs, a laxer one is not asked."""
+    """Run the case on the first reference that loads it, even if that then rejects the inputs."""
     runs = attempts(executor, references, case, options)
     return next((run for run in runs if run.executed or run.reply.stage is Stage.RUN), None)

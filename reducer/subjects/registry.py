@@ -46,7 +46,7 @@ def backend(name: str) -> Backend:
 
 @functools.cache
 def backends() -> dict[str, Backend]:
-    """All that load. Someone else's broken package must not stop a job that does not name it."""
+    """Every backend that loads. A broken one from another package is skipped, unless a job names it."""
     found = {}
     for name in names():
         try:

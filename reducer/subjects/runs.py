@@ -29,7 +29,7 @@ from reducer.subjects.backend import Options, Purpose, Workload
 from reducer.subjects.observation import Observation
 from reducer.subjects.runtime import Runtime
 
-_NODES_LIKE_A_START = 20  # What any build costs.
+_NODES_LIKE_A_START = 20  # The fixed cost of a build, in nodes.
 _MOST_MEASURED_BYTES = 100 << 20
 _log = logging.getLogger(__name__)
 _MOST_BYTES_IN_ONE_FILE = 2_000_000_000  # protobuf takes 2 GiB, and a tool adds annotations.
@@ -41,7 +41,7 @@ class RunOptions:
     until: Stage = Stage.RUN
     compare: bool = True
     fresh: bool = False  # In a process that has run nothing else.
-    runs: int = 1  # More, to time it.
+    runs: int = 1  # More than one run is made only to time the model.
     in_order: bool = False  # The case's earlier runs come first. A reference needs none.
     decoding: Decoding | None = None  # The case is a decoder's first step, and the outputs are `Loop.kept`.
     reuse: bool = False  # What earlier builds measured may be used.
@@ -79,7 +79,7 @@ class Run:
 
     @property
     def observation(self) -> Observation:
-        """All that it shows without a look at its outputs."""
+        """What the run shows before its outputs are compared, such as a crash or an error."""
         reply, name = self.reply, self.runtime.portable.label
         timed = Observation(seconds=reply.seconds, stages=reply.stages)
         if reply.status is Status.MEMORY or (reply.status is Status.ERROR and reply.stage is Stage.WORKER):
@@ -96,7 +96,7 @@ class Run:
 
     @property
     def obstacle(self) -> Observation | None:
-        """For a reference's run: what becomes of the check if it gave no outputs."""
+        """The result of a check whose reference gave this run, which has no outputs."""
         if self.reply.status in (Status.TIMEOUT, Status.MEMORY):
             return Observation(inconclusive=f"the reference cannot run the model: {self.problem}")
         return None if self.executed else Observation(invalid=self.problem)
@@ -114,7 +114,7 @@ class Run:
 
 
 def job_for(runtime: Runtime, case: Case, options: RunOptions) -> Job:
-    # A case's own bytes have their fields in an unusual order, which a stranger's reader may not know for ONNX.
+    # We serialise fields in an unusual order, and some readers would not recognise such a file as ONNX.
     request = Request(
         task=dict(runtime.backend.task(runtime, workload_of(runtime, case, options))),
         until=options.until.value,

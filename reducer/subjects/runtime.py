@@ -97,7 +97,7 @@ class Runtime:
 
     @property
     def installed(self) -> bool:
-        """In our own interpreter."""
+        """Whether our own interpreter has the runtime."""
         return all(importlib.util.find_spec(module) is not None for module in self.backend.modules)
 
     @property
@@ -115,7 +115,7 @@ class Runtime:
 
     @property
     def options(self) -> dict[str, str]:
-        """The rest, which travels with each case."""
+        """The settings that are not part of `process`. They travel with each case."""
         process = self.process.settings
         return {key: value for key, value in self.settings.items() if key not in process}
 

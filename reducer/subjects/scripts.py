@@ -63,7 +63,7 @@ def for_tool(tool: Runtime, runtime: Runtime | None, case: Case, output: Case | 
 
 
 def _needs_expected(failure: Failure) -> bool:
-    """NaN that every runtime gives and a false declaration show without them."""
+    """Whether the script needs expected outputs. Shared NaN and a false declaration show without them."""
     return bool(failure.difference and not failure.difference.finite_in and failure.code != Wrong.DECLARATION)
 
 

@@ -38,8 +38,8 @@ class State:
     model: Case | None  # None once a step has failed to make one.
     runtime: Runtime | None  # What is to run the model.
     seen: Observation = field(default_factory=Observation)
-    run: Run | None = None  # The latest step's.
-    before: Run | None = None  # The source's, on the runtime that is to run the model.
+    run: Run | None = None  # The run of the latest step.
+    before: Run | None = None  # The run of the source, on the same runtime.
 
 
 class Step(ABC):
@@ -79,7 +79,7 @@ class Rewrite(Step):
         return State(case, output, runtime, seen, run, before)
 
     def _rewrite(self, pipeline: Pipeline, tool: Runtime, case: Case, options: RunOptions) -> tuple[Run, Case | None]:
-        """The output's weights live as long as its case."""
+        """Run the tool. The file with its output's weights is kept for as long as the returned case."""
         job = job_for(tool, case, options)
         if options.purpose is Purpose.LIST_OPTIMISERS:
             job = replace(job, request={**job.request, "action": "list passes"})
@@ -115,7 +115,7 @@ class Execute(Step):
             return state
         run = self._run(pipeline, state.runtime, state.model, options)
         earlier, seen = state.seen, run.observation
-        # The runtime's words are those that the user has met, unless they make an invalid model seem a limit.
+        # Prefer the runtime's error, which the user has seen, unless it calls an invalid model unsupported.
         refused = any(map(run.runtime.backend.messages.is_refusal, seen.failures))
         failures = (*earlier.failures, *seen.failures) if refused else (*seen.failures, *earlier.failures)
         return replace(state, run=run, seen=replace(seen, failures=failures, seconds=earlier.seconds + seen.seconds))

@@ -33,12 +33,12 @@ class ScriptPlan:
     """What `repro.py` must do: call a driver or, with none, the user's command."""
 
     driver: str = ""
-    tasks: Sequence[Mapping[str, Any]] = ()  # The subject's, then the reference's if the script can run that too.
+    tasks: Sequence[Mapping[str, Any]] = ()  # One for the subject, and one for the reference if the script runs it.
     libraries: Sequence[str] = ()  # The environment variables that must name the user's own.
     compares: bool = False
     executes: bool = True
     reads_log: bool = False
-    fails_by_log: bool = False  # Even if nothing is raised.
+    fails_by_log: bool = False  # A line in the log is the failure, even if nothing is raised.
     fixed_file: str = ""  # The name under which a command expects the model in its current folder.
     rewriting: Rewriting | None = None  # The driver then runs its output, and is left out if that is not needed.
     rival: ScriptPlan | None = None  # What it is measured against, in another process.
@@ -77,10 +77,10 @@ class Subject(ABC):
 
     runtime: Runtime | None = None  # What is under test, and so has settings, releases and a tracker.
     references: Sequence[Runtime] = ()  # What it is compared with: the first that can run the model.
-    sandboxed: bool = True  # So it has a timeout, runs on any thread, and gives the same answers to a resumed run.
+    sandboxed: bool = True  # If true, it has a timeout, runs on any thread, and its checks can be resumed.
     gives_outputs: bool = False
-    most_repeats: int = 50  # Of a candidate that passes, unless the user asks for more.
-    may_ignore_the_model: bool = False  # So it is also tried on a trivial one.
+    most_repeats: int = 50  # The default limit on the runs of a candidate that passes.
+    may_ignore_the_model: bool = False  # If true, it is also tried on a trivial model.
 
     @property
     def reference(self) -> Runtime | None:
@@ -102,7 +102,7 @@ class Subject(ABC):
 
     @property
     def needs_sound_models(self) -> bool:
-        """Whether it may be slow or not expect a broken model, so that it is asked last."""
+        """Whether a candidate must pass our other checks first, since this subject is slow or fragile."""
         return self.runtime is None
 
     @property
@@ -141,15 +141,15 @@ class Subject(ABC):
         return {}
 
     def prepare(self, jobs: int, failure: Failure, seconds: float) -> None:
-        """Get ready, in the background, to look with so many checks at once for a failure that took so long."""
+        """Start enough workers in the background, given the number of jobs and the time of one check."""
         return
 
     def restart(self) -> None:
-        """Make the next new process owe nothing to the earlier ones."""
+        """Replace the supervisor, so that the next process shares no memory layout with earlier ones."""
         return
 
     def checks_at_once(self, jobs: int, until: Stage) -> int:
-        """How many pay, of the `jobs` that are allowed."""
+        """Return the number of parallel checks that is worth running, up to `jobs`."""
         return jobs
 
     def cheaper_options(self, case: Case, until: Stage) -> Iterable[Options]:
@@ -168,11 +168,11 @@ class Subject(ABC):
         return None
 
     def known_run(self, reference: Runtime, case: Case) -> Run | None:
-        """If that reference has lately given outputs for the case."""
+        """The reference's recent run of the case, if it gave outputs."""
         return None
 
     def expect_soon(self, case: Case, voter: Runtime | None = None, seconds: float | None = None) -> None:
-        """Begin the reference's run in the background, or else a voter's, which gets so many seconds."""
+        """Start the reference's run in the background. With `voter`, start that one's, with a limit of `seconds`."""
         return
 
     def output_of(self, case: Case) -> Case | None:
@@ -187,7 +187,7 @@ class Subject(ABC):
         return None
 
     def script_variables(self, case: Case) -> dict[str, str]:
-        """Those through which repro.py finds the user's own files."""
+        """The environment variables through which repro.py finds the user's own files."""
         return self.runtime.for_case(case).launch.users_variables() if self.runtime else {}
 
     def run_script(self, folder: Path, timeout: float, warm: bool) -> Reply | None:

@@ -54,5 +54,5 @@ class Computing(Running):
         return ()
 
     def has_known_fault(self, node: NodeProto, opset: int) -> bool:
-        """Whether it is known to compute this node wrongly. That withholds its vote, and convicts nobody."""
+        """Whether it is known to compute this node wrongly. It then has no vote on the model."""
         return False

@@ -20,7 +20,7 @@ class LogReading:
     settings: Mapping[str, str] = field(default_factory=dict)  # By keyword of the API, and `model`.
     notes: Sequence[str] = ()
     typed: bool = True  # The options are from the user's own command line, and not defaults that a tool printed.
-    refused: Sequence[str] = ()  # What its build had, and ours cannot have.
+    refused: Sequence[str] = ()  # The settings in the log that we cannot reproduce.
     override: str = ""  # The flag that replaces all of its settings.
     default_shapes: str = ""  # What its program chose for the inputs that were given no shape, as in --shapes.
 

@@ -71,7 +71,7 @@ class Workload:
     shares_timings: bool = False  # What earlier builds measured may be used.
     runs: int = 1
     in_order: bool = False  # Earlier runs come first.
-    lists_fallbacks: bool = False  # In a script; a worker always does.
+    lists_fallbacks: bool = False  # A script is to list the nodes on the CPU. A worker always does.
     verbose: bool = False
     containers: bool = False  # Some inputs are lists, dicts or None: sequences, maps or absent optionals.
 

@@ -48,12 +48,14 @@ def facts(report: WorkaroundReport) -> list[tuple[str, str]]:
         rows.append(("Size", f"from {format_bytes(found['bytes_before'])} to {format_bytes(found['bytes_after'])}"))
     if (before := report["original_seconds"]) and (after := change["seconds"]):
         rows.append(("Run time", f"from {1000 * before:,.4g} ms to {1000 * after:,.4g} ms"))
-    margin = f", or less than {percent(1 - found['margin'])} of the allowed loss is spare" * (found["margin"] < 1)
-    fewest = f"without any one of them the goal is missed{margin}"
+    margin = f" or comes within {percent(1 - found['margin'])} of it" * (found["margin"] < 1)
+    fewest = f"each of these nodes is needed. Without it, the model misses the goal{margin}"
     rows.append(
         (
             "Fewest",
-            fewest if found["minimal"] else "not known yet; --trim, or a larger --time-budget, goes on from here",
+            fewest
+            if found["minimal"]
+            else "fewer nodes may be enough. To look for them, add --trim or a larger --time-budget",
         )
     )
     return rows

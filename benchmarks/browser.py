@@ -1,6 +1,6 @@
-"""Reduce the corpus's cases for the browser or for QNN, each buried in 130 nodes, and work round them.
+"""Reduce the corpus's cases for the browser, each buried in 130 nodes, and work round them.
 
-python -m benchmarks.emulated web|qnn [OUT]
+python -m benchmarks.browser [OUT]
 """
 
 from __future__ import annotations
@@ -23,19 +23,18 @@ from corpus.known import Known, all_known
 
 def measure(known: Known, folder: Path) -> str:
     model, inputs = save(bury(known, hosts.branchy(120, opset_of(known))), folder)
-    out, is_web = folder / "out", known.runtime == "ort-web"
-    runtime = known.runtime if is_web else f"{known.runtime},allow-cpu"  # The host has a node that the NPU lacks.
+    out = folder / "out"
 
     def run(command: str) -> float:
         began = time.monotonic()
-        words = [command, str(model), "--inputs", str(inputs), "--runtime", runtime, "-o", str(out)]
+        words = [command, str(model), "--inputs", str(inputs), "--runtime", known.runtime, "-o", str(out)]
         with (folder / f"{command}.log").open("wb") as log:
             subprocess.run([sys.executable, "-m", "reducer", *words], stdout=log, stderr=log)
         return time.monotonic() - began
 
     seconds, _ = run("reduce"), run("workaround")
     same = judge.shows(known.name, out / "model.onnx", out / "inputs.npz")
-    page = browser.verdict_of(out / "repro.html") if is_web else ""
+    page = browser.verdict_of(out / "repro.html")
     found, mended = json.loads((out / "workaround.json").read_text()), out / "workaround.onnx"
     holds = mended.exists() and "RESULT passes" in judge.outcome(known.name, mended, inputs)
     cure = found["model"]["change"] if holds else "Only a setting" if found["setting"] else "None"
@@ -45,13 +44,12 @@ def measure(known: Known, folder: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=["web", "qnn"])
     parser.add_argument("out", type=Path, nargs="?")
     arguments = parser.parse_args()
     os.environ["ORT_WEB_PACKAGE"] = str(browser.PACKAGE)
     print("| Case | Nodes left | Seconds | Same failure | `repro.html` | Confirmed workaround |\n" + "| --- " * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
-        for known in (known for known in all_known() if known.name.startswith(arguments.kind)):
+        for known in (known for known in all_known() if known.runtime == "ort-web"):
             print(measure(known, (arguments.out or Path(scratch)) / known.name), flush=True)
 
 
