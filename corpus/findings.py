@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from onnx import ModelProto
 
 FOUND = Path(__file__).parent / "found"
+# The targets that run in a browser, on WebGPU, each with its file in npm's package.
+BUNDLES = {"onnxruntime-web": "ort.min.mjs", "onnxruntime-web-webgpu": "ort.webgpu.min.mjs"}
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -36,7 +38,7 @@ class Outcome:
 class Found:
     target: str
     name: str
-    release: str  # For pip.
+    release: str  # For pip, or for npm.
     seed: int  # The campaign's.
     fault: str
     rule: str

@@ -15,7 +15,7 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -25,7 +25,8 @@ import numpy as np
 import onnx
 from onnx import ModelProto
 
-from corpus.findings import FOUND, Arrays, Outcome, all_found, to_text
+from corpus import browser
+from corpus.findings import BUNDLES, FOUND, Arrays, Found, Outcome, all_found, to_text
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -113,13 +114,30 @@ def _forked(call: Callable[[], list[Any]]) -> Outcome:
     return outcome
 
 
+def _in_a_browser(entries: list[Found]) -> Iterator[Outcome]:
+    from playwright.sync_api import Error
+
+    with browser.tab() as page:
+        for found in entries:
+            try:
+                outputs = browser.run(page, found.model().SerializeToString(), found.arrays(), file=BUNDLES[found.target])
+                yield Outcome(outputs=[to_text(output) for output in outputs])
+            except Error as error:
+                yield Outcome(error=error.message)
+
+
+def _on_its_target(found: Found) -> Outcome:
+    given = found.model(), found.arrays()
+    return rewrite_and_run(found.target, found.witness, *given) if found.target in TOOLS else run(found.target, *given)
+
+
 def replay(target: str) -> dict[str, dict[str, Outcome]]:
-    outcomes = {}
-    for found in all_found(target):
-        given = found.model(), found.arrays()
-        gives = rewrite_and_run(target, found.witness, *given) if target in TOOLS else run(target, *given)
-        outcomes[found.name] = {"target": gives, "witness": run(found.witness, *given)}
-    return outcomes
+    entries = all_found(target)
+    given = list(_in_a_browser(entries) if target in BUNDLES else map(_on_its_target, entries))
+    return {
+        found.name: {"target": gives, "witness": run(found.witness, found.model(), found.arrays())}
+        for found, gives in zip(entries, given, strict=True)
+    }
 
 
 if __name__ == "__main__":

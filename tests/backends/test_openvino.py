@@ -115,7 +115,7 @@ def test_as_a_second_opinion_it_confirms_and_never_overrules(check, tmp_path):
     size = 3_000_000
     np.savez(tmp_path / "inputs.npz", t0=noise(size), a=np.uint8([7, 9]))
     healthy = write(tmp_path, chain(1, shape=size))
-    assert "ACCURACY gives the same outputs with other kernels" in check(healthy, runtime="ort-cpu")[2]
+    assert "OpenVINO gives the same outputs with other kernels" in check(healthy, runtime="ort-cpu")[2]
     both = """g (uint8[2] a, float[N] t0) => (uint8[2] y, float[N] z) <uint8[2] b = {200, 100}> {
         y = Mul(a, b)  z = com.microsoft.Gelu(t0)
     }"""

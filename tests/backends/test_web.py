@@ -32,6 +32,7 @@ def test_the_users_own_browser_is_the_worker_and_a_shader_that_does_not_compile_
         try:
             address = re.search(r"http://127\.0\.0\.1:\S+", run.stderr.readline())[0]
             with browser.tab() as page:
+                page.unroute_all()  # This page comes from the command, and not from the package.
                 page.goto(address)
                 found = json.loads(run.communicate(timeout=200)[0])
         finally:

@@ -12,7 +12,8 @@ import numpy as np
 import onnx
 import pytest
 
-from corpus.findings import FOUND, Outcome, all_found, from_text, to_text
+from corpus.findings import BUNDLES, FOUND, Outcome, all_found, from_text, to_text
+from tests.helpers import needs_browser
 
 ROOT = FOUND.parents[1]
 ENTRIES = all_found()
@@ -27,7 +28,7 @@ def installed(release):
 
 
 def test_entries_are_valid_and_whole():
-    pins = (ROOT / "constraints.txt").read_text().splitlines()
+    pins = (ROOT / "constraints.txt").read_text().split() + (ROOT / "Makefile").read_text().split()
     assert len(list(FOUND.glob("*/*"))) == 2 * len(ENTRIES)
     for found in ENTRIES:
         model = found.model()
@@ -47,11 +48,14 @@ def test_rules_cite_versions_that_exist():
             assert onnx.defs.get_schema(op, int(version)).since_version == int(version), found.name
 
 
-@pytest.mark.parametrize("target", sorted({found.target for found in ENTRIES}))
+@pytest.mark.parametrize(
+    "target",
+    [pytest.param(name, marks=[needs_browser] * (name in BUNDLES)) for name in sorted({x.target for x in ENTRIES})],
+)
 def test_each_bug_still_fails_and_its_witness_is_right(target):
     entries = all_found(target)
     for release in {found.release for found in entries}:
-        if not installed(release):
+        if target not in BUNDLES and not installed(release):
             pytest.skip(f"needs {release}")
     for witness in {found.witness for found in entries}:
         if not find_spec(witness.partition("-")[0]):

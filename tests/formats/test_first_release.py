@@ -37,9 +37,14 @@ def test_every_flag_and_keyword_is_still_there(old, tmp_path):
     program = f"""
 import argparse, inspect, reducer
 from reducer.cli import arguments
-argparse.ArgumentParser.parse_args = lambda parser, _: parser
+def stop(parser, *_):
+    raise SystemExit(parser)
+argparse.ArgumentParser.parse_known_args = stop
 for command in {COMMANDS}:
-    print(*(f"{{command}}:{{flag}}" for flag in arguments.parse([command])._option_string_actions))
+    try:
+        arguments.parse([command])
+    except SystemExit as stopped:
+        print(*(f"{{command}}:{{flag}}" for flag in stopped.code._option_string_actions))
 print(*inspect.signature(reducer.reduce).parameters, *reducer.__all__)"""
     before, now = (set(run(each, tmp_path, CLI[0], "-c", program).stdout.split()) for each in (old, ENVIRONMENT))
     # -vv and -vvv are now -v repeated.
