@@ -37,7 +37,7 @@ def in_pythons_words(log: str) -> str:
 class OrtMessages(CudaMessages):
     varying = r"(?<=with\ name:\ ).*?(?=\ and\ operator:) | (?:(?<=node\ \()|(?<=Node\ \()|(?<=arg\ \())[^()\n]*"
     boilerplate = r"""Non-zero\ status\ code\ returned\ while\ running\ \S+\ node\.\ Name:'.*?'\ Status\ Message:
-        | Exception\ during\ initialization:
+        | Exception\ during\ initialization: | \[ONNXRuntimeError\]\ :\ \d+\ :\ \w+\ :
     """
     invented_names = r"_inlfunc_|_if_"
     entry_start = r"\d{4}-\d\d-\d\d [\d:.]+ \[[EFWIV]:onnxruntime|Traceback \(most|onnxruntime\.capi\."
