@@ -120,7 +120,9 @@ def _in_a_browser(entries: list[Found]) -> Iterator[Outcome]:
     with browser.tab() as page:
         for found in entries:
             try:
-                outputs = browser.run(page, found.model().SerializeToString(), found.arrays(), file=BUNDLES[found.target])
+                outputs = browser.run(
+                    page, found.model().SerializeToString(), found.arrays(), file=BUNDLES[found.target]
+                )
                 yield Outcome(outputs=[to_text(output) for output in outputs])
             except Error as error:
                 yield Outcome(error=error.message)

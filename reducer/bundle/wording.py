@@ -111,7 +111,7 @@ def _may_be_the_models_fault(report: Report) -> bool:
 def sending(report: Report) -> str:
     feature = "cause" in report and report["cause"]["kind"] is CauseKind.UNSUPPORTED
     if blames_converter(report):
-        return "To file it with the converter"
+        return "To file it with the converter, fill in its name at the top of the issue"
     if _may_be_the_models_fault(report):
         return "Nothing else runs it, so look at these nodes first. If they are right, to file it"
     return "To request the feature" if feature else "To file it"
@@ -188,9 +188,9 @@ def log(report: Report) -> str:
     return "" if message and message in text and len(text.splitlines()) <= len(message.splitlines()) else text
 
 
-def for_outsiders(text: str, report: Report) -> str:
+def for_outsiders(text: str, report: Report, *more: str) -> str:
     """A maintainer does not know our names for runtimes, so each is spelled out."""
-    specs = filter(None, [report["runtime"], report["against"], *report.get("elsewhere", {})])
+    specs = filter(None, [report["runtime"], report["against"], *report.get("elsewhere", {}), *more])
     for spec in sorted(set(specs), key=len, reverse=True):
         backend = registry.backends().get(spec.partition(":")[0])
         if backend and not backend.is_evaluator:
@@ -250,5 +250,19 @@ def tables(report: Report) -> list[Table]:
     if explanation := report.get("explanation"):
         rows = [[row["factor"], row["change"], row["outcome"]] for row in explanation["rows"]]
         changed, same = ([row for row in rows if (row[2] == Result.SAME.value) is is_same] for is_same in (False, True))
-        found.append(Table("What triggers it", explanation["summary"], ["Factor", "Change", "Outcome"], changed, same))
+        head = ["Factor", "Change", "Outcome"]
+        found.append(Table("What triggers it", explanation["summary"], head, _merged(changed, report), same))
     return found
+
+
+def _merged(rows: list[list[str]], report: Report) -> list[list[str]]:
+    """The changes that pass come first. Those that give one and the same other failure share a row."""
+    others: dict[str, list[list[str]]] = {}
+    for row in (row for row in rows if row[2] != Result.PASSES.value):
+        others.setdefault(row[2], []).append(row)
+    shared = [
+        [", ".join(dict.fromkeys(row[0] for row in group)), "; ".join(row[1] for row in group), outcome]
+        for outcome, group in others.items()
+    ]
+    passing = [row for row in rows if row[2] == Result.PASSES.value]
+    return [[factor, for_outsiders(change, report, change), outcome] for factor, change, outcome in passing] + shared

@@ -83,7 +83,8 @@ def beyond(name: str, got: Tensor, truth: Truth, atol: float, rtol: float, skips
         rms=rms(np.minimum(gap, 1e100)),
         scale=truth.size,
     )
-    how = f"is wrong in {count:,} of {size:,} elements, such as {actual[at]!s} for {truth.array[at]!s}"
+    example = f"{actual[at]!s} instead of {truth.array[at]!s}"
+    how = f"is wrong in {count:,} of {size:,} elements, such as {example}" if size > 1 else f"is {example}"
     return _mismatch(name, Wrong.VALUES, how, difference)
 
 

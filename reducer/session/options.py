@@ -182,7 +182,7 @@ class Options:
         help="also write the nearest model that passes (default: DIR/min-good.onnx)")
     trim: bool = _result(
         "--trim", action="store_true", commands=["workaround"], keyword=False,
-        help="look for a smaller workaround even where builds are slow, as on TensorRT")
+        help="look for a smaller workaround even where builds are slow")
     python: str | None = _input(
         "--python", commands=(*_LOADING, "versions"), identity=False, parse=os.fspath, metavar="PATH",
         help="the interpreter that has torch, for an export script (default: this one)")

@@ -23,7 +23,9 @@ def test_a_slow_fusion_is_worked_around(cli, tmp_path):
     out = tmp_path / "out"
     assert ran.status == 0 and judge.shows(name, out / "model.onnx", out / "inputs.npz"), ran
     assert "QDQ" in json.loads((out / "workaround.json").read_text())["setting"]["runtime"]
-    assert "At most 3 times the time of ort-cpu:opt=none" in (out / "ISSUE.md").read_text()
+    assert (
+        "At most 3 times the time of ONNX Runtime's CPU provider at ORT_DISABLE_ALL" in (out / "ISSUE.md").read_text()
+    )
     assert cli("check", "out/repro.zip").status == 1
     assert cli("check", "out", "--runtime", "ort-cpu:opt=basic").status == 0
     assert cli("check", "out", "--ratio", "1000", "--fail", "slow").status == 0

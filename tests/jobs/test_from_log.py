@@ -212,7 +212,9 @@ def test_until_parse_loads_the_model_on_a_runtime_without_a_parser(cli, tmp_path
     assert cli("check", write(tmp_path, chain(2)), "--until", "parse").status == 0
     mixed = "g (float[2] x, float16[2] h) => (float[2] y) { y = Div(x, h) }"
     ran = cli("check", write(tmp_path, mixed), "--until", "parse")
-    assert ran.status == 1 and "without --until" in ran.out, ran
+    assert (
+        ran.status == 1 and "run: onnx-reduce workaround" in ran.out and "--until" not in ran.out.partition("Next:")[2]
+    ), ran
 
 
 @needs_rtx

@@ -175,7 +175,7 @@ def test_a_node_whose_meaning_changed_with_the_opset_is_named(cli, tmp_path):
 def test_a_wrong_operand_is_named_and_no_runtime_is_examined(cli, tmp_path):
     graph = "g (float[3,5] x) => (float[3,5] y) {{ a = Sin(x) b = Cos(x) c = Add(a, b) d = Mul(c, {}) y = Exp(d) }}"
     save_pair(tmp_path, parse(graph.format("a")), parse(graph.format("b")), x=noise(3, 5))
-    ran = cli(*PAIR, "-o", "out")
+    ran = cli(*PAIR, "-o", "out", "-v")
     assert ops(tmp_path / "out/model.onnx") == ["Mul"] and "where the original reads" in ran.out
     assert (tmp_path / "out/report.html").read_text().count(">Mul</text>") == 2
     for command in ("explain", "versions"):

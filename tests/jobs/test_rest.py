@@ -68,7 +68,7 @@ def test_a_repeated_layer_is_one_failure(reduce, tmp_path):
 def test_a_slow_model_gets_commands_that_find_one_failure_after_another(reduce, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(rest, "_QUICK_SECONDS", 0.0)
     report, printed = reduce(*host_with(tmp_path, *OWN_OP))
-    assert "was not run" in printed and not (tmp_path / "out/side-findings/rest.onnx").exists()
+    assert "Another failure may hide" in printed and not (tmp_path / "out/side-findings/rest.onnx").exists()
     found = cases_in(report, tmp_path, OWN_OP)
     for _ in range(2):
         report, _ = reduce(*next_command(report))
@@ -118,7 +118,7 @@ def test_source_lines_stay_private_and_the_tracker_is_named(reduce, tmp_path):
     shared = all_bytes((tmp_path / "out/repro.zip").read_bytes())
     assert b"zebra" not in shared and b"okapi" not in shared
     assert TRACKER in printed and TRACKER in (tmp_path / "out/report.html").read_text()
-    assert (tmp_path / "out/ISSUE.md").read_text().split("\n\n")[1].startswith("**Cause:** bug")
+    assert (tmp_path / "out/ISSUE.md").read_text().split("\n\n")[1].startswith("ONNX Runtime computes a wrong")
 
 
 def test_what_is_not_to_be_filed_gets_no_address(reduce, tmp_path):

@@ -89,7 +89,7 @@ def test_a_real_bug_reduces_to_its_known_size(known, cli, tmp_path):
     assert run_script(out, python).returncode == 1
     issue = (out / "ISSUE.md").read_text()
     assert known.facts["versions_failing"][-1] in issue.splitlines()[0] and str(tmp_path) not in issue
-    assert ("It comes out as" in issue) == (known.facts["stage"] != "transform")
+    assert ("The tool turns the model into" in issue) == (known.facts["stage"] != "transform")
     if known.runtime == "onnxscript":
         explained = cli("explain", "out", "--transform", f"onnxscript:python={python}", "--json")
         assert ["FuseConvPad"] in json.loads(explained.out)["optimisers"]
@@ -132,7 +132,7 @@ def test_a_bundle_neither_names_nor_runs_the_file(cli, tmp_path):
     spec = planted(tmp_path, "raise")
     ran = cli("model.onnx", "--transform", spec, "-o", "out")
     assert ran.status == 0 and "transform-file" not in ran.out
-    assert "fails with FILE.py:fault=raise" in (tmp_path / "out/ISSUE.md").read_text()
+    assert "with FILE.py:fault=raise:" in (tmp_path / "out/ISSUE.md").read_text()
     with zipfile.ZipFile(tmp_path / "out/repro.zip") as archive:
         assert not any(b"secret_tool" in archive.read(name) for name in archive.namelist())
     report = json.loads((tmp_path / "out/report.json").read_text())

@@ -49,7 +49,7 @@ FAILING = {
         "g (float[1,400000] x) => (float[1,1] y) { a = Abs(x)  y = ReduceMean(a) }",
         ["--runtime", "skewed.py"],
         "bug",
-        "times what",
+        "times as large as",
     ),
     "a frozen batch": (
         """g (float[batch,2,4] x) => (float[batch,8] y) <int64[2] to = {1,8}> {

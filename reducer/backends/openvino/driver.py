@@ -79,7 +79,7 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> dict[str, Any]:
         task.stage("run")
         results = request.infer(feeds)
     task.finished()
-    # By position, since it merges the names of tensors that it finds to be the same.
+    # Outputs are taken by position, because OpenVINO merges the names of equal tensors.
     names = task.outputs or [port.any_name for port in compiled.outputs]
     outputs = {name: results[at] for at, name in enumerate(names)}
     if task.rare_outputs:
@@ -116,7 +116,7 @@ def feeds_for(compiled: Any, inputs: dict[str, Any], task: Task) -> dict[int, An
 
 
 def fed(network: Any, inputs: dict[str, Any], task: Task) -> dict[int, str]:
-    """The input for each port. One that it passes straight to an output loses its name, but keeps its order."""
+    """Name the input of each port. OpenVINO renames an input that is also an output, so those go by order."""
     named = {at: name for at, port in enumerate(network.inputs) for name in port.names if name in inputs}
     nameless = [at for at in range(len(network.inputs)) if at not in named]
     return {**named, **dict(zip(nameless, [name for name in task.inputs if name not in named.values()]))}

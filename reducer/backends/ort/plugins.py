@@ -87,7 +87,7 @@ class Qnn(Loaded):
 
     def tracker_fields(self, found: Mapping[str, str], latest_tried: str) -> list[tuple[str, str]]:
         fields = dict(super().tracker_fields(found, latest_tried))
-        device = "an NPU" if _is_real_npu(found) else "the SDK's emulation, on the CPU"
+        device = "an NPU" if _is_real_npu(found) else "QNN's emulation of the NPU, on the CPU"
         own = {"ONNX Runtime version": found.get("onnxruntime", ""), "onnxruntime-qnn version": self.release(found)}
         return list({**fields, **own, "Device": device}.items())
 

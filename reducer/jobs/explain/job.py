@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from reducer.base.errors import ReducerError
 from reducer.base.progress import Progress
+from reducer.base.units import plural
 from reducer.bundle.report import (
     Explanation,
     ExplanationRow,
@@ -31,7 +32,6 @@ from reducer.session.settings import Settings
 from reducer.tracing.trace import Trace
 
 _MOST_NODES = 200
-_MOST_NAMED = 8
 
 
 class _Row(NamedTuple):
@@ -101,23 +101,17 @@ def _variants(oracle: Oracle, case: Case, options_only: bool) -> Iterator[tuple[
 
 
 def _summary(rows: list[_Row], culprits: list[list[str]], is_late: bool) -> str:
-    def listed(result: Result) -> str:
-        changes = [row.change for row in rows if row.outcome.result is result]
-        if len(changes) > _MOST_NAMED:
-            changes[_MOST_NAMED:] = [f"{len(changes) - _MOST_NAMED} more"]
-        return "; ".join(changes)
-
     sentences = []
     if culprits:
         sentences.append(f"It passes once {' or '.join(' and '.join(names) for names in culprits)} is disabled.")
-    if listed(Result.PASSES):
-        sentences.append(f"Each of these changes alone makes it pass: {listed(Result.PASSES)}.")
-    if listed(Result.DIFFERENT):
-        sentences.append(f"Each of these turns it into another failure: {listed(Result.DIFFERENT)}.")
+    if cures := sum(row.outcome.passes for row in rows):
+        sentences.append(f"It passes with {cures} of the {plural(len(rows), 'change')} that were tried one at a time.")
+    if different := sum(row.outcome.result is Result.DIFFERENT for row in rows):
+        sentences.append(f"With {plural(different, 'change')}, it fails in another way.")
     factors = dict.fromkeys(row.factor for row in rows)
     idle = [factor for factor in factors if all(r.outcome.result is Result.SAME for r in rows if r.factor == factor)]
     if idle:
-        sentences.append(f"No tried change of {' or '.join(idle)} matters.")
+        sentences.append(f"Changes of {' or '.join(idle).replace('shape', 'dynamic axes')} make no difference.")
     if is_late:
         sentences.append("The time budget ended before every change was tried.")
     return " ".join(sentences) or "No single change gave a valid model to try."

@@ -103,10 +103,10 @@ def _summary(
         sentences.append(f"Upgrade: {latest} passes." if results[latest] is Result.PASSES else "Upgrade.")
     if fixed:
         sentences.append(f"It was fixed in {fixed[1]}; {fixed[0]} still fails.")
-    else:
-        sentences.append(f"It still fails in {failing[-1]}, and no later release passes.")
     if broken:
         sentences.append(f"It first fails in {broken[0]}; {broken[1]} passes.")
-    else:
-        sentences.append(f"It already fails in {failing[0]}, and no earlier release that was tried passes.")
+    if not (fixed and broken):
+        span = failing[0] if len(failing) == 1 else f"{failing[0]} to {failing[-1]}"
+        side = "earlier" if fixed else "later" if broken else "other"
+        sentences.append(f"It fails in {span}, and no {side} release that was tried passes.")
     return " ".join(sentences)

@@ -55,7 +55,9 @@ class Diagnosis:
     @property
     def said(self) -> Says:
         messages = self.runtime.backend.messages
-        return Says(self.runtime.portable.label, messages.cause(self.failure.message) or self.failure.code)
+        refusals = messages.refused(self.failure, self.failure.log)
+        words = refusals[0].message if refusals else messages.cause(self.failure.message)
+        return Says(self.runtime.portable.label, words or self.failure.code)
 
     def observe(self, case: Case) -> Observation:
         return self.judge.observe(case, self.options)
