@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto
 
 FOUND = Path(__file__).parent / "found"
-# The targets that run in a browser, on WebGPU, each with its file in npm's package.
-BUNDLES = {"onnxruntime-web": "ort.min.mjs", "onnxruntime-web-webgpu": "ort.webgpu.min.mjs"}
+IN_BROWSER = "onnxruntime-web"  # This target is npm's default bundle, on WebGPU.
 Arrays = dict[str, NDArray[Any]]
 
 

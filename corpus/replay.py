@@ -26,7 +26,7 @@ import onnx
 from onnx import ModelProto
 
 from corpus import browser
-from corpus.findings import BUNDLES, FOUND, Arrays, Found, Outcome, all_found, to_text
+from corpus.findings import FOUND, IN_BROWSER, Arrays, Found, Outcome, all_found, to_text
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -120,9 +120,7 @@ def _in_a_browser(entries: list[Found]) -> Iterator[Outcome]:
     with browser.tab() as page:
         for found in entries:
             try:
-                outputs = browser.run(
-                    page, found.model().SerializeToString(), found.arrays(), file=BUNDLES[found.target]
-                )
+                outputs = browser.run(page, found.model().SerializeToString(), found.arrays())
                 yield Outcome(outputs=[to_text(output) for output in outputs])
             except Error as error:
                 yield Outcome(error=error.message)
@@ -135,7 +133,7 @@ def _on_its_target(found: Found) -> Outcome:
 
 def replay(target: str) -> dict[str, dict[str, Outcome]]:
     entries = all_found(target)
-    given = list(_in_a_browser(entries) if target in BUNDLES else map(_on_its_target, entries))
+    given = list(_in_a_browser(entries) if target == IN_BROWSER else map(_on_its_target, entries))
     return {
         found.name: {"target": gives, "witness": run(found.witness, found.model(), found.arrays())}
         for found, gives in zip(entries, given, strict=True)

@@ -14,7 +14,7 @@ from onnx import ModelProto
 
 from corpus import hosts
 from corpus.bury import bury, save
-from corpus.findings import BUNDLES, all_found
+from corpus.findings import IN_BROWSER, all_found
 from corpus.known import Known, all_known
 
 MORE = Path(__file__).parent / "more"
@@ -65,7 +65,7 @@ def all_tasks() -> Iterator[Task]:
     for path in sorted(MORE.glob("*.json")):
         facts, model = json.loads(path.read_text()), onnx.parser.parse_model(path.with_suffix(".onnxtxt").read_text())
         yield Task(Known(path.stem, facts), model, facts["runtime"], facts["witness"], facts.get("release", ""))
-    for found in (found for found in all_found() if found.target not in BUNDLES):
+    for found in (found for found in all_found() if found.target != IN_BROWSER):
         model = found.model()
         facts = {
             "options": {"graph_inputs": found.arrays()},

@@ -32,7 +32,7 @@ _PLACES = r"""\[\w+\.(?:cpp|cc|cu|h)::?[^\]\n]*\] | \ In\ [\w()]+\ at\ \S+?:\d+
 _RAISED_IN = re.compile(r"\s?In ([\w()~]+) at \S+?:\d+")
 _SHAPES = r"\[[\w,\ ?*+-]*\] | \{[\w,\ ?*+-]*\}"
 _LAST_WORDS = re.compile(r"assert|terminate called|what\(\)|corrupt|free\(\)|malloc|check failed|fatal", re.I)
-_REFUSAL = r"not (currently |yet )?supported|unsupported|(does not|no|only) support|not implemented|is invalid"
+_REFUSAL = r"not (currently |yet )?supported|unsupported|(does not|no|only) support|not (yet )?implemented|is invalid"
 _LOG_CHARACTERS = 20_000
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 
-from corpus.findings import BUNDLES, FOUND, Outcome, all_found, from_text, to_text
+from corpus.findings import FOUND, IN_BROWSER, Outcome, all_found, from_text, to_text
 from tests.helpers import needs_browser
 
 ROOT = FOUND.parents[1]
@@ -50,12 +50,12 @@ def test_rules_cite_versions_that_exist():
 
 @pytest.mark.parametrize(
     "target",
-    [pytest.param(name, marks=[needs_browser] * (name in BUNDLES)) for name in sorted({x.target for x in ENTRIES})],
+    [pytest.param(name, marks=[needs_browser] * (name == IN_BROWSER)) for name in sorted({x.target for x in ENTRIES})],
 )
 def test_each_bug_still_fails_and_its_witness_is_right(target):
     entries = all_found(target)
     for release in {found.release for found in entries}:
-        if target not in BUNDLES and not installed(release):
+        if target != IN_BROWSER and not installed(release):
             pytest.skip(f"needs {release}")
     for witness in {found.witness for found in entries}:
         if not find_spec(witness.partition("-")[0]):
