@@ -19,6 +19,7 @@ import numpy as np
 # `make test` unpacks the pinned release into its environment.
 PACKAGE = Path(os.environ.get("ORT_WEB_PACKAGE") or Path(sys.prefix, "node_modules", "onnxruntime-web"))
 CHROMIUM = shutil.which("chromium")
+_HOME = "https://corpus.invalid/"
 _FLAGS = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"]
 _RUN = """async ({file, model, options, inputs}) => {
   const ort = await import(`/dist/${file}`), feeds = {};
@@ -29,7 +30,7 @@ _RUN = """async ({file, model, options, inputs}) => {
     feeds[name] = new ort.Tensor(type, new arrays[type](new Uint8Array(bytes).buffer), shape);
   const content = new Uint8Array(model.match(/../g).map(pair => parseInt(pair, 16)));
   const session = await ort.InferenceSession.create(content, options);
-  const outputs = await session.run(feeds);
+  const outputs = await session.run(feeds).finally(() => session.release());
   return session.outputNames.map(name => outputs[name]).map(
     ({type, dims, data}) => [type, dims, [...new Uint8Array(data.buffer, data.byteOffset, data.byteLength)]]);
 }"""
@@ -53,7 +54,8 @@ def tab() -> Iterator[Any]:
 
 def run(page: Any, model: bytes, inputs: Mapping[str, Any], ep: str = "webgpu", file: str = "ort.min.mjs") -> list[Any]:
     """The outputs in their order. An error of the runtime's is raised."""
-    page.goto("https://corpus.invalid/")
+    if page.url != _HOME:
+        page.goto(_HOME)
     fed = {name: [x.dtype.name, list(x.shape), list(x.tobytes())] for name, x in inputs.items()}
     call = {"file": file, "model": model.hex(), "options": {"executionProviders": [ep]}, "inputs": fed}
     return [np.frombuffer(bytes(data), kind).reshape(shape) for kind, shape, data in page.evaluate(_RUN, call)]

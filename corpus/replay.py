@@ -124,6 +124,7 @@ def _in_a_browser(entries: list[Found]) -> Iterator[Outcome]:
                 yield Outcome(outputs=[to_text(output) for output in outputs])
             except Error as error:
                 yield Outcome(error=error.message)
+                page.reload()  # After an error, the runtime may be in any state.
 
 
 def _on_its_target(found: Found) -> Outcome:

@@ -60,7 +60,6 @@ def follow(cli):
             if program == "onnx-reduce":
                 results.append(cli(*words))
                 assert results[-1].status == status, results[-1]
-                open(f"/tmp/cap/{heading}", "w").write(results[-1].out)  # CAPTURE
             else:
                 results.append(subprocess.run([sys.executable if program == "python" else program, *words]))
         for start in re.findall(r"^(Cause: \S+|(?:Fails|Reduced|Verified|Refused|Generation|Checked):)", session, re.M):

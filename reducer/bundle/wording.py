@@ -111,7 +111,7 @@ def _may_be_the_models_fault(report: Report) -> bool:
 def sending(report: Report) -> str:
     feature = "cause" in report and report["cause"]["kind"] is CauseKind.UNSUPPORTED
     if blames_converter(report):
-        return "To file it with the converter, fill in its name at the top of the issue"
+        return "To file it with the converter"
     if _may_be_the_models_fault(report):
         return "Nothing else runs it, so look at these nodes first. If they are right, to file it"
     return "To request the feature" if feature else "To file it"
