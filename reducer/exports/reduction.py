@@ -117,6 +117,7 @@ class Recording:
     def _searched(self, start: Candidate, passes: _Passes) -> Candidate:
         session, failure = self.examination.session, self.subject.trial(start.case).failure
         assert failure
+        self.subject.sought = failure
         runner = replace(session.runner(self.subject.worker.timeout, Stage.RUN), references=[])
         signature = signature_of(failure, start.case, self.subject)
         oracle = Oracle(Judge(self.subject, runner), signature, RunOptions(runner.timeout), runner, Journal())

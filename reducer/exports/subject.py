@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from difflib import SequenceMatcher
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,10 +26,13 @@ from reducer.subjects.observation import Observation
 from reducer.subjects.runs import RunOptions
 from reducer.subjects.subject import Execution, Subject
 
+_LEAST_ALIKE = 0.5  # The share of their words that two messages about one fault have in common.
+
 
 class ExportSubject(Subject):
     most_repeats = 1
     exact_types = False  # Where a model is invalid, a call before the invalid node may have given it a wrong type.
+    sought: Failure | None = None  # What a search starts from.
 
     def __init__(self, session: Session, worker: Worker, options: Mapping[str, Any], seconds: float = 0) -> None:
         """`options` are torch.onnx.export's, and `seconds` is the limit for one export."""
@@ -41,7 +46,15 @@ class ExportSubject(Subject):
     def execute(self, case: Case, options: RunOptions) -> Execution:
         began, trial = time.monotonic(), self.trial(case)
         failures = (as_compared(trial.failure),) if trial.failure and trial.kind is CauseKind.BUG else ()
-        return Execution(Observation(failures, invalid=trial.obstacle, seconds=time.monotonic() - began))
+        obstacle = "it is invalid for another reason" if self._is_invalid_otherwise(trial.failure) else trial.obstacle
+        return Execution(Observation(() if obstacle else failures, invalid=obstacle, seconds=time.monotonic() - began))
+
+    def _is_invalid_otherwise(self, failure: Failure | None) -> bool:
+        """A cut can meet a second bug of the exporter, such as one for a module that only returns its input."""
+        if not (failure and failure.stage is Stage.VALIDATE and self.sought):
+            return False
+        ours, theirs = (re.findall(r"\b[A-Za-z]+\b", each.message) for each in (failure, self.sought))
+        return self.sought.stage is not Stage.VALIDATE or SequenceMatcher(None, ours, theirs).ratio() < _LEAST_ALIKE
 
     def trial(self, case: Case) -> Trial:
         if case.key not in self._trials:

@@ -96,3 +96,10 @@ def test_the_users_inputs_reach_a_branch_that_no_other_does(script, as_json, tmp
 def test_a_faithful_export_passes(parts, script, as_json):
     script(**parts)
     assert as_json("check", "export.py", status=0)["outputs"][0]["error"] < 1e-5
+
+
+def test_the_search_does_not_slip_to_a_bug_that_only_a_cut_has(script, as_json):
+    """The optimiser writes an invalid model for a call that returns its input, but only where that is an output."""
+    same = "h = h.to(torch.float32)\n" * 12
+    lines = script(f"{same}h = F.avg_pool2d(h, 3, 1, 1, divisor_override=2)  # guilty\n{same}", dynamo=True)
+    assert as_json("check", "export.py", status=1)["cause"]["source"]["line"] == lines[0]
