@@ -1,4 +1,4 @@
-"""Sizes and counts, as people type and read them."""
+"""Sizes, counts and lengths of text, as people type and read them."""
 
 from __future__ import annotations
 
@@ -28,6 +28,11 @@ def format_bytes(size: float) -> str:
 
 def format_seconds(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{1000 * seconds:.3g} ms"
+
+
+def shortened(text: str, most: int) -> str:
+    """A long text ends in dots, at the end of a word if it has any."""
+    return text if len(text) <= most else f"{text[: most - 4].rsplit(' ', 1)[0]} ..."
 
 
 def plural(count: int, noun: str) -> str:

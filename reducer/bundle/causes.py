@@ -252,11 +252,12 @@ def _sentence(found: Evidence) -> str:
         case e.Amplifies(node, before, after):
             return f"At {node}, a relative error of {before:.1g} grows to {after:.1g}."
         case e.RegionError(nodes, error, original, loses_slice):
-            amount = f"is off by {percent(error)} of its size" if error < _BEYOND_MEASURE else "differs"
+            amount = f" by {percent(error)}" if error < _BEYOND_MEASURE else ""
             if original:
-                return f"Fed the same values, {nodes} {amount} from {original} of the original."
-            lost = "loses a whole slice of its output" if loses_slice else amount
-            return f"Fed the original's values, {nodes} {lost} once converted."
+                other = "the same node" if original == nodes else original
+                return f"On the same inputs, {nodes} differs{amount} from {other} in the original."
+            lost = "ruins a whole channel or row of its output" if loses_slice else f"changes its output{amount}"
+            return f"Converting {nodes} {lost}."
         case e.Miswired(reads, should_read):
             return f"It reads '{reads}' where the original reads '{should_read}'."
         case e.OtherOpset(opset, original):
@@ -276,7 +277,7 @@ def _sentence(found: Evidence) -> str:
         case e.Line(source):
             return f"The line is {source}"
         case e.ShownBy(inputs):
-            return f"It shows on {inputs}."
+            return f"The failure appears on {inputs}."
         case e.WriteInstead(what, of_sizes):
             return _INSTEAD[what, of_sizes]
         case e.MadeByRules(names):

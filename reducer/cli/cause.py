@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.console import Console
 
-from reducer.base.units import plural
+from reducer.base.units import plural, shortened
 from reducer.bundle.report import BlockerRecord, Cause
 from reducer.cli.display import is_verbose, say
 from reducer.judge.evidence import CauseKind
@@ -33,10 +33,10 @@ def show_cause(console: Console, cause: Cause, in_original: Sequence[str] = ()) 
     evidence = in_original or cause["evidence"]
     shown = evidence if is_verbose() or len(evidence) <= _MOST_EVIDENCE + 1 else evidence[:_MOST_EVIDENCE]
     for line in shown:
-        say(console, "", f"  {line[:500]}")
+        say(console, "", f"  {shortened(line, 500)}")
     if len(shown) < len(evidence):
         say(console, "", f"  Add -v to see {len(evidence) - len(shown)} more findings.")
-    if is_verbose() and (of_repro := [line[:500] for line in cause["evidence"] if line not in evidence]):
+    if is_verbose() and (of_repro := [shortened(line, 500) for line in cause["evidence"] if line not in evidence]):
         say(console, "In the repro", "\n  ".join(of_repro))
 
 
@@ -48,14 +48,16 @@ def show_next(console: Console, cause: Cause, workaround: str) -> None:
         say(console, "Next", f"{_WORKAROUND_FINDS[cause['kind']]}, run: {workaround}", "bold cyan")
 
 
-def show_checked(console: Console, outputs: Sequence[Mapping[str, Any]], unchecked: Sequence[str]) -> None:
+def show_checked(
+    console: Console, outputs: Sequence[Mapping[str, Any]], unchecked: Sequence[str], is_step: bool
+) -> None:
     """Each output's error beside what was allowed. Of many, the first and those that come nearest to it."""
     shown = [*outputs[:1], *sorted(outputs[1:], key=lambda each: -each["error"] / (each["allowed"] or 1))][
         :_MOST_OUTPUTS
     ]
     width = max((len(each["name"]) for each in shown), default=0)
     if shown:
-        say(console, "Errors", "each output's error, as a share of its size")
+        say(console, "Errors", f"each output's error{' within a single step' * is_step}, as a share of its size")
     for each in (each for each in outputs if each in shown):
         say(console, "", f"  {each['name']:<{width}}  {each['error']:<8.2g} of {each['allowed']:.2g} allowed")
     if len(outputs) > len(shown):
@@ -74,7 +76,7 @@ def show_blockers(console: Console, blockers: Sequence[BlockerRecord], complete:
     count = plural(sum(blocker["count"] for blocker in blockers), "call" if is_export else "node")
     say(console, "Not exported" if is_export else "Refused", count, "bold red")
     for blocker in blockers:
-        reasons = "\n          ".join(line[:200] for line in blocker["message"].splitlines())
+        reasons = "\n          ".join(shortened(line, 200) for line in blocker["message"].splitlines())
         say(console, "", f"  {blocker['count']:>5,} {blocker['op']}: {reasons}")
     rest = f"  Without them the rest {'is exported' if is_export else 'builds'}."
     say(console, "", rest if complete else "  More refusals may show once these are gone.")

@@ -73,13 +73,15 @@ def _show(console: Console, outcome: Checked, workaround: str) -> None:
     say(console, "Fails" if fails else "Passes", outcome.summary, "bold red" if fails else "bold green")
     said = "\n".join([outcome.summary, *(outcome.cause["evidence"][:2] if outcome.cause else ())])
     if outcome.failure and outcome.failure["difference"] and outcome.failure["message"] not in said:
-        say(console, "", f"  {outcome.failure['message']}")
+        is_sample = outcome.is_reducible and outcome.generation and not outcome.generation["first_wrong_step"]
+        say(console, "", f"  {'In one of the steps, ' if is_sample else ''}{outcome.failure['message']}")
     if outcome.cause:
         show_cause(console, outcome.cause)
     for label, text in generation.lines(outcome.generation) if outcome.generation else ():
         say(console, label, text)
     if not fails:
-        show_checked(console, outcome.outputs, [line for line in outcome.unchecked if line not in outcome.summary])
+        unchecked = [line for line in outcome.unchecked if line not in outcome.summary]
+        show_checked(console, outcome.outputs, unchecked, is_step=bool(outcome.generation))
     of_export = bool(outcome.cause and outcome.cause.get("step") is StepName.EXPORT)
     show_blockers(console, outcome.blockers, outcome.all_blockers, of_export)
     if outcome.cause and outcome.has_workaround:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from reducer.base.units import plural
+from reducer.base.units import plural, shortened
 from reducer.bundle.report import REPORT, Explanation, Releases, parse_report
 from reducer.cli.display import is_verbose, say
 from reducer.cli.summary import show_privacy
@@ -24,7 +24,7 @@ def show_table(console: Console, found: Explanation | Releases, folder: Path) ->
     say(console, "In short", found["summary"])
     for *cells, outcome in shown:
         label = "  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=False))
-        say(console, f"  {label}", outcome[:120], _STYLES.get(outcome, "bold yellow"))
+        say(console, f"  {label}", shortened(outcome, 120), _STYLES.get(outcome, "bold yellow"))
     if len(shown) < len(rows):
         say(console, "", f"  Add -v to see the {plural(len(rows) - len(shown), 'change')} with which it still fails.")
     if is_export_bundle(folder):

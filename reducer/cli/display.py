@@ -15,7 +15,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from reducer.base.progress import Progress
-from reducer.base.units import format_bytes, plural
+from reducer.base.units import format_bytes, plural, shortened
 from reducer.bundle.generation import Generation, lines
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -109,7 +109,7 @@ class Display(Progress):
 
     def failing(self, signature: str) -> None:
         self.has_result = True
-        say(self._console, "Failure", signature[:600], "bold red")
+        say(self._console, "Failure", shortened(signature, 600), "bold red")
 
     def generated(self, generation: Generation) -> None:
         for label, text in lines(generation) if self.shows_generation else ():

@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except DoesNotFail as passed:
         say(console, "Nothing to reduce", str(passed))
         unchecked = [line for line in passed.details.get("unchecked", ()) if line not in str(passed)]
-        show_checked(console, passed.details.get("outputs", ()), unchecked)
+        show_checked(console, passed.details.get("outputs", ()), unchecked, is_step="generation" in passed.details)
         for label, text in generation.lines(passed.details["generation"]) if "generation" in passed.details else ():
             say(console, label, text)
         status, result = 3, {"status": "passes", "message": str(passed), **passed.details}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from reducer.base.units import format_bytes, plural
+from reducer.base.units import format_bytes, plural, shortened
 from reducer.bundle import wording
 from reducer.bundle.causes import adds_to_name
 from reducer.bundle.report import PRIVATE, Private, Report, Rest, RestOutcome, read_private
@@ -27,12 +27,12 @@ def show_reduction(console: Console, report: Report, folder: Path, workaround: s
     cost = f"in {report['seconds']:.1f} s and {plural(report['checks'], 'check')}"
     doubt = "" if report["minimal"] else " A smaller one may exist, since not every edit was tried."
     say(console, "Reduced", f"{before} to {after}, {cost}. See {folder / 'report.html'}.{doubt}", "bold green")
-    say(console, "Still fails", " ".join((failure["message"] or failure["signature"]).split())[:600])
+    say(console, "Still fails", shortened(" ".join((failure["message"] or failure["signature"]).split()), 600))
     show_cause(console, report["cause"], private["cause"])
     if is_verbose():
         _show_graphs(console, report)
     for label, text in wording.facts(report, with_references=is_verbose()):
-        say(console, label, text[:600])
+        say(console, label, shortened(text, 600))
     _show_nodes(console, report, private, folder)
     _show_other_failures(console, private, folder)
     if "min_good" in private:
@@ -67,7 +67,7 @@ def _show_other_failures(console: Console, private: Private, folder: Path) -> No
     rest = private.get("rest")
     others = [each for each in private["side_findings"] if not rest or each["command"] != rest.get("command")]
     for finding in others if is_verbose() else ():
-        say(console, "Also met", f"{finding['signature'][:300]}\n  {finding['command']}", "bold yellow")
+        say(console, "Also met", f"{shortened(finding['signature'], 300)}\n  {finding['command']}", "bold yellow")
     if others and not is_verbose():
         said = f"{plural(len(others), 'other failure')} in smaller models. {folder / PRIVATE} has a command for each."
         say(console, "Also met", said, "bold yellow")
@@ -76,13 +76,14 @@ def _show_other_failures(console: Console, private: Private, folder: Path) -> No
 
 
 def _rest(rest: Rest) -> str:
-    without = f"Without {plural(rest.get('nodes', 0), 'node')} like the repro's, your model"
+    without = f"With this failure's {plural(rest.get('nodes', 0), 'node')} cut out, your model"
     if rest["outcome"] is RestOutcome.PASSES:
         return f"{without} passes."
     if rest["outcome"] is RestOutcome.FAILS:
-        return f"{without} still fails: {rest['signature'][:300]}\n  To reduce that failure, run: {rest['command']}"
+        failure = shortened(rest["signature"], 300)
+        return f"{without} still fails: {failure}\n  To reduce that failure, run: {rest['command']}"
     if rest["outcome"] is RestOutcome.UNJUDGED:
-        return f"{without} could not be judged: {rest['reason'][:300]}"
+        return f"{without} could not be judged: {shortened(rest['reason'], 300)}"
     return f"Another failure may hide behind this one. To look, run: {rest['command']}"
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from reducer.base.units import format_bytes, format_seconds, percent, plural
+from reducer.base.units import format_bytes, format_seconds, percent, plural, shortened
 from reducer.cli.display import is_verbose, say
 from reducer.jobs.workaround.report import (
     MODEL,
@@ -53,6 +53,8 @@ def _show_changes(console: Console, found: WorkaroundReport, folder: Path) -> No
     elif model:
         say(console, "Change the model", f"{folder / MODEL}{'' if together else _speed(model, found)}", "bold green")
         _show_steps(console, model.get("steps") or [Step(change=model["change"], nodes=model["nodes"])])
+        size = sum(path.stat().st_size for path in folder.glob(f"{MODEL}*"))
+        say(console, "", f"  The changed model takes {format_bytes(size)}.")
     if setting:
         label = f"{joint if model else 'Change'} a setting"
         say(console, label, setting["runtime"] + _speed(setting, found), "bold green")
@@ -132,7 +134,7 @@ def _show_failure(console: Console, found: WorkaroundReport, folder: Path) -> No
     else:
         say(console, "No workaround", "no change of the model or of a setting fits this failure", "bold red")
     for entry in found["tried"]:
-        say(console, "", f"  {entry['change']}: {entry['outcome'][:160]}")
+        say(console, "", f"  {entry['change']}: {shortened(entry['outcome'], 160)}")
     if partial := found.get("partial"):
         say(console, "Partly changed", f"{folder / PARTIAL_MODEL} does NOT work yet; {compared}.", "bold yellow")
         _show_steps(console, partial["steps"])
@@ -140,7 +142,7 @@ def _show_failure(console: Console, found: WorkaroundReport, folder: Path) -> No
     if blockers := found.get("blockers"):
         say(console, "Not rewritten", plural(sum(blocker["count"] for blocker in blockers), "node"), "bold red")
         for blocker in blockers:
-            say(console, "", f"  {blocker['count']:>5,} {blocker['op']}: {blocker['message'][:200]}")
+            say(console, "", f"  {blocker['count']:>5,} {blocker['op']}: {shortened(blocker['message'], 200)}")
 
 
 def _show_precision(console: Console, report: WorkaroundReport, folder: Path) -> None:

@@ -24,20 +24,20 @@ Change = Callable[[Array], Array]
 _STRUCTURED = re.compile("mask|position", re.IGNORECASE)  # Their values follow from the sizes.
 _MOST_ALONE, _MOST_GROWN_BYTES = 4, 256 << 20
 _SCALES: dict[str, Change] = {
-    "times 0.1": lambda x: x * 0.1,
-    "times 10": lambda x: x * 10,
+    "multiplied by 0.1": lambda x: x * 0.1,
+    "multiplied by 10": lambda x: x * 10,
     "negated": lambda x: -x,
     "set to 0": np.zeros_like,
 }
 # Values within 1 are still far from where a function saturates when they are ten times as large.
-_OF_FAINT: dict[str, Change] = {"times 100": lambda x: x * 100}
+_OF_FAINT: dict[str, Change] = {"multiplied by 100": lambda x: x * 100}
 # Tried where the tracer saw a value leave the graph, to reach the other side of a threshold.
 _AIMED: dict[str, Change] = {
     "made positive, plus 1": lambda x: abs(x) + 1,
     "made negative, minus 1": lambda x: -abs(x) - 1,
-    "times 1,000": lambda x: x * 1000,
-    "times 0.001": lambda x: x * 0.001,
-    "times 3": lambda x: x * 3,
+    "multiplied by 1,000": lambda x: x * 1000,
+    "multiplied by 0.001": lambda x: x * 0.001,
+    "multiplied by 3": lambda x: x * 3,
 }
 
 

@@ -118,6 +118,10 @@ class Truth:
         gap = gaps(self.of(got), self.of(want) if want else self.array, self.tensor.dtype)
         return self.scaled(gap) if is_measure(self.tensor.dtype) else np.asarray(gap > 0, np.float32)
 
+    def errors_beside_masks(self, got: Tensor) -> Array:
+        """A mask's element does its job however it is rounded, even to infinity."""
+        return np.where(self._masks & (np.abs(numbers(self.of(got))) >= MASK), np.float32(0), self.errors(got))
+
     def scaled(self, gap: Array) -> Array:
         with np.errstate(over="ignore"):
             return np.asarray(np.minimum(gap / self._unit, HUGE), np.float32)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from reducer.base.failure import Failure, Stage
-from reducer.base.units import plural
+from reducer.base.units import plural, shortened
 from reducer.graph.case import Case
 from reducer.graph.lineage import is_narrow
 from reducer.graph.tensor import Tensor
@@ -164,7 +164,7 @@ class Judge:
         judge = replace(self, subject=self.subject.on(control), control=None)
         seen = judge.observe(case.replace(options=control.options), replace(options, until=Stage.RUN, cheaper={}))
         problem = "".join(failure.message or failure.kind for failure in seen.failures[:1]) or seen.obstacle
-        return problem and f"it does not pass on {control.shown}: {problem[:300]}"
+        return problem and f"it does not pass on {control.shown}: {shortened(problem, 300)}"
 
     def _with(self, **changes: object) -> Judge:
         judge = replace(self, **changes)  # type: ignore[arg-type]

@@ -84,7 +84,7 @@ class Regions:
                 if self._glance and self._glance.excesses[name].least > FAR:
                     continue  # The two sides hold it in another form.
                 if (got := run.outputs.get(name)) and (want := self._want.get(name)) and got.shape == want.shape:
-                    errors = (truth := Truth(want)).errors(got)
+                    errors = (truth := Truth(want)).errors_beside_masks(got)
                     found.append((loss(errors, truth, usable), region, rms(errors)))
         found.sort(key=lambda each: -each[0])
         return [(region, error, share > error / usable) for share, region, error in found if error]

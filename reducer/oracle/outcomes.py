@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from reducer.base.enums import StrEnum
 from reducer.base.failure import Stage
+from reducer.base.units import shortened
 from reducer.graph.case import Case
 from reducer.oracle.oracle import Oracle
 from reducer.oracle.signature import Signature
@@ -52,4 +53,4 @@ def outcome_in(seen: Observation, signature: Signature, case: Case) -> Outcome:
         return Outcome(Result.SAME)
     if seen.failures:
         return Outcome(Result.DIFFERENT, Signature.of(seen.failures[0], case, signature.messages).brief)
-    return Outcome(Result.UNKNOWN, seen.obstacle[:160]) if seen.obstacle else Outcome(Result.PASSES)
+    return Outcome(Result.UNKNOWN, shortened(seen.obstacle, 160)) if seen.obstacle else Outcome(Result.PASSES)

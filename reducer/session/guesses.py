@@ -6,6 +6,7 @@ from onnx import TensorProto
 
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Kind, Stage
+from reducer.base.units import shortened
 from reducer.graph.case import Case
 from reducer.graph.profile import STATIC, guessed_profiles, shape_flags
 from reducer.graph.tensor import FLOATS
@@ -76,7 +77,7 @@ def revise_inputs(runs: OriginalRuns, case: Case, seen: Observation) -> tuple[Ca
     if stopped and constrained and not settings.fail and not _takes_a_quoted_size(runs, case):
         raise ReducerError(
             "the reference rejects every set of generated inputs too, so they may be at fault; give real ones "
-            f"with --inputs, or add --fail error to reduce this error: {stopped.message[:400]}"
+            f"with --inputs, or add --fail error to reduce this error: {shortened(stopped.message, 400)}"
         )
     return case, seen
 

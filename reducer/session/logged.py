@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import replace
 
+from reducer.base.units import shortened
 from reducer.edits.base import apply
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
@@ -25,7 +26,7 @@ def find_start(loaded: Loaded, cache: Cache) -> tuple[Baseline, Candidate | None
     session, samples = loaded.session, loaded.samples
     told = LogFailure.read(session, samples[0])
     if told:
-        session.progress.note(f"the log says: {told.signature.shown[:300]}")
+        session.progress.note(f"the log says: {shortened(told.signature.shown, 300)}")
     elif session.settings.from_log is not None:
         session.progress.note("the log shows no error or crash, so the whole model is run")
     found = told and _find_window(session, samples[0], cache, told)

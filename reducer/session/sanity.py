@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Kind, Stage
+from reducer.base.units import shortened
 from reducer.graph.case import Case
 from reducer.graph.trivial import trivial_case
 from reducer.oracle.signature import Signature
@@ -24,7 +25,7 @@ def require_working_tool(runs: OriginalRuns, case: Case, signature: Signature) -
     if signature.find(runs.observe(trivial, settles=False), trivial):
         raise ReducerError(
             f"{tool.shown} fails in the same way on a trivial one-node model, so look at the "
-            f"transform and its keywords, and not at the model: {failure.message[:400]}"
+            f"transform and its keywords, and not at the model: {shortened(failure.message, 400)}"
         )
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from onnx import TensorProto
 
 from reducer.base.failure import Failure, Stage
+from reducer.base.units import shortened
 from reducer.graph.case import Case
 from reducer.graph.save import self_contained
 from reducer.graph.store import Store
@@ -110,7 +111,7 @@ class Run:
         if reply.status is Status.TIMEOUT:
             return f"it did not finish in {reply.seconds:.0f} s"
         logged = self.failure.message if self.failure and self.runtime.backend.logs_errors else ""
-        return " ".join((reply.result.get("not_run") or logged or reply.message or reply.code).split())[:300]
+        return shortened(" ".join((reply.result.get("not_run") or logged or reply.message or reply.code).split()), 300)
 
 
 def job_for(runtime: Runtime, case: Case, options: RunOptions) -> Job:

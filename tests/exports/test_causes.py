@@ -77,7 +77,7 @@ def test_the_users_inputs_reach_a_branch_that_no_other_does(script, as_json, tmp
     as_json("check", "export.py", status=0)
     np.savez(tmp_path / "in.npz", x=np.full((2, 6, 8), 731, np.float32))
     cause = as_json("check", "export.py", "--inputs", "in.npz", status=1)["cause"]
-    assert cause["source"]["line"] == lines[0] and "It shows on your inputs." in cause["evidence"]
+    assert cause["source"]["line"] == lines[0] and "The failure appears on your inputs." in cause["evidence"]
 
 
 @pytest.mark.parametrize(

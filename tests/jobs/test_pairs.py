@@ -312,3 +312,19 @@ def test_a_mistake_before_a_cast_to_floats_is_reduced_to_wrong_values(cli, tmp_p
     feeds = dict(np.load("out/inputs.npz"))
     [ours], [theirs] = (evaluate(onnx.load(f"out/{side}.onnx"), feeds).values() for side in ("model", "original"))
     assert ours.dtype == theirs.dtype and (ours != theirs).any() and len(ops(tmp_path / "out/model.onnx")) <= 2
+
+
+def test_a_mask_that_rounds_to_infinity_is_not_named_as_a_loss(cli, tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    text = (
+        "g (float[4,32] x, float[4,32] mask) => (float[4,32] y) { [lossy] h = MatMul(x, u) [masking] m = Add(h, mask)"
+    )
+    weights = noise(32, 32) / 6
+    weights[0, 0] = 25
+    original = with_weights(text + " y = Softmax(m) }", u=weights)
+    mask = np.where(np.arange(128).reshape(4, 32) % 32 > 20, np.finfo(np.float32).min, 0).astype(np.float32)
+    save_pair(tmp_path, original, original, x=noise(4, 32) * (np.arange(32) > 0), mask=mask)
+    quantize_dynamic(tmp_path / "original.onnx", tmp_path / "model.onnx", reduce_range=True)
+    evidence = json.loads(cli("check", *PAIR, "--metric", "cosine:0.99999", "--json").out)["cause"]["evidence"]
+    assert "'lossy'" in next(line for line in evidence if line.startswith("Converting"))

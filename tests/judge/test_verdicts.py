@@ -43,7 +43,7 @@ FAILING = {
             s = Sigmoid(b)  box = Mul(s, k)  score = Sigmoid(c)  [join] y = Concat<axis = 1>(box, score) }""",
         ["--transform", "quantize-static"],
         "rounding",
-        "the Concat 'join' loses a whole slice",
+        "the Concat 'join' ruins a whole channel",
     ),
     "a mean that is off by 0.5%": (
         "g (float[1,400000] x) => (float[1,1] y) { a = Abs(x)  y = ReduceMean(a) }",

@@ -10,6 +10,7 @@ from pathlib import Path
 from reducer.base.errors import NotInstallable, ReducerError
 from reducer.base.failure import Failure, Kind, Stage
 from reducer.base.progress import Progress
+from reducer.base.units import shortened
 from reducer.bundle.report import Releases
 from reducer.bundle.workspace import Workspace
 from reducer.exports import worker
@@ -44,7 +45,7 @@ def replay(path: Path, launch: Launch, settings: Settings, progress: Progress) -
     if not trial.failure:
         return trial, Outcome(Result.UNKNOWN, trial.obstacle) if trial.obstacle else Outcome(Result.PASSES)
     is_same = signature_of(first, case, subject).matches(as_compared(trial.failure), case)
-    return trial, Outcome(Result.SAME) if is_same else Outcome(Result.DIFFERENT, trial.failure.message[:160])
+    return trial, Outcome(Result.SAME) if is_same else Outcome(Result.DIFFERENT, shortened(trial.failure.message, 160))
 
 
 def title(versions: dict[str, str], dynamo: bool) -> str:

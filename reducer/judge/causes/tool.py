@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from reducer.base.failure import Kind, Stage, StepName
+from reducer.base.units import shortened
 from reducer.judge.causes import limits
 from reducer.judge.causes.diagnosis import Diagnosis, rejection
 from reducer.judge.evidence import AgreesWithSource, Answer, Reason, Runs, Says
@@ -26,7 +27,7 @@ def stopped(d: Diagnosis) -> Answer | None:
     output, runtime = subject.output_of(d.case), subject.executes_on
     objection = failure.message or failure.code if failure.stage is Stage.VALIDATE else ""
     if objection := objection or (tools.objection(d.runner.executor, output) if output else ""):
-        return d.answer(Reason.TOOL_WRITES_INVALID, runs, Says("onnx", " ".join(objection.split())[:400]))
+        return d.answer(Reason.TOOL_WRITES_INVALID, runs, Says("onnx", shortened(" ".join(objection.split()), 400)))
     if not (output and runtime):
         return d.answer(Reason.NOT_REPEATABLE, runs)
     if runtime.backend.messages.refuses_in_words(failure):
