@@ -58,7 +58,11 @@ _SUMMARIES = {
     ),
     Reason.REFUSES: "{who} refuses this on purpose.",
     Reason.REFUSES_TOOLS_OUTPUT: "{who} writes a valid model, but one that {what} refuses on purpose.",
-    Reason.LEAVES_TO_CPU: "{who} does not take this use of {what}, so the CPU runs it.",
+    Reason.LEAVES_TO_CPU: "The provider does not support {what} with these types and shapes, so the CPU runs it.",
+    Reason.NEEDS_FIXED_SIZES: (
+        "The provider leaves {what} to the CPU because the inputs have dynamic sizes, and takes it once they are "
+        "fixed. Export the model with fixed sizes."
+    ),
     Reason.DOCUMENTED_LOSS: (
         "{who} gives up accuracy for speed here, and documents it. Set {what} to get the right result."
     ),
@@ -115,7 +119,9 @@ _SUMMARIES = {
     Reason.READS_LIKE_A_LIMIT: "The model is valid, but the error reads like a limit of the runtime.",
     Reason.REFERENCES_DISAGREE: "The references do not settle who is right. Another one, named with --against, would.",
     Reason.NEAR_THE_NOISE: (
-        "The error is a little larger than rounding explains, and no single node is at fault. Try a run in float32."
+        "The error is a little larger than rounding explains, and no single node is at fault. "
+        "If you can accept that error, allow it with --atol and --rtol. A runtime that computes in a wider type would "
+        "show whether rounding makes it."
     ),
     Reason.BUG_IN_DOUBTFUL_MODEL: "It looks like a bug, but onnx objects to the model. Mend that, and run this again.",
     Reason.NAN_WITHOUT_REFERENCE: (
@@ -206,7 +212,7 @@ def source_place(answer: Answer) -> SourcePlace | None:
 
 def has_workaround(answer: Answer) -> bool:
     """False if it is known that `workaround` can find none."""
-    return answer.reason is not Reason.MACHINE_LACKS
+    return answer.reason not in (Reason.MACHINE_LACKS, Reason.NEEDS_FIXED_SIZES)
 
 
 def blocker_record(blocker: Blocker, most: int | None = _MOST_REASONS) -> BlockerRecord:

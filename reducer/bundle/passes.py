@@ -85,7 +85,7 @@ def message(found: Passed) -> str:
         Basis.VALID_OUTPUT: f"{start}: onnx's checker has nothing new against its output, which was not run.",
         Basis.REFERENCE: f"{start}, and agrees with {on}.",
         Basis.ORIGINAL: f"{start}, and agrees with its original on {on}.",
-        Basis.TOOLS_INPUT: f"{start}: its output agrees with the model on {on}.",
+        Basis.TOOLS_INPUT: f"{found.tested} keeps the model's outputs the same{often}. Both models ran on {on}.",
         Basis.RECORD: f"{start}: its outputs match the expected ones.",
     }[found.basis]
     more = [

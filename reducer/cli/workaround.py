@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+from reducer.base.failure import StepName
 from reducer.base.units import format_bytes, format_seconds, percent, plural, shortened
 from reducer.cli.display import is_verbose, say
 from reducer.jobs.workaround.report import (
@@ -143,6 +144,8 @@ def _show_failure(console: Console, found: WorkaroundReport, folder: Path) -> No
         say(console, "Not rewritten", plural(sum(blocker["count"] for blocker in blockers), "node"), "bold red")
         for blocker in blockers:
             say(console, "", f"  {blocker['count']:>5,} {blocker['op']}: {shortened(blocker['message'], 200)}")
+    if "cause" in found and found["cause"].get("step") is StepName.EXPORT:
+        say(console, "Next", "Write that line with other operators, and check the script again.", "bold cyan")
 
 
 def _show_precision(console: Console, report: WorkaroundReport, folder: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -222,7 +223,8 @@ class Judge:
         runtime = run.runtime
         notes = runtime.backend.remarks(runtime.options, self.runner.executor.versions(runtime.launch))
         if left := run.reply.result.get("on_cpu"):
-            listed = ", ".join([*left[:_MOST_LISTED], *["..."] * (len(left) > _MOST_LISTED)])
+            counts = Counter(node.split()[0] for node in left).most_common()
+            listed = ", ".join(left if len(left) <= _MOST_LISTED else (f"{count} {op}" for op, count in counts))
             notes.append(f"{runtime.portable.label} left {plural(len(left), 'node')} to the CPU: {listed}")
         return tuple(notes)
 

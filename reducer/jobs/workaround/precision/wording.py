@@ -36,7 +36,7 @@ def facts(report: WorkaroundReport) -> list[tuple[str, str]]:
 
     model = report["together"]["model"] if "together" in report else report["model"]
     steps = model.get("steps", []) if model else []
-    rows = [*(("Also needed", step["change"]) for step in steps[:-1]), ("Before", at_worst(found["before"]))]
+    rows = [*(("Done first", step["change"]) for step in steps[:-1]), ("Before", at_worst(found["before"]))]
     rows.append(("After", at_worst(found["chosen"], " that the search used" if found["unseen"] else "")))
     if found["unseen"]:
         rows.append(("Unseen", at_worst(found["unseen"], " that it did not use")))
@@ -48,8 +48,7 @@ def facts(report: WorkaroundReport) -> list[tuple[str, str]]:
         rows.append(("Size", f"from {format_bytes(found['bytes_before'])} to {format_bytes(found['bytes_after'])}"))
     if (before := report["original_seconds"]) and (after := change["seconds"]):
         rows.append(("Run time", f"from {1000 * before:,.4g} ms to {1000 * after:,.4g} ms"))
-    margin = f" or comes within {percent(1 - found['margin'])} of it" * (found["margin"] < 1)
-    fewest = f"each of these nodes is needed. Without it, the model misses the goal{margin}"
+    fewest = f"without any one of these nodes, the model misses{' or barely meets' * (found['margin'] < 1)} the goal"
     rows.append(
         (
             "Fewest",
