@@ -66,6 +66,7 @@ class Passed:
     reference: str = ""
     until: str = ""
     attempts: int = 1
+    samples: int = 1
     outputs: Sequence[OutputError] = ()
     unchecked: Sequence[Unchecked] = ()
     confirmed_by: str = ""  # A runtime that shares no kernel with the tested one.
@@ -77,6 +78,7 @@ class Passed:
 
 def message(found: Passed) -> str:
     often = f" in {found.attempts} runs" if found.attempts > 1 else ""
+    often = f" with any of the {found.samples} samples" if found.samples > 1 else often
     start, on = f"the model does not fail on {found.tested}{often}", found.reference
     first = {
         Basis.OWN_CHECK: f"the model does not fail: the check passes on it{often}.",

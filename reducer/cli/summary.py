@@ -69,7 +69,7 @@ def _show_other_failures(console: Console, private: Private, folder: Path) -> No
     for finding in others if is_verbose() else ():
         say(console, "Also met", f"{shortened(finding['signature'], 300)}\n  {finding['command']}", "bold yellow")
     if others and not is_verbose():
-        said = f"{plural(len(others), 'other failure')} in smaller models. {folder / PRIVATE} has a command for each."
+        said = f"{plural(len(others), 'other failure')} in edited copies of your model. {folder / PRIVATE} lists them."
         say(console, "Also met", said, "bold yellow")
     if rest:
         say(console, "The rest", _rest(rest), "bold yellow" if rest["outcome"] is RestOutcome.FAILS else "bold")

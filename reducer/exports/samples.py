@@ -139,7 +139,7 @@ class Samples:
         }
         shapes = [f"'{self._names[at]}' of shape {list(x.shape)}" for at, x in arrays.items()]
         words = ", ".join([*shapes[:_MOST_ALONE], *["and so on"] * (len(shapes) > _MOST_ALONE)])
-        yield Sample({**self.example.values, **self._stored(arrays)}, words, is_resized=True)
+        yield Sample({**self.example.values, **self._stored(arrays)}, f"generated inputs: {words}", is_resized=True)
 
     def _declared(self, model: Case | None) -> tuple[Case, dict[str, Dimension]]:
         """A model with only inputs. They are dynamic where the exported ones are, and where the user asked for it."""

@@ -96,6 +96,7 @@ class FurtherChecks:
             reference=str(subject.reference),
             until=self._settings.until or "",
             attempts=first.count,
+            samples=1 if self._settings.generate else len(self._samples),
             outputs=list(worst.values()),
             unchecked=unchecked,
             generated=self._settings.generates_inputs and bool(first.case.feeds) and self._compares,

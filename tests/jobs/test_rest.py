@@ -82,6 +82,13 @@ def test_the_command_keeps_generated_inputs_and_the_users_check(reduce, cli, tmp
     assert cli(*next_command(report)).status == 3
 
 
+@pytest.mark.parametrize("quick", [0.0, 1000.0])
+def test_the_command_for_the_next_failure_keeps_scrub(quick, reduce, tmp_path, monkeypatch):
+    monkeypatch.setattr(rest, "_QUICK_SECONDS", quick)
+    report, _ = reduce(*host_with(tmp_path, *OWN_OP), "--scrub")
+    assert "--scrub" in next_command(report)
+
+
 def test_nan_from_the_cut_is_not_called_a_pass(reduce, tmp_path):
     model = write(tmp_path, "g (float[9] x) => (float[9] y) { a = Sqrt(x)  b = Neg(a)  y = Log(b) }")
     report, _ = reduce(model, "--runtime", "ort-cpu", "--against", "none", "-o", "out")

@@ -14,6 +14,7 @@ from reducer.backends.tensorrt import builder, logs, named
 from reducer.backends.tensorrt.messages import TensorRTMessages
 from reducer.base.failure import Stage
 from reducer.graph.dtypes import BFLOAT16, FLOAT16, NUMPY_TYPES, is_beyond_numpy
+from reducer.sandbox.system import WINDOWS
 from reducer.subjects.backend import NO_BLAS_THREADS, Backend, LogReading, Options, Purpose, Workload, system_fields
 from reducer.subjects.runtime import Runtime
 
@@ -104,6 +105,7 @@ class TensorRT(Backend):
             "narrowed_inputs": not _NARROWED.isdisjoint(inputs.values()),
             "converted_outputs": {name: NUMPY_TYPES[dtype] for name, dtype in outputs.items() if name in converted},
             "weights_folder": workload.weights_folder,
+            "on_windows": WINDOWS,
             "runs": workload.runs,
             "in_order": workload.in_order,
         }

@@ -112,6 +112,8 @@ def run(model: str, inputs: dict[str, Any], task: Task) -> Any:
     parser = trt.OnnxParser(network, logger)
     if task.weights_folder:
         parsed = parse_in_place(parser, model, task.weights_folder)
+    elif task.on_windows:  # There the parser cannot open a path with accents.
+        parsed = parse_in_place(parser, model, os.path.dirname(model))
     else:
         parsed = parser.parse_from_file(model)
     if not parsed:

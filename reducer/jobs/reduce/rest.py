@@ -227,5 +227,5 @@ def inherited_flags(settings: Settings) -> list[str]:
     """Those that end the command for another failure of the same model."""
     given = {name: getattr(settings, name) for name in ("against", "atol", "rtol")}
     given["metric"] = parse_metrics(settings.metric).get("") if settings.metric else None
-    flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
+    flags = [f"--{name}={value}" for name, value in given.items() if value is not None] + ["--scrub"] * settings.scrub
     return [*flags, "--check", *settings.check] if settings.check else flags
