@@ -57,11 +57,8 @@ def show_checked(
     ]
     width = max((len(each["name"]) for each in shown), default=0)
     if shown:
-        say(
-            console,
-            "Errors",
-            f"each output's error{' within a single step' * is_step} as a share of its size, and how much rounding can explain",
-        )
+        where = " within a single step" * is_step
+        say(console, "Errors", f"each output's error{where} as a share of its size, and what rounding can explain")
     for each in (each for each in outputs if each in shown):
         say(console, "", f"  {each['name']:<{width}}  {each['error']:<8.2g} of {each['allowed']:.2g} allowed")
     if len(outputs) > len(shown):
