@@ -33,9 +33,12 @@ def write_documents(folder: Path, report: Report, case: Case) -> None:
     for name, data in (item for item in raw.items() if not os.path.lexists(folder / item[0])):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(data)
+    marks = private.read_marks(folder)
+    if marks and report["privacy"].pop("found", None):  # The user may have removed them since, so they are sought anew.
+        report["withheld"] = False
     _write_texts(folder, report, case, _issue_as_written(folder))
     members = [name for name in (*_SHARED, *raw) if _lies_in(folder, name)]
-    issue, marks = _issue(report), private.read_marks(folder)
+    issue = _issue(report)
     if marks and not report["withheld"] and _note_marks(folder, members, marks, report):
         report["withheld"] = marks.withholds
         _write_texts(folder, report, case, issue)

@@ -262,7 +262,11 @@ def _sentence(found: Evidence) -> str:
             if original:
                 other = "the same node" if original == nodes else original
                 return f"On the same inputs, {nodes} differs{amount} from {other} in the original."
-            lost = "ruins a whole channel or row of its output" if loses_slice else f"changes its output{amount}"
+            lost = (
+                "ruins a whole channel or row of its output"
+                if loses_slice
+                else f"changes that node's own output{amount}"
+            )
             return f"Converting {nodes} {lost}."
         case e.Miswired(reads, should_read):
             return f"It reads '{reads}' where the original reads '{should_read}'."

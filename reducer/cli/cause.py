@@ -58,9 +58,13 @@ def show_checked(
     width = max((len(each["name"]) for each in shown), default=0)
     if shown:
         where = " within a single step" * is_step
-        say(console, "Errors", f"each output's error{where} as a share of its size, and what rounding can explain")
+        say(console, "Differences", f"each output's error{where}, as a share of its size")
     for each in (each for each in outputs if each in shown):
-        say(console, "", f"  {each['name']:<{width}}  {each['error']:<8.2g} of {each['allowed']:.2g} allowed")
+        say(
+            console,
+            "",
+            f"  {each['name']:<{width}}  {each['error']:<8.2g} (rounding explains up to {each['allowed']:.2g})",
+        )
     if len(outputs) > len(shown):
         say(
             console,

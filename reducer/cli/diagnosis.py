@@ -33,6 +33,7 @@ def show_table(console: Console, found: Explanation | Releases, folder: Path) ->
     report = parse_report((folder / REPORT).read_bytes(), str(folder / REPORT))
     if report["withheld"]:
         say(console, "Added to", f"ISSUE.md and report.html in {folder}; --scrub withholds the zip")
-        show_privacy(console, report)
     else:
         say(console, "Added to", f"ISSUE.md, report.html and the zip in {folder}")
+    if report["withheld"] or report["privacy"].get("found"):
+        show_privacy(console, report)

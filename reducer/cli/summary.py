@@ -69,16 +69,16 @@ def _show_other_failures(console: Console, private: Private, folder: Path) -> No
     for finding in others if is_verbose() else ():
         say(console, "Also met", f"{shortened(finding['signature'], 300)}\n  {finding['command']}", "bold yellow")
     if others and not is_verbose():
-        said = f"{plural(len(others), 'other failure')} in edited copies of your model. {folder / PRIVATE} lists them."
-        say(console, "Also met", said, "bold yellow")
+        said = f"{plural(len(others), 'other failure')}, which may come only from the search's edits."
+        say(console, "Also met", f"{said} See {folder / PRIVATE}.", "bold yellow")
     if rest:
-        say(console, "The rest", _rest(rest), "bold yellow" if rest["outcome"] is RestOutcome.FAILS else "bold")
+        say(console, "Other failures", _rest(rest), "bold yellow" if rest["outcome"] is RestOutcome.FAILS else "bold")
 
 
 def _rest(rest: Rest) -> str:
     without = f"With this failure's {plural(rest.get('nodes', 0), 'node')} cut out, your model"
     if rest["outcome"] is RestOutcome.PASSES:
-        return f"{without} passes."
+        return f"None. {without} passes."
     if rest["outcome"] is RestOutcome.FAILS:
         failure = shortened(rest["signature"], 300)
         return f"{without} still fails: {failure}\n  To reduce that failure, run: {rest['command']}"

@@ -104,10 +104,11 @@ def _summary(rows: list[_Row], culprits: list[list[str]], is_late: bool) -> str:
     sentences = []
     if culprits:
         sentences.append(f"It passes once {' or '.join(' and '.join(names) for names in culprits)} is disabled.")
-    if cures := sum(row.outcome.passes for row in rows):
+    if rows:
+        cures = sum(row.outcome.passes for row in rows) or "none"
         sentences.append(f"It passes with {cures} of the {plural(len(rows), 'change')} that were tried one at a time.")
     if different := sum(row.outcome.result is Result.DIFFERENT for row in rows):
-        sentences.append(f"With {plural(different, 'change')}, it fails in another way.")
+        sentences.append(f"It fails in another way with {different} of them.")
     factors = dict.fromkeys(row.factor for row in rows)
     idle = [factor for factor in factors if all(r.outcome.result is Result.SAME for r in rows if r.factor == factor)]
     if idle:
