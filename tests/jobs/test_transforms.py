@@ -99,7 +99,7 @@ def test_a_real_bug_reduces_to_its_known_size(known, cli, tmp_path):
 def test_a_healthy_model_passes(tool, cli, tmp_path):
     pytest.importorskip(TOOLS[tool], reason="the tool is not installed")
     status, found = checked(cli, write(tmp_path, HEALTHY), "--transform", tool)
-    assert status == 0 and "agrees" in found["message"]
+    assert status == 0 and f"{tool} keeps the model's outputs the same" in found["message"]
 
 
 @pytest.mark.parametrize(

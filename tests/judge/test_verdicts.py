@@ -188,7 +188,7 @@ def test_a_decoders_positions_follow_its_past(check, tmp_path):
         return write(tmp_path, graph, name)
 
     found = check(decoder("bad.onnx", 27), "--against", decoder("good.onnx", 999), "--shapes", "past=200,s=1")
-    assert found["cause"]["kind"] == "bug" and "27.0 for 200.0" in json.dumps(found)
+    assert found["cause"]["kind"] == "bug" and "27.0 instead of 200.0" in json.dumps(found)
 
 
 @needs_rtx
