@@ -44,13 +44,11 @@ def plain_check(folder: Path, limit: float) -> Score:
     return Score(usage.seconds, usage.own_bytes, usage.tree_bytes, 1, count_nodes(model.graph), size, True)
 
 
-def ours(subject: Subject, folder: Path, limit: float, *options: str, source: Path | None = None) -> Score:
-    """`source` is a checkout to run, in place of the installed package."""
+def ours(subject: Subject, folder: Path, limit: float, *options: str) -> Score:
     out = folder / "out"
     shutil.rmtree(out, ignore_errors=True)
     command = [sys.executable, "-m", "reducer", "model.onnx", "--inputs", "inputs.npz", "-o", out]
-    variables = {"PYTHONPATH": str(source)} if source else {}
-    usage = measure([*command, "--runtime", subject.runtime, *options], folder, limit, variables)
+    usage = measure([*command, "--runtime", subject.runtime, *options], folder, limit)
     if usage.status != 0:
         return Score(usage.seconds, usage.own_bytes, usage.tree_bytes, 0, trouble=_trouble(usage))
     return Score(

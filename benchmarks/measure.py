@@ -7,7 +7,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +24,7 @@ class Usage:
     output: str
 
 
-def measure(command: Sequence[object], folder: Path, limit: float, variables: Mapping[str, str] | None = None) -> Usage:
+def measure(command: Sequence[object], folder: Path, limit: float) -> Usage:
     log = folder / "log.txt"
     own = tree = 0
     status = None
@@ -33,7 +33,7 @@ def measure(command: Sequence[object], folder: Path, limit: float, variables: Ma
         process = subprocess.Popen(
             list(map(str, command)),
             cwd=folder,
-            env={**os.environ, "ORT_DISABLE_TELEMETRY": "1", **(variables or {})},
+            env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
             stdout=file,
             stderr=file,
             start_new_session=True,

@@ -194,9 +194,12 @@ def sentences(found: Sequence[Evidence]) -> list[str]:
     for each in found:
         text, source = _sentence(each), getattr(each, "source", "")
         if isinstance(each, e.SourceLine):
-            lines += [text] * adds_to_name(source, each.node)
+            if adds_to_name(source, each.node):
+                lines.append(text)
+        elif isinstance(each, e.Line) or not adds_to_name(source, text):
+            lines.append(text)
         else:
-            lines.append(text + f" Source: {source}" * (not isinstance(each, e.Line) and adds_to_name(source, text)))
+            lines.append(f"{text} Source: {source}")
     return list(dict.fromkeys(lines))
 
 
