@@ -60,11 +60,7 @@ def show_checked(
         where = " within a single step" * is_step
         say(console, "Differences", f"each output's error{where}, as a share of its size")
     for each in (each for each in outputs if each in shown):
-        say(
-            console,
-            "",
-            f"  {each['name']:<{width}}  {each['error']:<8.2g} (rounding explains up to {each['allowed']:.2g})",
-        )
+        say(console, "", f"  {each['name']:<{width}}  {each['error']:<8.2g} (over {each['allowed']:.2g} would fail)")
     if len(outputs) > len(shown):
         say(
             console,

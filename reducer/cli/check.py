@@ -151,7 +151,7 @@ def _several(models: Sequence[Path], settings: Settings, console: Console, notes
 def _detail(result: Mapping[str, Any]) -> str:
     if result["status"] == "passes" and (outputs := result["outputs"]):
         first, gaps = outputs[0], len(result["unchecked"])
-        text = f"'{first['name']}' is off by {first['error']:.2g}, and rounding explains {first['allowed']:.2g}"
+        text = f"'{first['name']}' is off by {first['error']:.2g}, and over {first['allowed']:.2g} would fail"
         return text + f"; {plural(gaps, 'thing')} not checked, which --json lists" * bool(gaps)
     failure = result.get("failure") or {}
     text = " ".join((failure["message"] if failure.get("difference") else result["message"]).split())
