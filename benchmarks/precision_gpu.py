@@ -152,13 +152,12 @@ def residual_network(side: int) -> tuple[onnx.ModelProto, hosts.Arrays]:
 class Engines:
     """Builds and runs with TensorRT's own API."""
 
-    def __init__(self, folder: Path, feed: hosts.Arrays, expected: Any = None, fp16: bool = True) -> None:
+    def __init__(self, model: Path, feed: hosts.Arrays, fp16: bool = True) -> None:
         self.trt = import_module("tensorrt")
-        self.cache = folder / "timing.cache"
+        self.cache = model.with_name("timing.cache")
         self._logger = self.trt.Logger(self.trt.Logger.ERROR)
         self._builder, self._runtime = self.trt.Builder(self._logger), self.trt.Runtime(self._logger)
-        self._model, self._feed, self._turn = folder / "fp32.onnx", feed, threading.Lock()
-        self._expected, self._fp16 = on_ort(self._model, feed) if expected is None else expected, fp16
+        self._model, self._feed, self._fp16, self._turn = model, feed, fp16, threading.Lock()
         self.cache.write_bytes(b"")
 
     def network(self) -> Any:
@@ -172,6 +171,11 @@ class Engines:
         network, config = self.network(), self._builder.create_builder_config()
         if self._fp16:
             config.set_flag(self.trt.BuilderFlag.FP16)
+        if dynamic := [each.name for each in map(network.get_input, range(network.num_inputs)) if -1 in each.shape]:
+            profile = self._builder.create_optimization_profile()
+            for name in dynamic:
+                profile.set_shape(name, *[self._feed[name].shape] * 3)
+            config.add_optimization_profile(profile)
         exec("\n".join(code), {"trt": self.trt, "network": network, "config": config})
         config.set_timing_cache(cache := config.create_timing_cache(self.cache.read_bytes()), False)
         plan = self._builder.build_serialized_network(network, config)
@@ -179,11 +183,15 @@ class Engines:
             self.cache.write_bytes(bytes(cache.serialize()))
         return plan
 
-    def score(self, plan: Any) -> float:
+    def outputs(self, plan: Any) -> hosts.Arrays:
         runners = import_module("polygraphy.backend.trt")
-        with self._turn, runners.TrtRunner(self._runtime.deserialize_cuda_engine(plan)) as runner:
-            actual, *_ = runner.infer(self._feed, check_inputs=False).values()
-            return cosine(actual, self._expected)
+        with self._turn, runners.TrtRunner(engine := self._runtime.deserialize_cuda_engine(plan)) as runner:
+            feed = {name: x.astype(self.trt.nptype(engine.get_tensor_dtype(name))) for name, x in self._feed.items()}
+            return {name: np.array(y) for name, y in runner.infer(feed, check_inputs=False).items()}
+
+    def score(self, plan: Any) -> float:
+        [actual] = self.outputs(plan).values()
+        return cosine(actual, on_ort(self._model, self._feed))
 
     def markable(self) -> list[bool]:
         """For each layer, whether Polygraphy would set its precision."""
@@ -216,7 +224,7 @@ def trt(folder: Path, runtime: str, side: int) -> bool:
     onnx.save(model, folder / "fp32.onnx")
     np.savez(folder / "inputs.npz", input=feed["input"])
     ours = start_ours(folder, "fp32.onnx", runtime, 150)
-    engines = Engines(folder, feed)
+    engines = Engines(folder / "fp32.onnx", feed)
     before = engines.score(engines.build([]))
     print(f"TensorRT {engines.trt.__version__}, --fp16: cosine {before:.6f}", flush=True)
     if before >= BAR:

@@ -106,7 +106,7 @@ def _published(name: str, source: tuple[str, str], message: str, inputs: hosts.A
 
 def _fetch(source: tuple[str, str], inputs: hosts.Arrays, folder: Path) -> None:
     shutil.copyfile(hosts.published(*source), folder / "model.onnx")
-    np.savez(folder / "inputs.npz", allow_pickle=False, **inputs)
+    np.savez(folder / "inputs.npz", **inputs)  # type: ignore[arg-type]
 
 
 def record_every_tensor(folder: Path) -> Path:

@@ -214,6 +214,16 @@ def distilgpt2(folder: Path) -> Feed:
     return export(model, tokenised("distilbert/distilgpt2", folder), ["logits"], folder, dynamo=True)
 
 
+def smollm2(folder: Path) -> Feed:
+    """The first 13 of 30 layers. From the third on, the squares in its norms overflow in fp16."""
+    repository = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model = pretrained("AutoModel", repository).float()
+    del model.layers[13:]
+    model.config.use_cache = False
+    model.set_attn_implementation("eager")
+    return export(model, tokenised(repository, folder), ["last_hidden_state"], folder, dynamo=False, text=True)
+
+
 def minilm(folder: Path) -> Feed:
     repository = "Xenova/all-MiniLM-L6-v2"
     shutil.copyfile(download(repository, "onnx/model.onnx"), folder / "fp32.onnx")
@@ -309,6 +319,7 @@ HEALTHY = {
 FRAGILE = {
     "flan-t5": Model(partial(t5_encoder, "google/flan-t5-small")),
     "kokoro": Model(kokoro),
+    "smollm2": Model(smollm2),
 }
 MODELS = HEALTHY | FRAGILE
 

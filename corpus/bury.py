@@ -60,7 +60,7 @@ def bury(known: Known, host: Host, depth: float = 0.6, filler: int = 0, model: M
 def save(host: Host, folder: Path) -> tuple[Path, Path]:
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(host.model, folder / "model.onnx")
-    np.savez(folder / "inputs.npz", allow_pickle=False, **host.inputs)
+    np.savez(folder / "inputs.npz", **host.inputs)  # type: ignore[arg-type]
     return folder / "model.onnx", folder / "inputs.npz"
 
 
