@@ -9,14 +9,17 @@ from onnx import NodeProto
 from reducer.graph.case import STANDARD
 from reducer.jobs.workaround.rewrites import (
     attention,
+    blocks,
     elementwise,
     fused,
+    grouped_attention,
     indexing,
     layout,
     mathematics,
     norms,
     products,
     quantised,
+    quantised_layers,
     recurrent,
     reductions,
     resize,
@@ -26,7 +29,12 @@ from reducer.jobs.workaround.rewrites.writer import Rewrite
 
 # By domain and operator. Where one has several spellings, the cheapest comes first.
 LIBRARY: dict[tuple[str, str], Sequence[Rewrite]] = {
-    **{key: [rewrite] for each in (quantised, fused, attention, mathematics) for key, rewrite in each.REWRITES.items()},
+    **{
+        key: [rewrite]
+        for each in (quantised, quantised_layers, fused, attention, grouped_attention, mathematics)
+        for key, rewrite in each.REWRITES.items()
+    },
+    **blocks.SPELLINGS,
     **{
         ("", op): spellings
         for each in (elementwise, indexing, layout, norms, products, recurrent, reductions, resize, windows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from onnx import TensorProto
 
@@ -12,11 +13,11 @@ from reducer.jobs.workaround.rewrites.writer import MICROSOFT, Rewrite, Writer, 
 _INT64 = TensorProto.INT64
 
 
-def _into_heads(w: Writer, x: str, heads: int) -> str:
+def into_heads(w: Writer, x: str, heads: int) -> str:
     return w.op("Transpose", w.reshape(x, 0, 0, heads, -1), perm=[0, 2, 1, 3])
 
 
-def _from_heads(w: Writer, x: str) -> str:
+def from_heads(w: Writer, x: str) -> str:
     return w.reshape(w.op("Transpose", x, perm=[0, 2, 1, 3]), 0, 0, -1)
 
 
@@ -45,7 +46,7 @@ def _attended(w: Writer, query: str, keys: str, values: str, mask: str, bias: st
         past = w.op("Sub", w.length(keys, 2), w.length(query, 2))
         later = w.op("Greater", w.positions(keys, 2), w.op("Add", w.positions(query, 2, 1), past))
         scores = w.op("Where", later, -math.inf, scores)
-    return _from_heads(w, w.op("MatMul", w.op("Softmax", scores, axis=3), values))
+    return from_heads(w, w.op("MatMul", w.op("Softmax", scores, axis=3), values))
 
 
 def _attention(w: Writer) -> list[str]:
@@ -54,7 +55,7 @@ def _attention(w: Writer) -> list[str]:
     sizes = w.attribute("qkv_hidden_sizes") or [w.size(weights, 1) // 3] * 3
     packed = w.op("Add", w.op("MatMul", x, weights), bias) if bias else w.op("MatMul", x, weights)
     parts = (w.part(packed, 2, sum(sizes[:at]), sum(sizes[: at + 1])) for at in range(3))
-    query, *cached = (_into_heads(w, part, w.attribute("num_heads")) for part in parts)
+    query, *cached = (into_heads(w, part, w.attribute("num_heads")) for part in parts)
     if past:
         cached = [w.op("Concat", w.pick(past, 0, at), new, axis=2) for at, new in enumerate(cached)]
     present = (
@@ -72,7 +73,7 @@ def _multi_head_attention(w: Writer) -> list[str]:
         size = w.size(query, 2)
         shares = [w.part(bias, 0, 0, size), w.part(bias, 0, size, 2 * size), w.part(bias, 0, 2 * size)]
         sides = [w.op("Add", side, share) for side, share in zip(sides, shares, strict=True)]
-    query, *cached = (_into_heads(w, x, heads) if not at or w.rank(keys) == 3 else x for at, x in enumerate(sides))
+    query, *cached = (into_heads(w, x, heads) if not at or w.rank(keys) == 3 else x for at, x in enumerate(sides))
     cached = [w.op("Concat", old, new, axis=2) if old else new for old, new in zip(past, cached, strict=True)]
     return [_attended(w, query, cached[0], cached[1], mask, extra), *cached]
 
@@ -90,30 +91,33 @@ def _embedding(w: Writer) -> list[str]:
     return [y, w.cast(w.along("ReduceSum", counted, [1], keepdims=0), TensorProto.INT32), total]
 
 
-def _rotary(w: Writer) -> list[str]:
-    x, positions, cosines, sines = w.typed_inputs(4)
-    require(not w.attribute("is_packed_batching") and w.attribute("scale", 1.0) == 1)
-    turned, is_flat = w.attribute("rotary_embedding_dim") or 2 * w.size(cosines, 1), w.rank(x) == 3
-    heads = is_flat and (w.attribute("num_heads") or w.size(x, 2) // turned)
-    y = _into_heads(w, x, heads) if is_flat else x
-    if w.rank(positions) < 2:  # It holds only the first position.
-        positions = w.reshape(w.op("Add", w.positions(y, 2), positions), 1, -1)
-    cosine, sine = (
-        w.along("Unsqueeze", w.part(w.op("Gather", t, positions), 2, 0, turned // 2), [1]) for t in (cosines, sines)
-    )
-    if w.attribute("interleaved"):
-        first, second = (w.part(y, 3, at, turned, 2) for at in (0, 1))
+def rotated(w: Writer, x: str, positions: str, tables: Sequence[str], turned: int, interleaved: bool) -> str:
+    """The first `turned` features of each head of `x`, rotated. The tables hold the cosines and the sines."""
+    cosine, sine = (w.along("Unsqueeze", w.part(w.op("Gather", t, positions), 2, 0, turned // 2), [1]) for t in tables)
+    if interleaved:
+        first, second = (w.part(x, 3, at, turned, 2) for at in (0, 1))
     else:
-        first, second = w.part(y, 3, 0, turned // 2), w.part(y, 3, turned // 2, turned)
+        first, second = w.part(x, 3, 0, turned // 2), w.part(x, 3, turned // 2, turned)
     pair = [
         w.op("Sub", w.op("Mul", first, cosine), w.op("Mul", second, sine)),
         w.op("Add", w.op("Mul", second, cosine), w.op("Mul", first, sine)),
     ]
-    if w.attribute("interleaved"):
-        pair = [w.reshape(w.op("Concat", *(w.along("Unsqueeze", each, [4]) for each in pair), axis=4), 0, 0, 0, -1)]
-    rest = [w.part(y, 3, turned)] if w.attribute("rotary_embedding_dim") else []
-    y = w.op("Concat", *pair, *rest, axis=3)
-    return [_from_heads(w, y) if is_flat else y]
+    if interleaved:
+        return w.reshape(w.op("Concat", *(w.along("Unsqueeze", each, [4]) for each in pair), axis=4), 0, 0, 0, -1)
+    return w.op("Concat", *pair, axis=3)
+
+
+def _rotary(w: Writer) -> list[str]:
+    x, positions, *tables = w.typed_inputs(4)
+    require(not w.attribute("is_packed_batching") and w.attribute("scale", 1.0) == 1)
+    turned, is_flat = w.attribute("rotary_embedding_dim") or 2 * w.size(tables[0], 1), w.rank(x) == 3
+    heads = is_flat and (w.attribute("num_heads") or w.size(x, 2) // turned)
+    x = into_heads(w, x, heads) if is_flat else x
+    if w.rank(positions) < 2:  # It holds only the first position.
+        positions = w.reshape(w.op("Add", w.positions(x, 2), positions), 1, -1)
+    y = rotated(w, x, positions, tables, turned, w.attribute("interleaved"))
+    y = w.op("Concat", y, w.part(x, 3, turned), axis=3) if w.attribute("rotary_embedding_dim") else y
+    return [from_heads(w, y) if is_flat else y]
 
 
 REWRITES: dict[tuple[str, str], Rewrite] = {

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
-from onnx import TensorProto
+from onnx import TensorProto, defs
 
 from reducer.jobs.workaround.rewrites.writer import MICROSOFT, Rewrite, Writer, require
 
@@ -36,6 +37,28 @@ def _fused_matmul(w: Writer) -> list[str]:
             sides[at] = w.op("Transpose", sides[at], perm=[*range(rank - 2), rank - 1, rank - 2])
     y, alpha = w.op("MatMul", *sides), w.attribute("alpha", 1.0)
     return [y if alpha == 1 else w.op("Mul", y, w.constant(alpha, w.type_of(w.node.input[1])))]
+
+
+def _activated(w: Writer, x: str, parameters: Sequence[float]) -> list[str]:
+    """The parameters are a Clip's bounds, or else the activation's alpha, beta and gamma."""
+    op = w.text("activation", "Identity")
+    if op == "Clip":
+        return [w.op("Min", w.op("Max", x, parameters[0]), parameters[1])]
+    require(defs.has(op, w.opset))
+    known = defs.get_schema(op, w.opset).attributes
+    named = zip(("alpha", "beta", "gamma"), parameters, strict=False)
+    return [w.op(op, x, **{name: value for name, value in named if name in known})]
+
+
+def _fused_convolution(w: Writer) -> list[str]:
+    x, weight, bias, added = w.inputs(4)
+    y, w.dtype = w.standard("Conv", x, weight, bias), w.type_of(weight)
+    return _activated(w, w.op("Add", y, added) if added else y, w.attribute("activation_params", ()))
+
+
+def _fused_gemm(w: Writer) -> list[str]:
+    parameters = [w.attribute(f"activation_{name}") for name in ("alpha", "beta", "gamma")]
+    return _activated(w, w.standard("Gemm", *w.inputs(3)), parameters)
 
 
 def normalised(w: Writer, x: str, scale: str, axes: list[int], epsilon: float, centre: bool) -> str:
@@ -69,6 +92,8 @@ REWRITES: dict[tuple[str, str], Rewrite] = {
     (MICROSOFT, "FastGelu"): partial(_gelu, approximate=True),
     (MICROSOFT, "QuickGelu"): _quick_gelu,
     (MICROSOFT, "FusedMatMul"): _fused_matmul,
+    (MICROSOFT, "FusedConv"): _fused_convolution,
+    (MICROSOFT, "FusedGemm"): _fused_gemm,
     (MICROSOFT, "SkipLayerNormalization"): partial(_skip_norm, centre=True),
     (MICROSOFT, "SkipSimplifiedLayerNormalization"): partial(_skip_norm, centre=False),
     ("", "SimplifiedLayerNormalization"): _simplified_norm,

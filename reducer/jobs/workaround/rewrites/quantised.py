@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
 from onnx import TensorProto
 
 from reducer.jobs.workaround.rewrites.writer import MICROSOFT, Rewrite, Writer, require
@@ -17,17 +16,17 @@ _RANGES: dict[int, tuple[int, int]] = {
 }
 
 
-def _spread(w: Writer, name: str, trailing: int) -> str:
+def spread(w: Writer, name: str, trailing: int) -> str:
     """A scale or zero point in fp32. One for each channel is laid along the axis that so many others follow."""
     value = w.as_float(name)
     return w.op("Reshape", value, w.integers(-1, *[1] * trailing)) if trailing and w.rank(name) == 1 else value
 
 
-def _centred(w: Writer, name: str, zero: str, trailing: int = 0) -> str:
-    return w.op("Sub", w.as_float(name), _spread(w, zero, trailing)) if zero else w.as_float(name)
+def centred(w: Writer, name: str, zero: str, trailing: int = 0) -> str:
+    return w.op("Sub", w.as_float(name), spread(w, zero, trailing)) if zero else w.as_float(name)
 
 
-def _saturated(w: Writer, steps: str, zero: str, dtype: int) -> str:
+def saturated(w: Writer, steps: str, zero: str, dtype: int) -> str:
     require(dtype in _RANGES)
     whole, (low, high) = w.op("Round", steps), _RANGES[dtype]
     return w.as_integer(w.op("Min", w.op("Max", w.op("Add", whole, zero) if zero else whole, low), high), dtype)
@@ -45,14 +44,14 @@ def _quantize(w: Writer) -> list[str]:
     x, scale, zero = w.inputs(3)
     require(w.type_of(scale) == TensorProto.FLOAT and w.attribute("precision", 0) in (0, TensorProto.FLOAT))
     trailing, dtype = _after_axis(w, x, scale), w.type_of(zero) if zero else w.attribute("output_dtype")
-    steps = w.op("Div", w.as_float(x), _spread(w, scale, trailing))
-    return [_saturated(w, steps, zero and _spread(w, zero, trailing), dtype or TensorProto.UINT8)]
+    steps = w.op("Div", w.as_float(x), spread(w, scale, trailing))
+    return [saturated(w, steps, zero and spread(w, zero, trailing), dtype or TensorProto.UINT8)]
 
 
 def _dequantize(w: Writer) -> list[str]:
     x, scale, zero = w.inputs(3)
     trailing, dtype = _after_axis(w, x, scale), w.attribute("output_dtype") or w.type_of(scale)
-    y = w.op("Mul", _centred(w, x, zero, trailing), _spread(w, scale, trailing))
+    y = w.op("Mul", centred(w, x, zero, trailing), spread(w, scale, trailing))
     return [y if dtype == TensorProto.FLOAT else w.cast(y, dtype)]
 
 
@@ -60,18 +59,18 @@ def _by_own_range(w: Writer, x: str) -> list[str]:
     low = w.op("Min", w.op("ReduceMin", x, keepdims=0), 0)
     width = w.op("Sub", w.op("Max", w.op("ReduceMax", x, keepdims=0), 0), low)
     scale = w.op("Where", w.op("Greater", width, 0), w.op("Div", width, 255), 1)
-    zero = _saturated(w, w.op("Neg", w.op("Div", low, scale)), "", TensorProto.UINT8)
-    return [_saturated(w, w.op("Div", x, scale), w.as_float(zero), TensorProto.UINT8), scale, zero]
+    zero = saturated(w, w.op("Neg", w.op("Div", low, scale)), "", TensorProto.UINT8)
+    return [saturated(w, w.op("Div", x, scale), w.as_float(zero), TensorProto.UINT8), scale, zero]
 
 
-def _product(w: Writer, a: str, b: str, a_zero: str, b_zero: str) -> str:
+def product(w: Writer, a: str, b: str, a_zero: str, b_zero: str) -> str:
     per_row = a_zero and w.sheet.dims(a_zero) not in ([], [1], None)
-    return w.op("MatMul", _centred(w, a, a_zero, int(bool(per_row))), _centred(w, b, b_zero))
+    return w.op("MatMul", centred(w, a, a_zero, int(bool(per_row))), centred(w, b, b_zero))
 
 
 def _convolution(w: Writer, x: str, weight: str, x_zero: str, weight_zero: str) -> str:
     """Padding is with the zero point, which is 0 once that has been subtracted."""
-    inputs = [_centred(w, x, x_zero), _centred(w, weight, weight_zero, w.rank(weight) - 1)]
+    inputs = [centred(w, x, x_zero), centred(w, weight, weight_zero, w.rank(weight) - 1)]
     return w.like(w.node, inputs, "Conv")[0]
 
 
@@ -79,15 +78,15 @@ def _linear_matmul(w: Writer) -> list[str]:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = w.inputs(8)
     require(w.sheet.dims(a_scale) in ([], [1]) and w.sheet.dims(scale) in ([], [1]))
     factor = w.op("Div", w.op("Mul", w.as_float(a_scale), w.as_float(b_scale)), w.as_float(scale))
-    return [_saturated(w, w.op("Mul", _product(w, a, b, a_zero, b_zero), factor), w.as_float(zero), w.type_of(zero))]
+    return [saturated(w, w.op("Mul", product(w, a, b, a_zero, b_zero), factor), w.as_float(zero), w.type_of(zero))]
 
 
 def _linear_convolution(w: Writer) -> list[str]:
     x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero, bias = w.inputs(9)
     sums, spatial = _convolution(w, x, weight, x_zero, weight_zero), w.rank(weight) - 2
-    sums = w.op("Add", sums, _spread(w, bias, spatial)) if bias else sums
-    factor = w.op("Div", w.op("Mul", x_scale, _spread(w, weight_scale, spatial)), scale)
-    return [_saturated(w, w.op("Mul", sums, factor), w.as_float(zero), w.type_of(zero))]
+    sums = w.op("Add", sums, spread(w, bias, spatial)) if bias else sums
+    factor = w.op("Div", w.op("Mul", x_scale, spread(w, weight_scale, spatial)), scale)
+    return [saturated(w, w.op("Mul", sums, factor), w.as_float(zero), w.type_of(zero))]
 
 
 def _scaled(w: Writer, sums: str, a_scale: str, b_scale: str, bias: str) -> list[str]:
@@ -98,43 +97,23 @@ def _scaled(w: Writer, sums: str, a_scale: str, b_scale: str, bias: str) -> list
 
 def _matmul_to_float(w: Writer) -> list[str]:
     a, b, a_scale, b_scale, a_zero, b_zero, bias = w.inputs(7)
-    return _scaled(w, _product(w, a, b, a_zero, b_zero), a_scale, b_scale, bias)
+    return _scaled(w, product(w, a, b, a_zero, b_zero), a_scale, b_scale, bias)
 
 
 def _dynamic_matmul(w: Writer) -> list[str]:
     x, b, b_scale, b_zero, bias = w.inputs(5)
     a, a_scale, a_zero = _by_own_range(w, x)
-    return _scaled(w, _product(w, a, b, a_zero, b_zero), a_scale, b_scale, bias)
-
-
-def _matmul_n_bits(w: Writer) -> list[str]:
-    """The weights are unpacked here, once."""
-    a, b, scales, zeros, groups, bias = w.inputs(6)
-    bits, rows, columns, block = w.attribute("bits", 4), w.attribute("N"), w.attribute("K"), w.attribute("block_size")
-    require(bits in (2, 4, 8) and rows and columns and block and not groups and not w.attribute("weight_prepacked"))
-    blocks, w.dtype = -(-columns // block), w.type_of(scales)
-
-    def unpacked(name: str) -> np.ndarray:
-        packed = w.value(name).reshape(rows, -1, 1)
-        if packed.dtype == np.uint8:
-            packed = (packed >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)
-        return packed.reshape(rows, -1).astype(np.float32)
-
-    zero = unpacked(zeros)[:, :blocks, None] if zeros else 2 ** (bits - 1)
-    weights = (unpacked(b).reshape(rows, blocks, block) - zero) * unpacked(scales)[:, :, None]
-    y = w.op("MatMul", a, w.constant(weights.reshape(rows, -1)[:, :columns].T))
-    return [w.op("Add", y, bias) if bias else y]
+    return _scaled(w, product(w, a, b, a_zero, b_zero), a_scale, b_scale, bias)
 
 
 REWRITES: dict[tuple[str, str], Rewrite] = {
     **{(domain, "QuantizeLinear"): _quantize for domain in ("", MICROSOFT)},
     **{(domain, "DequantizeLinear"): _dequantize for domain in ("", MICROSOFT)},
     ("", "DynamicQuantizeLinear"): lambda w: _by_own_range(w, *w.inputs(1)),
-    ("", "MatMulInteger"): lambda w: [w.as_integer(_product(w, *w.inputs(4)), TensorProto.INT32)],
+    ("", "MatMulInteger"): lambda w: [w.as_integer(product(w, *w.inputs(4)), TensorProto.INT32)],
     ("", "ConvInteger"): lambda w: [w.as_integer(_convolution(w, *w.inputs(4)), TensorProto.INT32)],
     ("", "QLinearMatMul"): _linear_matmul,
     ("", "QLinearConv"): _linear_convolution,
     (MICROSOFT, "MatMulIntegerToFloat"): _matmul_to_float,
     (MICROSOFT, "DynamicQuantizeMatMul"): _dynamic_matmul,
-    (MICROSOFT, "MatMulNBits"): _matmul_n_bits,
 }

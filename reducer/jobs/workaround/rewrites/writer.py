@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto, TensorProto, defs, helper
 
 from reducer.graph.facts import Candidate
 from reducer.graph.scopes import Place, attribute, graphs, keep_only, key_of, names_read
@@ -123,8 +123,12 @@ class Writer:
         return [self.size(name, axis) for axis in range(self.rank(name))]
 
     def value(self, name: str) -> Array:
-        require(name in self.sheet.held)
-        return self.sheet.held[name].array()
+        """Of a constant, or of what is computed from constants alone."""
+        if name in self.sheet.held:
+            return self.sheet.held[name].array()
+        case = self.sheet.base.case
+        require(not any(node.random or case.free_inputs.keys() & node.reads for node in case.index.upstream([name])))
+        return self._traced(name).array()
 
     def op(self, op_type: str, *inputs: str | float, **attributes: Any) -> str:
         names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
@@ -137,6 +141,14 @@ class Writer:
         self.nodes.append(helper.make_node(op_type or node.op_type, inputs, outputs))
         self.nodes[-1].attribute.extend(node.attribute)
         return outputs
+
+    def standard(self, op_type: str, *inputs: str) -> str:
+        """An operator of the standard, with those of this node's attributes that it has too."""
+        require(defs.has(op_type, self.opset))
+        known = defs.get_schema(op_type, self.opset).attributes
+        output = self.op(op_type, *inputs)
+        self.nodes[-1].attribute.extend(each for each in self.node.attribute if each.name in known)
+        return output
 
     def constant(self, value: Any, dtype: int = 0) -> str:
         tensor = self.sheet.base.facts.store.put(np.asarray(value).astype(numpy_type(dtype or self.dtype)))
