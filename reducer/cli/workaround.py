@@ -66,31 +66,29 @@ def _show_changes(console: Console, found: WorkaroundReport, folder: Path) -> No
 
 
 def _show_elsewhere(console: Console, found: WorkaroundReport, folder: Path) -> None:
-    moved = found["elsewhere"]
-    count = f"{len(moved['nodes']):,} of {plural(moved['of'], 'node')}"
-    say(
-        console,
-        "Last resort",
-        f"no change makes this runtime compute all of it, so {count} run on {moved['runtime']}:",
-        "bold yellow",
-    )
-    _show_nodes(console, moved["nodes"])
-    if parts := found.get("parts"):
+    moved, parts = found["elsewhere"], found.get("parts")
+    if parts and parts["steps"]:
+        say(console, "Changed first", "these changes are in the files that were written.", "bold green")
         _show_steps(console, parts["steps"])
-        say(
-            console,
-            "Run it in parts",
-            f"{folder / PARTS / RUNNER} loads {plural(len(parts['runtimes']), 'part')}",
-            "bold green",
-        )
-        after, before = parts["seconds"], found["original_seconds"]
-        time = "The run time was not measured" if after is None else f"The parts take {format_seconds(after)}"
-        time += f", against {format_seconds(before)} for the original" if after and before else ""
-        say(
-            console,
-            "It costs",
-            f"a second runtime, and copying {format_bytes(parts['handed_bytes'])} in each run. {time}.",
-        )
+    if is_whole := parts is not None and set(parts["runtimes"]) == {moved["runtime"]}:
+        said = f"no cut of the model works on this runtime, so all of it runs on {moved['runtime']}."
+        say(console, "Last resort", said, "bold yellow")
+    else:
+        count = f"{len(moved['nodes']):,} of {plural(moved['of'], 'node')}"
+        said = f"no change makes this runtime compute all of it, so {count} run on {moved['runtime']}:"
+        say(console, "Last resort", said, "bold yellow")
+        _show_nodes(console, moved["nodes"])
+    if not parts:
+        return
+    runner, after, before = folder / PARTS / RUNNER, parts["seconds"], found["original_seconds"]
+    time = "The run time was not measured" if after is None else f"A run takes {format_seconds(after)}"
+    time += f", against {format_seconds(before)} for the original" if after and before else ""
+    if is_whole:
+        say(console, "Run it there", f"{runner} loads it. {time}.", "bold green")
+    else:
+        say(console, "Run it in parts", f"{runner} loads {plural(len(parts['runtimes']), 'part')}", "bold green")
+        copied = format_bytes(parts["handed_bytes"])
+        say(console, "It costs", f"a second runtime, and copying {copied} in each run. {time}.")
 
 
 def _show_proof(console: Console, found: WorkaroundReport) -> None:
@@ -123,6 +121,8 @@ def _show_proof(console: Console, found: WorkaroundReport) -> None:
     if found["compared"] and proof["on_runtime"] < total:
         some = f"For {total - proof['on_runtime']} of them, the" if proof["on_runtime"] else "The"
         say(console, "", f"  {some} outputs were computed on the reference, and not on the runtime itself.")
+    if found["compared"] and proof.get("one_size"):
+        say(console, "", "  All had the same shapes. To verify other sizes, give --inputs that have them.")
 
 
 def _show_failure(console: Console, found: WorkaroundReport, folder: Path) -> None:

@@ -45,6 +45,13 @@ def dynamic_sizes(case: Case, shapes: Mapping[str, Sequence[int]]) -> dict[str, 
     return {dim: min(sizes) for dim, sizes in found.items() if len(sizes) == 1 and dim not in formulas}
 
 
+def independent_sizes(case: Case, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
+    """The same, without the length of a decoder's mask, which follows from its cache and its new tokens."""
+    decoder = find_decoder(case, _dims(case))
+    implied = set(decoder.total).difference(decoder.new, decoder.past) if decoder else set()
+    return {dim: size for dim, size in dynamic_sizes(case, shapes).items() if dim not in implied}
+
+
 def shown_dimension(case: Case, key: str) -> str:
     """Its name or, if it has none, its place like `x[0]`."""
     places = (f"{name}[{dims.index(key)}]" for name, dims in _dims(case).items() if key in dims)

@@ -212,3 +212,52 @@ def test_a_false_declaration_that_a_tool_wrote_is_the_tools_fault(cli, tmp_path)
     model, inputs = task.write(tmp_path, nodes=12)
     found, _ = worked_on(cli, model, "--inputs", inputs, task.flag, task.target)
     assert found["cause"]["kind"] == "bug" and not task.confirm(model, inputs, tmp_path / "out")
+
+
+@needs_ort
+def test_when_no_cut_works_it_says_that_the_whole_model_runs_elsewhere(cli, tmp_path):
+    (tmp_path / "faulty.py").write_text(FAULTY)
+    model = write(tmp_path, "g (float[4] x) => (float[4] y) { y = Atan(x) }")
+    ran = cli("workaround", model, "--runtime", "faulty.py", "-o", "out")
+    assert "all of it runs on ort-cpu" in " ".join(ran.out.split()) and "in parts" not in ran.out
+
+
+@needs_ort
+def test_it_says_so_if_no_other_size_was_verified(cli, tmp_path):
+    text = "g (float[n,4] x, float[4] w) => (float[4] y) { t = Transpose(x)  y = MatMul(t, w) }"
+    np.savez(tmp_path / "in.npz", x=X, w=W)
+    ran = cli("workaround", write(tmp_path, text), "--inputs=in.npz", "-o", "out")
+    assert "Verified" in ran.out and "All had the same shapes" in ran.out
+
+
+GROUPED = """g (int64[batch,new] input_ids, int64[batch,total] attention_mask,
+   float[batch,1,past,width] "past_key_values.0.key", float[batch,1,past,width] "past_key_values.0.value")
+  => (float[batch,new,32] y, float[batch,1,total,width] "present.0.key", float[batch,1,total,width] "present.0.value")
+<int64[1] axis = {1}, int64 one = {1}, int64[2] rows = {9, 32}> {
+    table = Reshape(tied, rows)
+    x = com.microsoft.GatherBlockQuantized<block_size = 16>(table, input_ids, scales)
+    counts = ReduceSum<keepdims = 0>(attention_mask, axis)  last = Sub(counts, one)  lasts = Cast<to = 6>(last)
+    shape = Shape(attention_mask)  length = Gather(shape, one)  all = Cast<to = 6>(length)
+    y, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(
+        x, "", "", "past_key_values.0.key", "past_key_values.0.value", lasts, all)
+}"""
+
+
+@needs_ort
+@needs_rtx
+def test_a_decoder_with_tied_sizes_and_tied_weights_is_rewritten_and_verified_on_other_sizes(cli, tmp_path):
+    model, rng = parse(GROUPED, 21, ', "com.microsoft": 1'), np.random.default_rng(0)
+    weights = {"tied": rng.integers(0, 256, (9, 4, 8), np.uint8), "scales": np.abs(noise(9, 4)) / 8}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in weights.items())
+    onnx.save(model, tmp_path / "model.onnx")
+
+    def step(new, past):
+        cache = {f"past_key_values.0.{name}": noise(1, 1, past, 16) for name in ("key", "value")}
+        return {"input_ids": rng.integers(0, 9, (1, new)), "attention_mask": np.ones((1, new + past), int), **cache}
+
+    np.savez(tmp_path / "in.npz", **step(3, 4))
+    found, path = worked_on(cli, tmp_path / "model.onnx", "--inputs=in.npz", "--runtime", "trt-rtx")
+    assert found["verified"] and found["model"] and found["proof"]["sizes"] == 2
+    for feeds in (step(1, 11), step(5, 0)):
+        for actual, expected in zip(optimised(path, feeds), optimised(tmp_path / "model.onnx", feeds), strict=True):
+            np.testing.assert_allclose(actual, expected, atol=1e-5)

@@ -54,7 +54,11 @@ class Partial(TypedDict):
     failure: str  # How it still fails.
 
 
-class Proof(TypedDict):
+class _Sizes(TypedDict, total=False):
+    one_size: bool  # The model has dynamic dimensions, and all the inputs gave them the same sizes.
+
+
+class Proof(_Sizes):
     """On how many inputs the workaround gave the original's outputs."""
 
     given: int  # The user's samples, or the generated one.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import itertools
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,14 +16,16 @@ from reducer.graph.roles import describes
 from reducer.graph.tensor import FLOATS, Array
 from reducer.inputs.both import with_original
 from reducer.inputs.generate import Recipe, generate_inputs
-from reducer.inputs.solve import dynamic_sizes
+from reducer.inputs.solve import independent_sizes
 from reducer.session.session import Session
 from reducer.subjects.runs import Run
 from reducer.tracing.trace import at_extent
 
+Arrays = Mapping[str, Array]
 Truth = Callable[[Case], Run | None]
 _SPREADS = (1.0, 0.1)  # Of the noise in a fresh input, as a share of the values' own deviation.
 _MOST_GROWN_BYTES = 256 << 20
+_MOST_DIMENSIONS = 6  # That are changed one at a time. Each costs a run.
 
 
 class Source(enum.Enum):
@@ -54,20 +55,27 @@ def fresh_samples(session: Session, first: Case, truth: Truth, gentle: bool = Fa
     first, is_finite = first.replace(earlier=()), bool((run := truth(first)) and run.finite)
     found: dict[str, Sample] = {first.key: Sample(first)}
 
-    def take(source: Source, tries: Iterator[Mapping[str, Array]]) -> None:
-        for case in (_with_arrays(session, first, arrays) for arrays in tries):
-            if case.key not in found and (run := truth(case)) and (run.finite or not is_finite):
-                found[case.key] = Sample(case, source)
-                return
+    def takes(arrays: Arrays) -> Case | None:
+        case = _with_arrays(session, first, arrays)
+        return case if case.key not in found and (run := truth(case)) and (run.finite or not is_finite) else None
 
     for number in (1, 2) if run else ():
-        take(Source.VALUES, _other_values(session, first, number, _SPREADS[int(gentle or number > 1) :]))
+        tries = _other_values(session, first, number, _SPREADS[int(gentle or number > 1) :])
+        if case := next(filter(None, map(takes, tries)), None):
+            found[case.key] = Sample(case, Source.VALUES)
     for larger in (True, False) if run and first.dynamic else ():
-        take(Source.SIZES, _other_sizes(session, first, larger))
+        if case := _resized(session, first, larger, takes):
+            found[case.key] = Sample(case, Source.SIZES)
     return list(found.values())[1:]
 
 
-def _with_arrays(session: Session, case: Case, arrays: Mapping[str, Array]) -> Case:
+def have_one_size(samples: Sequence[Case]) -> bool:
+    """Whether the model has dynamic dimensions, and none of them differs between these samples."""
+    shapes = {tuple(feed.shape for _, feed in sorted(case.feeds.items())) for case in samples}
+    return len(shapes) == 1 and bool(samples[0].dynamic)
+
+
+def _with_arrays(session: Session, case: Case, arrays: Arrays) -> Case:
     case = case.replace(feeds={**case.feeds, **{name: session.store.put(array) for name, array in arrays.items()}})
     everything = {name: feed.array() for name, feed in case.feeds.items()}
     return with_original(case, case.original, everything, session.store) if case.original else case
@@ -103,19 +111,25 @@ def _with_noise(array: Array, spread: float, rng: np.random.Generator) -> Array:
     return np.asarray(np.abs(noisy) if known.min() >= 0 else noisy).astype(array.dtype)
 
 
-def _other_sizes(session: Session, case: Case, larger: bool) -> Iterator[dict[str, Array]]:
-    """An end of the profile. Without one, all dynamic dimensions change, or else one alone."""
+def _resized(session: Session, case: Case, larger: bool, takes: Callable[[Arrays], Case | None]) -> Case | None:
+    """An end of the profile. Without one, as many dynamic dimensions change as the model lets."""
     if case.profiles:
-        yield {name: at_extent(case, name, each.max if larger else each.min) for name, each in case.profiles.items()}
-        return
-    sizes = dynamic_sizes(case, {name: feed.shape for name, feed in case.tensor_feeds.items()})
-    other = {name: 2 * size or 1 if larger else (size + 1) // 2 for name, size in sizes.items()}
-    alone = ({**sizes, name: other[name]} for name in list(sizes)[:4] if len(sizes) > 1)
-    for wanted in itertools.chain([other], alone) if case.feed_bytes <= _MOST_GROWN_BYTES else ():
+        return takes({name: at_extent(case, name, p.max if larger else p.min) for name, p in case.profiles.items()})
+    if case.feed_bytes > _MOST_GROWN_BYTES:
+        return None
+
+    def sized(wanted: Mapping[str, int]) -> Case | None:
         try:
             made = generate_inputs(case, session.settings.seed + 1, {}, Recipe(), sizes=wanted)
         except ReducerError:
-            continue
-        yield {
-            name: array for name, array in made.items() if name in case.feeds and array.shape != case.feeds[name].shape
-        }
+            return None
+        return takes({n: x for n, x in made.items() if n in case.feeds and x.shape != case.feeds[n].shape})
+
+    sizes = independent_sizes(case, {name: feed.shape for name, feed in case.tensor_feeds.items()})
+    other = {name: 2 * size or 1 if larger else (size + 1) // 2 for name, size in sizes.items()}
+    if (found := sized(other)) or len(sizes) == 1:
+        return found
+    for name in [name for name in sizes if other[name] != sizes[name]][:_MOST_DIMENSIONS]:
+        if taken := sized({**sizes, name: other[name]}):
+            sizes[name], found = other[name], taken
+    return found

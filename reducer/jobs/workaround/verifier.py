@@ -12,7 +12,7 @@ from reducer.graph.arithmetic import is_quantised
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
 from reducer.jobs.workaround.report import Attempt, Proof
-from reducer.jobs.workaround.samples import Sample, Source, fresh_samples
+from reducer.jobs.workaround.samples import Sample, Source, fresh_samples, have_one_size
 from reducer.judge.allowance import in_float32
 from reducer.judge.comparison import Comparison
 from reducer.judge.evidence import CauseKind
@@ -155,6 +155,7 @@ class Verifier:
             given=counts[Source.GIVEN],
             fresh=counts[Source.VALUES],
             sizes=counts[Source.SIZES],
+            one_size=have_one_size([sample.case for sample in judged]),
             on_runtime=sum(map(self.goes_to_subject, judged)) * executed,
             has_inputs=any(feed.nbytes for feed in case.feeds.values()),
             objection=tools.objection(self._session.executor, case)[:300],
