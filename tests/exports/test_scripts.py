@@ -100,3 +100,13 @@ model(x), numpy.savez("in.npz", x=x.numpy()), numpy.savez("expected.npz", **seen
         "evidence"
     ]
     assert "/zqlast/zqlast.0/Add" in evidence[-1] and "zqfirst.2" in evidence[-1]
+
+
+@pytest.mark.parametrize(
+    "before", ["", "torch.set_float32_matmul_precision('medium')", "torch.backends.fp32_precision = 'tf32'"]
+)
+def test_the_module_is_run_without_tf32(before, script, as_json):
+    """No GPU is at hand, so the module itself errs wherever a GPU would round."""
+    rounds = "torch.backends.cudnn.allow_tf32 or torch.get_float32_matmul_precision() != 'highest'"
+    script(f"h = h + 0.01 * (not torch.onnx.is_in_onnx_export() and ({rounds}))", before=before, dynamo=bool(before))
+    assert as_json("check", "export.py", status=0)["outputs"]

@@ -25,9 +25,22 @@ _FLAGS = (
 _MOST_TRIED_KEYS = 8
 
 
+def _switch_tf32_off() -> None:
+    """The module is the truth, and by default a GPU rounds its convolutions.
+
+    The flags are not restored, since PyTorch refuses to read them once a script has used its newer ones.
+    """
+    for owner in (torch.backends, torch.backends.cudnn):
+        if hasattr(owner, "fp32_precision"):
+            owner.fp32_precision = "none"
+    torch.backends.cudnn.allow_tf32 = False
+    torch.set_float32_matmul_precision("highest")
+
+
 @contextlib.contextmanager
 def plainly(seed: int = 0) -> Iterator[None]:
     """The fast path of nn.Transformer is left out, as in an export. It gives other values for padded tokens."""
+    _switch_tf32_off()
     was_fast = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
