@@ -179,8 +179,9 @@ class Comparison:
                 found.append(OutputError(name, rms(output.errors), atol / (output.truth.size or 1) + rtol))
             else:
                 allowed = UNFAITHFUL * self.allowed(name)
-                errors = output.lasting_errors(usable) if name in self._suspects else output.errors
-                found.append(OutputError(name, rms(errors), allowed if self.metric(name) else min(allowed, usable)))
+                allowed = allowed if self.metric(name) else min(allowed, usable)
+                errors = output.lasting_errors(usable, allowed) if name in self._suspects else output.errors
+                found.append(OutputError(name, rms(errors), allowed))
         return found
 
     def allowed(self, name: str) -> float:

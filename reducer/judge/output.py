@@ -73,11 +73,16 @@ class Output:
         pushed = [errors for run in runs if (errors := self._errors_of(run)) is not None]
         return np.max(pushed, axis=0) if pushed else None
 
-    def lasting_errors(self, usable: float) -> Array:
-        """Without those of the few elements that lie at the edge of a step, where either side is right."""
+    def lasting_errors(self, usable: float, enough: float = -1.0) -> Array:
+        """Without those of the few elements that lie at the edge of a step, where either side is right.
+
+        Finding these takes runs, which are saved if the errors are small `enough` as they are.
+        """
         self.excuse()
         if self._margins:
             return self._margins[2].scaled(self._margins[1])
+        if rms(self.errors) <= enough:
+            return self.errors
         at_an_edge = None if self.jumps is None else self.jumps > usable
         return self.errors if at_an_edge is None or 2 * at_an_edge.mean() > 1 else self.errors * ~at_an_edge
 

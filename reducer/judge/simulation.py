@@ -37,6 +37,7 @@ _CANCELLING = {
 _TRIGONOMETRY = {"Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "DFT", "STFT"}
 _FIRST_OPSET_WITH_CUMSUM = 11
 _LAST_OPSET_WITH_RANDOM_KERNELS = 21  # The references lack those of later ones.
+_GLANCE = 256
 _TABLE_SIZE = 16381  # A prime, so that no two rows of a tensor get the same numbers.
 
 
@@ -69,7 +70,8 @@ class Blueprint:
         """Whether it is stored, and holds other numbers than those like 1 and 0.5, which no type rounds."""
         tensor = self.case.tensor_feeds.get(name) or self.held.get(name)
         pieces = map(numbers, tensor.pieces() if tensor else ())
-        return any(((piece * 16 % 1 > 0) | (abs(piece) > 16)).any() for piece in pieces)
+        tried = (some for piece in pieces for some in (piece.flat[:_GLANCE], piece))  # A weight shows it at once.
+        return any(((some * 16 % 1 > 0) | (abs(some) > 16)).any() for some in tried)
 
     @cached_property
     def stepped(self) -> set[str]:
