@@ -75,16 +75,18 @@ def _unless_withheld(status: int, report: Report) -> int:
 
 
 @contextlib.contextmanager
-def _reducing(console: Console, notes: Sequence[str], folder: Path) -> Iterator[Display]:
+def _reducing(console: Console, notes: Sequence[str], folder: Path, mends: bool = False) -> Iterator[Display]:
     started = time.time()
     with Display(console, notes) as display:
         try:
             yield display
         except KeyboardInterrupt:
-            if (display.has_result and (folder / "model.onnx").exists()) or _is_new(
-                folder / "workaround.json", started
-            ):
+            has_repro = display.has_result and (folder / "model.onnx").exists()
+            if _is_new(folder / "workaround.json", started) or (has_repro and not mends):
                 raise KeyboardInterrupt(f"the best result so far is in {folder}; the same command resumes") from None
+            if has_repro:
+                said = f"there is no workaround yet. The same command goes on from the repro in {folder}"
+                raise KeyboardInterrupt(said) from None
             raise
 
 
@@ -147,7 +149,7 @@ def workaround(arguments: argparse.Namespace, console: Console) -> Ending:
     notes: list[str] = []
     settings = grammar.settings_of(arguments, notes.append)
     folder = arguments.output or Path(f"{arguments.model.stem}-repro")
-    with _reducing(console, notes, folder) as display:
+    with _reducing(console, notes, folder, mends=True) as display:
         of_model = partial(_worked_around, console, folder, display)
         if not is_export(script := arguments.model, settings):
             return of_model(arguments.model, settings)

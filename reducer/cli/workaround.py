@@ -24,9 +24,10 @@ from reducer.jobs.workaround.report import (
 )
 
 _MOST_NODES, _SPARE_ROWS = 20, 5
+_NOTABLE = 1e-3  # A smaller relative error goes without saying.
 _CAST_PAIRS = (
     "A converter may put Casts to fp16 and back between two of these nodes, which undo the cure. After ONNX Runtime's, "
-    "call remove_cascaded_cast_nodes() of onnxruntime.transformers.onnx_model.OnnxModel."
+    "call topological_sort() and then remove_cascaded_cast_nodes() of onnxruntime.transformers.onnx_model.OnnxModel."
 )
 
 
@@ -109,6 +110,8 @@ def _show_proof(console: Console, found: WorkaroundReport) -> None:
             f"the parts are right {inputs}, but {RUNNER} needs mending: {problem}",
             "bold yellow",
         )
+    elif failure := proof.get("fails"):
+        say(console, "Not verified", f"it is right {inputs} in a simulation, but it fails {failure}", "bold yellow")
     elif proof["objection"]:
         said = f"it is right {inputs}, but onnx's checker rejects it, as it does your model: {proof['objection']}"
         say(console, "Not verified", said, "bold yellow")
@@ -118,6 +121,12 @@ def _show_proof(console: Console, found: WorkaroundReport) -> None:
     else:
         truth = "module" if "script" in found else "original"
         say(console, "Verified", f"{inputs}: it is valid, the failure is gone, and its outputs match the {truth}'s.")
+    if (difference := proof.get("difference", 0.0)) >= _NOTABLE:
+        say(
+            console,
+            "",
+            f"  An output differs by up to {percent(difference)} of its size, which is allowed.",
+        )
     if found["compared"] and proof["on_runtime"] < total:
         some = f"For {total - proof['on_runtime']} of them, the" if proof["on_runtime"] else "The"
         say(console, "", f"  {some} outputs were computed on the reference, and not on the runtime itself.")
@@ -171,6 +180,7 @@ def _show_precision(console: Console, report: WorkaroundReport, folder: Path) ->
             say(console, "", f"  {line}")
     if (converter := found["converter"]) and converter["names"]:
         say(console, "Or convert again with", f"{converter['argument']}={converter['names']}", "bold green")
+        say(console, "", "  That conversion was not tried, so check its result.")
         if converter["unnamed"]:
             say(console, "", f"  That lacks {plural(converter['unnamed'], 'node')} with no name; name them first.")
         if converter["neighbours"]:

@@ -33,7 +33,7 @@ def halved(model, blocked=()):
 
     copy = onnx.ModelProto.FromString(model.SerializeToString())
     half = convert_float_to_float16(copy, keep_io_types=True, node_block_list=list(blocked))
-    sort_nodes(half.graph)
+    OnnxModel(half).topological_sort()
     OnnxModel(half).remove_cascaded_cast_nodes()
     return half
 
@@ -252,3 +252,31 @@ def test_an_interrupted_search_writes_its_best_result_and_resumes(mend, cli, mon
     assert "the best result so far" in printed and in_true_fp16(onnx.load("out/workaround.onnx"), feed) >= 0.999
     found, printed = mend(model, None, [feed], "--runtime", "reference")
     assert "resuming" in printed and {node.split()[1] for node in found["model"]["nodes"]} == NEEDED
+
+
+# The second sum overflows too, but the output gets so little from it that it stays of use.
+FAINT = """g (float[4,16] x) => (float[4,16] y) <float k = {200}, float slight = {0.02}, int64[1] axes = {1}> {
+    [scale1] a = Mul(x, k)  [square1] b = Mul(a, a)  [sum1] c = ReduceSum(b, axes)  [root1] d = Sqrt(c)
+    [norm1] e = Div(a, d)  [wave] f = Cos(x)  [scale2] g = Mul(f, k)  [square2] h = Mul(g, g)
+    [sum2] i = ReduceSum(h, axes)  [root2] j = Sqrt(i)  [norm2] l = Div(g, j)  [less] m = Mul(l, slight)
+    [out] y = Add(e, m) }"""
+
+
+def test_an_overflow_that_the_goal_would_excuse_is_mended_too(mend):
+    original, feed = parse(FAINT), {"x": noise(4, 16)}
+    mend(halved(original), original, [feed], "--runtime", "reference")
+    values = onnx.reference.ReferenceEvaluator("out/workaround.onnx").run(None, feed, intermediate=True)
+    assert all(np.isfinite(value).all() for value in values.values() if value is not None)
+
+
+def test_a_failure_that_the_mended_model_has_on_the_cpu_is_mended_too(mend):
+    import onnxruntime as ort
+
+    original = parse("""g (float[4,16] x) => (float[4,16] y) <float k = {200}, float one = {1}, int64[1] axes = {1}> {
+        [scale] a = Mul(x, k)  [cast] w = Cast<to=1>(a)  [square] b = Mul(w, w)  [sum] c = ReduceSum(b, axes)
+        [root] d = Sqrt(c)  [invert] e = Div(one, d)  [norm] f = Mul(w, e)  [out] y = Tanh(f) }""")
+    found, said = mend(halved(original), original, [feed := {"x": noise(4, 16)}])
+    assert "the changed model fails on ort-cpu" in said and found["verified"]
+    expected = evaluate(original, feed)["y"]
+    for runner in (ort.InferenceSession, onnx.reference.ReferenceEvaluator):
+        np.testing.assert_allclose(runner("out/workaround.onnx").run(None, feed)[0], expected, atol=2e-3)

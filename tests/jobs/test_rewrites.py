@@ -167,6 +167,12 @@ CLOSE = [
     (f"{MS}Attention<num_heads=2, scale=0.3>", [f(2, 3, 8), f(8, 24), f(24), MASK, None, f(2, 2, 3, 3)], 17),
     (f"{MS}Attention<num_heads=2, qkv_hidden_sizes=[4, 4, 8]>", [f(2, 3, 8), f(8, 16), f(16), MASK], 18),
     (f"y, p =>{MS}Attention<num_heads=2, unidirectional=1>", [f(2, 3, 8), f(8, 24), f(24), None, f(2, 2, 2, 2, 4)], 14),
+    (f"{MS}QAttention<num_heads=2>", [u(2, 3, 8), small(8, 24), f(24), s(), s(24), MASK, u(), small(24)], 13),
+    (
+        f"y, m =>{MS}QEmbedLayerNormalization",
+        [MASK + 2, MASK, u(5, 8), u(4, 8), u(2, 8), u(8), u(8), MASK, *s(5), *u(5)],
+        13,
+    ),
     (f"{MS}MultiHeadAttention<num_heads=2>", [f(2, 4, 8), f(2, 3, 8), f(2, 3, 4), f(20), MASK], 17),
     (f"{MS}MultiHeadAttention<num_heads=2>", [f(2, 4, 8), f(2, 2, 3, 4), f(2, 2, 3, 4)], 17),
     (

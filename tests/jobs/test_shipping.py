@@ -261,3 +261,24 @@ def test_a_decoder_with_tied_sizes_and_tied_weights_is_rewritten_and_verified_on
     for feeds in (step(1, 11), step(5, 0)):
         for actual, expected in zip(optimised(path, feeds), optimised(tmp_path / "model.onnx", feeds), strict=True):
             np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+TWO_FAULTS = """import onnx, onnxruntime
+def run(path, inputs):
+    ops = {node.op_type for node in onnx.load(path).graph.node}
+    if "Atan" in ops:
+        raise RuntimeError("the kernel has crashed")
+    session = onnxruntime.InferenceSession(path)
+    return {spec.name: y + ("Softplus" in ops) for spec, y in zip(session.get_outputs(), session.run(None, inputs))}
+"""
+
+
+@needs_ort
+def test_a_second_failure_in_a_part_is_mended_and_does_not_send_the_whole_model_away(cli, tmp_path):
+    (tmp_path / "faulty.py").write_text(TWO_FAULTS)
+    between = "  ".join(f"t{at + 1} = Sin(t{at})" for at in range(6))
+    text = f"g (float[4] x) => (float[4] y) {{ t0 = Softplus(x)  {between}  b = Atan(t6)  y = Cos(b) }}"
+    found, _ = worked_on(cli, model := write(tmp_path, text), "--runtime", "faulty.py")
+    assert found["elsewhere"]["nodes"] == ["Atan b"] and found["parts"]["steps"][0]["nodes"] == ["Softplus t0"]
+    actual = runpy.run_path(tmp_path / "out/parts/run.py")["load"]()({"x": W})["y"]
+    np.testing.assert_allclose(actual, optimised(model, {"x": W})[0], atol=1e-6)

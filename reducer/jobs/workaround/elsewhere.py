@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from reducer.base.failure import Stage
 from reducer.graph.case import Case, Profile
@@ -11,7 +13,9 @@ from reducer.graph.containers import owner
 from reducer.graph.facts import Candidate
 from reducer.graph.scopes import Site
 from reducer.graph.tensor import Tensor
+from reducer.jobs.workaround.mender import Mended
 from reducer.jobs.workaround.parts import ModelPart, split
+from reducer.jobs.workaround.report import Step
 from reducer.jobs.workaround.samples import Sample
 from reducer.jobs.workaround.sites import Sites
 from reducer.jobs.workaround.verifier import Verifier
@@ -20,6 +24,7 @@ from reducer.subjects import references
 from reducer.subjects.runs import Run, RunOptions, run_case
 from reducer.subjects.runtime import Runtime
 
+Mend = Callable[[Case], Mended | None]
 _TIMED_RUNS = 5
 _WIDENINGS = (0, 1, 4)  # Steps around the guilty nodes, for a runtime that cannot take the cut right beside them.
 
@@ -31,16 +36,17 @@ class InParts:
     other: Runtime
     seconds: float | None  # Of all parts together, without the copies between them.
     handed_bytes: int  # What one run copies from part to part.
+    steps: Sequence[Step]  # Made in the parts that stay on the runtime.
 
 
 def guilty_sets(sites: Sites, refused: Sequence[Site]) -> Iterator[list[Site]]:
-    """Ever more nodes, and at last all of them."""
+    """Ever more nodes, but never all of them."""
     twins = [*refused, *(site for place in sites.ours for site in sites.twins(place.node))]
     alike = [*refused, *(site for place in sites.ours for some in sites.widening(place.node) for site in some)]
     everything = [place.site for place in sites.everywhere]
-    seen: list[set[Site]] = [set()]
+    seen: list[set[Site]] = [set(), {site[:1] for site in everything}]
     wider = (sites.around(chosen, steps) for chosen in (twins, alike) for steps in _WIDENINGS)
-    for chosen in (*wider, everything):
+    for chosen in wider:
         if (outermost := {site[:1] for site in chosen}) not in seen:
             seen.append(outermost)
             yield [site for site in everything if site in outermost]
@@ -67,22 +73,39 @@ class Parts:
         self._others = list({str(each): each for each in able if each != self._tested}.values())
         self._ran: list[tuple[Case, Runtime, Run]] = []
 
-    def attempt(self, guilty: Sequence[Site]) -> InParts | None:
+    def attempt(self, guilty: Sequence[Site], mend: Mend | None) -> InParts | None:
+        """With `mend`, the parts that stay on the runtime are changed first."""
         case = self._whole.case
         ids = {case.index.producer[site[0]].id for site in guilty if site[0] in case.index.producer}
         if not (self._tested.backend.loading_code(self._tested, {}) and (parts := split(self._whole, ids))):
             return None
-        for other in references.working(self._runner.executor, self._others):
-            outcome = self._verifier.on_samples(
-                case,
-                lambda fed, sample, other=other: self._judge(parts, other, fed, sample),  # type: ignore[misc]
-            )
+        others, steps = references.working(self._runner.executor, self._others), list[Step]()
+        for other in itertools.islice(others, 1 if mend else None):
+            if mend:
+                if not (mended := self._mended(parts, other, mend)):
+                    return None
+                steps, parts = mended
+            outcome = self._verifier.on_samples(case, partial(self._judge, parts, other))
             self._verifier.note(f"run {len(ids):,} of {len(case.nodes):,} nodes on {other.shown}", str(outcome))
             if outcome.passes:
-                return self._measured(parts, other, guilty)
+                return self._measured(parts, other, guilty, steps)
             if self._ran and self._ran[-1][1] == self._tested and self._ran[-1][2].failure:
                 break  # It is the runtime's own part that fails.
         return None
+
+    def _mended(
+        self, parts: Sequence[ModelPart], other: Runtime, mend: Mend
+    ) -> tuple[list[Step], list[ModelPart]] | None:
+        """Each is fed what the other runtime computes. None if one cannot be mended, or if none needs it."""
+        if not self._run(parts, other, self._whole.case, builds=False):
+            return None
+        steps, mended = list[Step](), []
+        for part, (fed, _, _) in zip(parts, list(self._ran), strict=True):
+            if not (found := ([], fed) if part.elsewhere else mend(fed)):
+                return None
+            steps += found[0]
+            mended.append(ModelPart(found[1].replace(feeds={}, profiles={}), part.elsewhere))
+        return (steps, mended) if steps else None
 
     def _judge(self, parts: Sequence[ModelPart], other: Runtime, fed: Case, sample: Sample) -> Outcome:
         builds = self._verifier.goes_to_subject(sample)
@@ -118,7 +141,9 @@ class Parts:
         known = {**whole.case.profiles, **{name: profile for name, (_, profile) in inner.items()}}
         return {name: profile for name, profile in known.items() if name in part.inputs}
 
-    def _measured(self, parts: Sequence[ModelPart], other: Runtime, guilty: Sequence[Site]) -> InParts:
+    def _measured(
+        self, parts: Sequence[ModelPart], other: Runtime, guilty: Sequence[Site], steps: Sequence[Step]
+    ) -> InParts:
         is_timed = not (self._verifier.builds_are_dear and len(parts) > 2)
         self._run(parts, other, self._whole.case, builds=is_timed, runs=_TIMED_RUNS)
         cases = list({id(case): case for case, _, _ in self._ran}.values())
@@ -130,4 +155,5 @@ class Parts:
             other,
             sum(filter(None, times)) if is_timed and None not in times else None,
             sum(feed.nbytes for feed in handed),
+            steps,
         )

@@ -45,6 +45,7 @@ def _may_be_imprecise(reduction: Reduction) -> bool:
 
 
 def _after_reducing(reduction: Reduction, model: Any, may_be_imprecise: bool) -> WorkaroundReport:
+    from reducer.jobs.workaround.on_runtime import held_to_runtime
     from reducer.jobs.workaround.precision.job import keep_precise
     from reducer.jobs.workaround.precision.study import Study, lost_precision
     from reducer.jobs.workaround.repair_loop import RepairLoop
@@ -63,10 +64,12 @@ def _after_reducing(reduction: Reduction, model: Any, may_be_imprecise: bool) ->
     may_choose = may_be_imprecise and oracle.signature.failure.in_outputs and not settings.out_of_time
     if may_choose and (imprecise or baseline.case.original):
         study = Study(session, baseline, samples, reduced["cause"], Journal())
-        if report := keep_precise(session, study, lambda found: write(folder, found)):
+        if report := keep_precise(reduction.session, study, lambda found: write(folder, found)):
             return report
     given = [] if settings.generates_inputs else samples
-    report = write(folder, result := RepairLoop(session, oracle, baseline, given, reduction.result).run(cause))
+    loop = RepairLoop(session, oracle, baseline, given, reduction.result)
+    result = held_to_runtime(reduction.session, baseline, given or [baseline.case], loop.run(cause), loop.passes)
+    report = write(folder, result)
     if result.parts and (problem := runner_problem(session.executor, folder, result)):
         report["parts"]["runner_problem"] = problem
         return write(folder, result)

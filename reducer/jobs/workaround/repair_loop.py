@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from reducer.base.failure import Kind, Stage
+from reducer.base.units import shortened
 from reducer.bundle import causes
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
+from reducer.graph.scopes import Site
 from reducer.jobs.workaround import elsewhere, settings
 from reducer.jobs.workaround.changes import Changes
 from reducer.jobs.workaround.finder import Finder
-from reducer.jobs.workaround.mender import Mender
+from reducer.jobs.workaround.mender import Mended, Mender
 from reducer.jobs.workaround.report import Found, ModelChange, Partial, Together, WorkaroundReport, node_names, works
 from reducer.jobs.workaround.verifier import Verifier
 from reducer.judge.evidence import CauseKind
@@ -27,13 +29,24 @@ from reducer.subjects.runs import RunOptions
 from reducer.tracing.trace import Trace
 
 _MOST_ROUNDS = 5
+_MOST_SHOWN = 200  # Characters of a setting in a note.
 _STAGES = (Stage.PARSE, Stage.BUILD, Stage.RUN)
 _LOSSY = (CauseKind.ROUNDING, CauseKind.OVERFLOW)
 
 
+def examined(before: Baseline, case: Case) -> Baseline | None:
+    """How another model fails before the same judge. None if it passes."""
+    judge = before.judge
+    seen = judge.observe(case, RunOptions(before.timeout, keeps_engine=True))
+    if not (failure := next(iter(seen.failures), None)):
+        return None
+    signature = Signature.of(failure, case, judge.subject.messages, significant=judge.criteria.automatic)
+    return replace(before, case=case, signature=signature, seconds=seen.seconds)
+
+
 class RepairLoop:
     def __init__(
-        self, session: Session, oracle: Oracle, baseline: Baseline, samples: Sequence[Case], repro: Case
+        self, session: Session, oracle: Oracle, baseline: Baseline, samples: Sequence[Case], repro: Case | None
     ) -> None:
         """`samples` are the user's, beside the one that fails."""
         original = baseline.case
@@ -43,7 +56,7 @@ class RepairLoop:
         self._mender = Mender(session, self._verifier)
         self._changes = Changes(Candidate(original, Trace(oracle.runner, original)))
         self._baseline = replace(baseline, signature=oracle.signature)  # How the changed model fails.
-        self._repro: Case | None = repro
+        self._repro = repro
         self._found_by: Finder | None = None
         self._report = WorkaroundReport(
             model=None, setting=None, tried=self._verifier.tried, compared=False, original_seconds=None
@@ -52,12 +65,17 @@ class RepairLoop:
         self._together: tuple[Case, Changes] | None = None
         self._set: Case | None = None  # The user's model, with the setting that is enough alone.
 
-    def run(self, cause: CauseKind) -> Found:
+    @classmethod
+    def of(cls, session: Session, baseline: Baseline, samples: Sequence[Case] = ()) -> RepairLoop:
+        """For a failure that has not been reduced."""
+        return cls(session, make_oracle(session, baseline, Journal()), baseline, samples, None)
+
+    def run(self, cause: CauseKind, last_resort: bool = True) -> Found:
         report, verifier, found = self._report, self._verifier, None
         self._cause = cause
         try:
             if cause is not CauseKind.BAD_INPUT:
-                found = self._cure(cause) or self._by_setting() or self._last_resort()
+                found = self._cure(cause) or self._by_setting() or (self._last_resort() if last_resort else None)
         except OutOfTime:
             found = self._by_setting()
             report["out_of_time"] = not found
@@ -77,6 +95,12 @@ class RepairLoop:
         if works(report) and self._baseline.signature.failure.kind is not Kind.HANG:
             report["original_seconds"] = verifier.time(self._original)
         return found or Found(report)
+
+    def passes(self, case: Case) -> bool:
+        """For a further change of the result."""
+        return self._verifier.judge(
+            case.replace(original=self._original.original, options=self._original.options)
+        ).passes
 
     def _cure(self, cause: CauseKind) -> Found | None:
         """By changes of the model alone. On the way, it notes a setting that would do too."""
@@ -110,7 +134,7 @@ class RepairLoop:
     def _trimmed(self, changes: Changes) -> Changes | None:
         self._progress.begin("finding the fewest changes")
         verifier = self._verifier
-        fewest = changes.fewest(lambda case: verifier.may_trim and verifier.judge(case).passes)
+        fewest = changes.fewest(verifier.trimming(lambda case: verifier.judge(case).passes))
         return next((each for each in (fewest, changes) if verifier.judge(each.case, fresh=True).passes), None)
 
     def _find_setting(self, cause: CauseKind) -> None:
@@ -124,6 +148,9 @@ class RepairLoop:
             self._verifier, self._changes.case, finder.repro.case, finder.sites, cause in _LOSSY
         )
         self._take_setting(case)
+        if self._set and not self._verifier.builds_are_dear and (runtime := self._verifier.oracle.subject.runtime):
+            shown = shortened(runtime.with_options(self._set.options).shown, _MOST_SHOWN)
+            self._progress.note(f"it works on {shown}. The search goes on for a change that needs no setting")
 
     def _take_setting(self, case: Case | None) -> None:
         if case and self._changes.steps():
@@ -154,20 +181,24 @@ class RepairLoop:
         sites, whole = self._finder().sites, self._changes.result
         refused = [place.site for place in self._mender.left.places] if self._mender.left else []
         parts = elsewhere.Parts(verifier, whole)
-        for guilty in elsewhere.guilty_sets(sites, refused):
+        some = list(elsewhere.guilty_sets(sites, refused))
+        everything: list[Site] = [place.site for place in sites.everywhere if len(place.site) == 1]
+        # Before the whole model is given up, a second failure in what stays on the runtime is mended.
+        tries = [(guilty, False) for guilty in some] + [(guilty, True) for guilty in some[:1]]
+        tries.append((everything, False))
+        for guilty, mends in tries:
             verifier.check_time()
             nodes = node_names(place for place in sites.everywhere if place.site in set(guilty))
-            if len(guilty) < len(whole.case.nodes) and (
-                case := elsewhere.by_own_means(verifier, whole.case, sites, guilty)
-            ):
+            is_partial = guilty is not everything and not mends
+            if is_partial and (case := elsewhere.by_own_means(verifier, whole.case, sites, guilty)):
                 self._take_setting(case)
                 self._report["elsewhere"] = {"nodes": nodes, "of": len(whole.case.nodes), "runtime": "the CPU"}
                 return self._by_setting()
-            if found := parts.attempt(guilty):
+            if found := parts.attempt(guilty, self._mended_part if mends else None):
                 self._report["elsewhere"] = {"nodes": nodes, "of": len(whole.case.nodes), "runtime": found.other.shown}
                 self._report["parts"] = {
                     "runtimes": [runtime.shown for _, runtime in found.parts],
-                    "steps": self._changes.steps(),
+                    "steps": [*self._changes.steps(), *found.steps],
                     "seconds": found.seconds,
                     "handed_bytes": found.handed_bytes,
                     "runner_problem": "",
@@ -176,17 +207,24 @@ class RepairLoop:
                 return Found(self._report, whole.case, found.parts)
         return None
 
+    def _mended_part(self, part: Case) -> Mended | None:
+        """It needs no steps if it works as it is. None if no change of it does."""
+        if not (baseline := examined(self._baseline, part)):
+            return [], part
+        self._progress.note(f"a part that stays on the runtime fails too: {baseline.signature.brief}")
+        found = RepairLoop.of(self._session, baseline).run(baseline.answer.kind, last_resort=False)
+        return (change["steps"], found.model) if (change := found.report["model"]) and found.model else None
+
     def _advance(self, leads: Sequence[Changes]) -> bool:
         """Go on from the first that fails no sooner than before. One that fails sooner has done harm."""
-        subject, before = self._session.subject, self._baseline
+        before = self._baseline
         reached = _STAGES[: _STAGES.index(stage)] if (stage := before.signature.failure.stage) in _STAGES else ()
         for lead in leads:
             self._verifier.check_time()
             case = self._verifier.as_it_fails(lead.case)
-            seen = before.judge.observe(case, RunOptions(before.timeout, keeps_engine=True))
-            if not (failure := next(iter(seen.failures), None)):
+            if not (after := examined(before, case)):
                 continue
-            signature = Signature.of(failure, case, subject.messages, significant=before.judge.criteria.automatic)
+            signature, failure = after.signature, after.signature.failure
             sooner = failure.stage in reached or (failure.stops_the_run and before.signature.failure.in_outputs)
             if self._partial and self._partial[0] is lead.case:
                 self._partial[1]["failure"] = signature.brief
@@ -195,7 +233,7 @@ class RepairLoop:
             self._progress.note(f"the changed model still fails, so the search goes on: {signature.brief}")
             self._changes = lead if case.key == lead.case.key else lead.then([], case)
             self._repro = self._found_by = None
-            self._baseline = replace(before, case=case, signature=signature, seconds=seen.seconds)
+            self._baseline = after
             self._verifier.oracle = make_oracle(self._session, self._baseline, Journal())
             return True
         return False

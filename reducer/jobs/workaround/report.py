@@ -54,11 +54,13 @@ class Partial(TypedDict):
     failure: str  # How it still fails.
 
 
-class _Sizes(TypedDict, total=False):
+class _Caveats(TypedDict, total=False):
     one_size: bool  # The model has dynamic dimensions, and all the inputs gave them the same sizes.
+    fails: str  # How it fails on the user's runtime, if only a simulation has passed it.
+    difference: float  # The largest relative error of an output against the original's.
 
 
-class Proof(_Sizes):
+class Proof(_Caveats):
     """On how many inputs the workaround gave the original's outputs."""
 
     given: int  # The user's samples, or the generated one.
@@ -114,11 +116,12 @@ class Converter(TypedDict):
     neighbours: bool  # Some pass each other tensors, which the converter must leave wide.
 
 
-class _Undone(TypedDict, total=False):
+class _Remarks(TypedDict, total=False):
     all_undone: str  # The narrow type, if no node is left in it.
+    overflows: bool  # Some of the kept nodes overflow. They stay even if the goal can be met without them.
 
 
-class Precision(_Undone):
+class Precision(_Remarks):
     cause: Cause
     metric: str | None  # None if a tolerance judged.
     kept: int
@@ -175,7 +178,8 @@ def is_verified(report: WorkaroundReport) -> bool:
     proof = report.get("proof")
     several = proof and (proof["given"] + proof["fresh"] + proof["sizes"] > 1 or not proof["has_inputs"])
     runs = "parts" not in report or not report["parts"]["runner_problem"]
-    return bool(works(report) and runs and report["compared"] and proof and several and not proof["objection"])
+    is_sound = proof and not (proof["objection"] or proof.get("fails"))
+    return bool(works(report) and runs and report["compared"] and several and is_sound)
 
 
 def node_names(where: Iterable[Place]) -> list[str]:

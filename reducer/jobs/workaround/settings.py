@@ -74,7 +74,7 @@ def _sparing(verifier: Verifier, runtime: Runtime, whole: Case, sites: Sites) ->
     alike = list(dict.fromkeys(site for place in sites.ours for some in sites.widening(place.node) for site in some))
     for chosen in (exact, sites.around(exact, 3), alike, sites.around(alike, 3)):
         verifier.check_time()
-        if works(chosen) and (case := spared(minimise(chosen, lambda some: verifier.may_trim and works(some)))):
+        if works(chosen) and (case := spared(minimise(chosen, verifier.trimming(works)))):
             yield case
             return
     yield first  # So that it is listed as tried.

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeVar
 
 from reducer.base.errors import ReducerError
 from reducer.base.failure import Failure, Kind, Wrong
@@ -25,7 +28,9 @@ from reducer.subjects import references
 from reducer.subjects.runs import Run, RunOptions
 from reducer.tracing import tools
 
+Smaller = TypeVar("Smaller")
 _TIMED_RUNS = 7
+_TRIM_SECONDS = 20.0
 _QUICK_BUILD_SECONDS = 3.0
 _PASSES = Outcome(Result.PASSES)
 
@@ -43,6 +48,7 @@ class Verifier:
         self._misses: dict[str, Sample] = {}
         self._unjudged: dict[str, set[Sample]] = {}
         self._truths: dict[str, tuple[Case, Run] | None] = {}
+        self._differences: dict[tuple[str, str], float] = {}  # By model and options.
         backend = self._subject.runtime and self._subject.runtime.backend
         self._builds_slowly = bool(backend and backend.builds_slowly)
         self.builds_are_dear = bool(backend and backend.times_kernels) or (
@@ -53,11 +59,23 @@ class Verifier:
     def samples(self) -> list[Sample]:
         return [*self._given, *fresh_samples(self._session, self._original, lambda case: self.truth(Sample(case)))]
 
-    @property
-    def may_trim(self) -> bool:
-        """Whether to try a working result without each of its changes. Where that costs builds, the user must ask."""
-        settings = self._session.settings
-        return not settings.out_of_time and (settings.trim or not self.builds_are_dear)
+    def trimming(self, works: Callable[[Smaller], bool]) -> Callable[[Smaller], bool]:
+        """The test for a search that tries a working result without some of its changes.
+
+        Unless the user asks for that search, it gets little time, and none where it costs builds.
+        """
+        settings, progress = self._session.settings, self._session.progress
+        deadline = math.inf if settings.trim else time.monotonic() + _TRIM_SECONDS * (not self.builds_are_dear)
+        told = self.builds_are_dear
+
+        def limited(smaller: Smaller) -> bool:
+            nonlocal told
+            if (is_late := time.monotonic() >= deadline) and not told:
+                progress.note("fewer changes may be enough. To look for them, add --trim")
+                told = True
+            return not (is_late or settings.out_of_time) and works(smaller)
+
+        return limited
 
     def check_time(self) -> None:
         """Called before each new try. What has been begun is verified to its end."""
@@ -90,9 +108,11 @@ class Verifier:
         if case is None:
             return Outcome(Result.UNKNOWN, "it is not a valid model")
         key = (self.oracle, case.key)
-        if key not in self._outcomes or (fresh and not self.builds_are_dear):
+        if key not in self._outcomes:
             self._outcomes[key] = self.on_samples(case, lambda fed, sample: self._on_one(fed, sample, fresh))
             self._session.progress.checked(len(self._outcomes))
+        elif fresh and self._outcomes[key].passes and not self.builds_are_dear:
+            self._outcomes[key] = self._on_one(self._given[0].fed_to(case), self._given[0], fresh)
         return self._outcomes[key]
 
     def on_samples(self, case: Case, judge: Callable[[Case, Sample], Outcome]) -> Outcome:
@@ -156,6 +176,7 @@ class Verifier:
             fresh=counts[Source.VALUES],
             sizes=counts[Source.SIZES],
             one_size=have_one_size([sample.case for sample in judged]),
+            difference=self._differences.get((case.model_key, str(case.options)), 0.0),
             on_runtime=sum(map(self.goes_to_subject, judged)) * executed,
             has_inputs=any(feed.nbytes for feed in case.feeds.values()),
             objection=tools.objection(self._session.executor, case)[:300],
@@ -177,6 +198,8 @@ class Verifier:
             alike = self.oracle.judge.compare(source, replace(run, outputs=theirs, keeps=run), expected)
             found = [] if not self._departures(alike) or _is_rounding(alike) else found
         if not found:
+            key, errors = (case.model_key, str(case.options)), (each.error for each in comparison.qualities.values())
+            self._differences[key] = max([self._differences.get(key, 0.0), *filter(math.isfinite, errors)])
             return _PASSES
         is_noise = sample.source is not Source.GIVEN and _is_rounding(comparison)
         said = f"other outputs than the original: {found[0].message}"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from reducer.jobs.workaround.precision.mix import Part
-from reducer.jobs.workaround.precision.search import Search
+from reducer.jobs.workaround.precision.search import Overflows, Search
 from reducer.jobs.workaround.precision.study import Study
 from reducer.jobs.workaround.precision.survey import Reading, ranked
 from reducer.jobs.workaround.precision.trial import Goal, Trial
@@ -51,18 +51,18 @@ def choose(study: Study, goal: Goal, real: Trial, session: Session, save: Callab
     progress.begin("measuring each node's range and error")
     hardest = searched.worst((), samples)[1]
     readings = study.readings(samples := list(dict.fromkeys([hardest, *samples])), also=fresh)
-    search, effects = Search(searched, ranked(readings), progress, settings.deadline), {}
     overflowing = [part for part, reading in readings.items() if reading.overflows]
+    overflows = Overflows(overflowing, [*samples, *fresh])
+    search, effects = Search(searched, ranked(readings), overflows, progress, settings.deadline), {}
     cheap = study.simulates or not slow
     spread = study.narrowed and not (cheap and searched.score(overflowing, hardest).excess <= _MARGIN)
     bar = _MARGIN if spread and len(study.samples) > 1 else 1.0
     if spread and cheap:
         effects = search.rank_by_effect(samples, overflowing)
     trims = search.trims = settings.trim or not slow
-    # Untrimmed, all that overflow are kept. One that does no harm on these inputs may on others.
-    start = () if trims else overflowing
-    guess = (search.fewest([*samples, *fresh], bar, start) or []) if searched is not real else []
-    search = Search(real, search.ranking, progress, settings.deadline, _MOST_BUILDS if slow else math.inf, False)
+    guess = overflowing if searched is real else search.fewest([*samples, *fresh], bar, overflowing) or []
+    most = _MOST_BUILDS if slow else math.inf
+    search = Search(real, search.ranking, overflows, progress, settings.deadline, most, trims=False)
 
     def choice(parts: list[Part], minimal: bool) -> Choice:
         in_order = [part for part in search.ranking if part in parts]

@@ -98,6 +98,7 @@ def _described(study: Study, choice: Choice, real: Trial, case: Case, before: Qu
         of=(study.case.original or study.case).size.nodes,
         minimal=choice.minimal,
         margin=choice.margin,
+        overflows=any(choice.readings[part].overflows for part in kept),
         before=before,
         chosen=worst(kept, choice.chosen_on),
         unseen=worst(kept, choice.unseen) if choice.unseen else None,

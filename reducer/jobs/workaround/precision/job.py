@@ -9,6 +9,8 @@ import msgspec
 from reducer.bundle import causes
 from reducer.bundle.report import Cause
 from reducer.bundle.workspace import Workspace
+from reducer.graph.case import Case
+from reducer.jobs.workaround.on_runtime import held_to_runtime
 from reducer.jobs.workaround.precision import describe
 from reducer.jobs.workaround.precision.choice import Choice, choose, split
 from reducer.jobs.workaround.precision.requantise import requantised
@@ -58,7 +60,10 @@ def keep_precise_at_once(loaded: Loaded, workspace: Workspace) -> WorkaroundRepo
 
 
 def keep_precise(session: Session, study: Study, save: Callable[[Found], WorkaroundReport]) -> WorkaroundReport | None:
-    """None unless some choice of nodes mends the model. `save` writes a result, and may be called more than once."""
+    """None unless some choice of nodes mends the model. `save` writes a result, and may be called more than once.
+
+    `session` has the user's own runtime, even if the study is of a simulation.
+    """
     progress, metric = session.progress, study.baseline.judge.criteria.metric
     progress.begin("comparing with the wide model")
     if not (goal := study.goal()):
@@ -73,13 +78,20 @@ def keep_precise(session: Session, study: Study, save: Callable[[Found], Workaro
     tried = [missed] if study.simulates else range(study.given)
     at_first = describe.quality(real.worst((), tried)[0], len(tried))
     given, (steps, study) = study, _prepared(session, study, goal)
+
+    def is_right(case: Case) -> bool:
+        return study.loss(goal, case, everyone) <= 1
+
+    def finished(found: Found, quick: bool = False) -> WorkaroundReport:
+        return save(held_to_runtime(session, study.baseline, study.samples, found, None if quick else is_right))
+
     if steps:
         real = study.on_runtime(goal)
         if real.meets((), everyone, 1.0) and study.holds_afresh(goal, (), missed):
-            return save(describe.unchanged(study, steps, given, missed))
+            return finished(describe.unchanged(study, steps, given, missed))
 
     def saved(choice: Choice, quick: bool = True) -> WorkaroundReport:
-        return save(describe.chosen(study, choice, real, steps, given, at_first, quick))
+        return finished(describe.chosen(study, choice, real, steps, given, at_first, quick), quick)
 
     if not (choice := choose(study, goal, real, session, saved)):
         progress.note("no choice of nodes to keep precise mends that")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import bisect
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from reducer.base.progress import Progress
 from reducer.jobs.workaround.precision.mix import Part
@@ -14,6 +15,14 @@ from reducer.search.halving import minimise
 
 _MOST_MEASURED = 128  # Each costs a run for each sample.
 _MEASURED_SAMPLES = 2
+_HARMLESS = 2.0  # The squared error may grow by this factor, since fewer wide nodes also mean more rounding.
+
+
+class Overflows(NamedTuple):
+    """The parts whose true values leave the narrow type's range, on these samples."""
+
+    parts: Sequence[Part]
+    samples: Sequence[int]
 
 
 class Search:
@@ -23,6 +32,7 @@ class Search:
         self,
         trial: Trial,
         ranking: Sequence[Part],
+        overflows: Overflows,
         progress: Progress,
         deadline: float,
         most_choices: float = math.inf,
@@ -30,7 +40,7 @@ class Search:
     ) -> None:
         """Unless it `trims`, the first choice that meets the goal is the answer."""
         self.trims = trims
-        self.trial = trial
+        self.trial, self._overflows = trial, overflows
         self.ranking = list(ranking)
         self.hardest: list[int] = []
         self.minimal = True  # No limit has cut it short.
@@ -94,22 +104,49 @@ class Search:
         """The least suspect go first."""
 
         def works(parts: list[Part]) -> bool:
-            if meets := self._may_go_on() and self.trial.meets(parts, self.hardest, bar):
-                self.working.append(parts)
+            if meets := self._may_go_on() and self.trial.meets([*parts, *harmful], self.hardest, bar):
+                self.working.append([*parts, *harmful])
             return meets
 
         kept = [part for part in reversed(self.ranking) if part in kept]
+        harmful = self._harmful(kept, bar)
+        kept = [part for part in kept if part not in self._overflows.parts]
         old = [part for part in kept if part in likely]
         kept = [*minimise([part for part in kept if part not in likely], lambda new: works([*new, *old])), *old]
-        before = math.inf
-        while len(kept) < before:
-            before = len(kept)
-            for part in list(kept):
-                rest = [other for other in kept if other is not part]
-                kept = rest if works(rest) else kept
-        return kept
+        return [*_one_by_one(kept, works), *harmful]
+
+    def _harmful(self, kept: list[Part], bar: float) -> list[Part]:
+        """The kept parts whose overflow shows in the outputs. The others are harmless, as when a mask becomes -inf.
+
+        An overflow that does little to these samples may do much to other inputs, so the goal does not excuse it.
+        """
+        others, order = [part for part in kept if part not in self._overflows.parts], list(self._overflows.samples)
+
+        def is_as_good(some: list[Part]) -> bool:
+            if not self._may_go_on():
+                return False
+            for at in order:
+                if not self.trial.score([*some, *others], at).error <= _HARMLESS * self.trial.score(kept, at).error:
+                    order.insert(0, order.pop(order.index(at)))
+                    return False
+            if meets := self.trial.meets([*some, *others], self.hardest, bar):
+                self.working.append([*some, *others])
+            return meets
+
+        return _one_by_one([part for part in kept if part in self._overflows.parts], is_as_good)
 
     def _may_go_on(self) -> bool:
         allowed = time.monotonic() < self._deadline and self.trial.choices < self._most_choices
         self.minimal &= allowed
         return allowed
+
+
+def _one_by_one(kept: list[Part], works: Callable[[list[Part]], bool]) -> list[Part]:
+    """Drop single parts, until none can go."""
+    before = math.inf
+    while len(kept) < before:
+        before = len(kept)
+        for part in list(kept):
+            rest = [other for other in kept if other is not part]
+            kept = rest if works(rest) else kept
+    return kept

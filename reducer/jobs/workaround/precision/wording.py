@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from reducer.base.units import format_bytes, percent, plural
-from reducer.jobs.workaround.report import Precision, Quality, WorkaroundReport
+from reducer.jobs.workaround.report import Precision, Quality, Step, WorkaroundReport
 from reducer.judge.metric import Metric
 
 HEAD = ("", "Operator", "Local error", "Inherited", "Alone costs", "Peak", "Node")
@@ -36,7 +36,7 @@ def facts(report: WorkaroundReport) -> list[tuple[str, str]]:
 
     model = report["together"]["model"] if "together" in report else report["model"]
     steps = model.get("steps", []) if model else []
-    rows = [*(("Done first", step["change"]) for step in steps[:-1]), ("Before", at_worst(found["before"]))]
+    rows = [*(("Also changed", _with_count(step)) for step in steps[:-1]), ("Before", at_worst(found["before"]))]
     rows.append(("After", at_worst(found["chosen"], " that the search used" if found["unseen"] else "")))
     if found["unseen"]:
         rows.append(("Unseen", at_worst(found["unseen"], " that it did not use")))
@@ -49,6 +49,7 @@ def facts(report: WorkaroundReport) -> list[tuple[str, str]]:
     if (before := report["original_seconds"]) and (after := change["seconds"]):
         rows.append(("Run time", f"from {1000 * before:,.4g} ms to {1000 * after:,.4g} ms"))
     fewest = f"without any one of these nodes, the model misses{' or barely meets' * (found['margin'] < 1)} the goal"
+    fewest += ", or an overflow shows in its outputs" * found.get("overflows", False)
     rows.append(
         (
             "Fewest",
@@ -58,6 +59,10 @@ def facts(report: WorkaroundReport) -> list[tuple[str, str]]:
         )
     )
     return rows
+
+
+def _with_count(step: Step) -> str:
+    return f"for {plural(len(step['nodes']), 'node')}, {step['change']}" if step["nodes"] else step["change"]
 
 
 def table(found: Precision, spare: int) -> list[tuple[str, ...]]:

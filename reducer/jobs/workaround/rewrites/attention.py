@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
 from onnx import TensorProto
 
 from reducer.jobs.workaround.rewrites.fused import normalised
+from reducer.jobs.workaround.rewrites.quantised import product
 from reducer.jobs.workaround.rewrites.writer import MICROSOFT, Rewrite, Writer, require
 
 _INT64 = TensorProto.INT64
@@ -51,9 +53,21 @@ def _attended(w: Writer, query: str, keys: str, values: str, mask: str, bias: st
 
 def _attention(w: Writer) -> list[str]:
     x, weights, bias, mask, past, extra = w.typed_inputs(6)
+    return _self_attention(w, w.op("MatMul", x, weights), w.size(weights, 1), bias, mask, past, extra)
+
+
+def _quantised_attention(w: Writer) -> list[str]:
+    x, weights, bias, x_scale, weight_scale, mask, x_zero, weight_zero, past = w.inputs(9)
+    require(w.type_of(bias) == TensorProto.FLOAT)
+    packed = w.op("Mul", product(w, x, weights, x_zero, weight_zero), w.op("Mul", x_scale, weight_scale))
+    return _self_attention(w, packed, w.size(weights, 1), bias, mask, past, "")
+
+
+def _self_attention(w: Writer, packed: str, width: int, bias: str, mask: str, past: str, extra: str) -> list[str]:
+    """`packed` holds the queries, the keys and the values side by side."""
     require(not (w.attribute("do_rotary") or w.attribute("past_present_share_buffer")))
-    sizes = w.attribute("qkv_hidden_sizes") or [w.size(weights, 1) // 3] * 3
-    packed = w.op("Add", w.op("MatMul", x, weights), bias) if bias else w.op("MatMul", x, weights)
+    sizes = w.attribute("qkv_hidden_sizes") or [width // 3] * 3
+    packed = w.op("Add", packed, bias) if bias else packed
     parts = (w.part(packed, 2, sum(sizes[:at]), sum(sizes[: at + 1])) for at in range(3))
     query, *cached = (into_heads(w, part, w.attribute("num_heads")) for part in parts)
     if past:
@@ -79,7 +93,19 @@ def _multi_head_attention(w: Writer) -> list[str]:
 
 
 def _embedding(w: Writer) -> list[str]:
-    ids, segments, words, places, kinds, scale, shift, mask, positions = w.inputs(9)
+    return _embedded(w, *w.inputs(9))
+
+
+def _quantised_embedding(w: Writer) -> list[str]:
+    """Its five weights each have a scale and a zero point."""
+    ids, segments, *stored = w.inputs(18)
+    triples = zip(stored[:5], stored[6:11], stored[11:], strict=True)
+    real = (x and w.constant((w.value(x).astype(np.float32) - w.value(zero)) * w.value(s)) for x, s, zero in triples)
+    return _embedded(w, ids, segments, *real, stored[5], "")
+
+
+def _embedded(w: Writer, *inputs: str) -> list[str]:
+    ids, segments, words, places, kinds, scale, shift, mask, positions = inputs
     total = w.op("Add", w.op("Gather", words, ids), w.op("Gather", places, positions or w.positions(ids, 1)))
     total = w.op("Add", total, w.op("Gather", kinds, segments)) if segments else total
     y = w.op("Add", normalised(w, total, scale, [2], 1e-12, centre=True), shift)
@@ -122,6 +148,8 @@ def _rotary(w: Writer) -> list[str]:
 
 REWRITES: dict[tuple[str, str], Rewrite] = {
     (MICROSOFT, "Attention"): _attention,
+    (MICROSOFT, "QAttention"): _quantised_attention,
+    (MICROSOFT, "QEmbedLayerNormalization"): _quantised_embedding,
     (MICROSOFT, "MultiHeadAttention"): _multi_head_attention,
     (MICROSOFT, "EmbedLayerNormalization"): _embedding,
     (MICROSOFT, "RotaryEmbedding"): _rotary,

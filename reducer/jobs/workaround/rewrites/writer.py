@@ -79,6 +79,7 @@ class Writer:
         self.nodes: list[NodeProto] = []
         self.opset = sheet.base.case.opset
         self.dtype: int = TensorProto.FLOAT
+        self._constants: dict[str, int] = {}  # The types of those that it has written.
 
     def inputs(self, count: int) -> list[str]:
         """Those that are left out are empty."""
@@ -104,7 +105,7 @@ class Writer:
         return attribute(self.node, name, default)
 
     def type_of(self, name: str) -> int:
-        return self.sheet.dtype(name) or self._traced(name).dtype
+        return self._constants.get(name) or self.sheet.dtype(name) or self._traced(name).dtype
 
     def rank(self, name: str) -> int:
         return len(self._traced(name).shape if (dims := self.sheet.dims(name)) is None else dims)
@@ -152,7 +153,8 @@ class Writer:
 
     def constant(self, value: Any, dtype: int = 0) -> str:
         tensor = self.sheet.base.facts.store.put(np.asarray(value).astype(numpy_type(dtype or self.dtype)))
-        return self.op("Constant", value=tensor.proto)
+        self._constants[name := self.op("Constant", value=tensor.proto)] = tensor.dtype
+        return name
 
     def integers(self, *values: int) -> str:
         return self.constant(values, TensorProto.INT64)
