@@ -10,7 +10,6 @@ import onnx.reference
 import pytest
 
 from benchmarks.precision_gpu import cosine
-from benchmarks.zoo import sort_nodes
 from tests.backends.conftest import stand_in  # noqa: F401
 from tests.helpers import all_bytes, evaluate, needs_ort, noise, parse
 
