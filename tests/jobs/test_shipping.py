@@ -282,3 +282,20 @@ def test_a_second_failure_in_a_part_is_mended_and_does_not_send_the_whole_model_
     assert found["elsewhere"]["nodes"] == ["Atan b"] and found["parts"]["steps"][0]["nodes"] == ["Softplus t0"]
     actual = runpy.run_path(tmp_path / "out/parts/run.py")["load"]()({"x": W})["y"]
     np.testing.assert_allclose(actual, optimised(model, {"x": W})[0], atol=1e-6)
+
+
+@needs_ort
+def test_an_interrupted_search_hands_over_the_setting_that_it_has_found(cli, tmp_path, monkeypatch):
+    import onnxruntime as ort
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("reducer.jobs.workaround.finder.Finder.changes", interrupt)
+    ran = cli("workaround", write(tmp_path, TWICE), "-o", "out")
+    found = json.loads((tmp_path / "out/workaround.json").read_text())
+    assert "the best result so far" in ran.out and found["verified"]
+    feeds = {"x": X, "z": Z, "w": W, "mask": np.ones(4, np.float32)}
+    disabled = found["setting"]["options"]["disable"].split("+")
+    session = ort.InferenceSession(tmp_path / "model.onnx", disabled_optimizers=disabled)
+    np.testing.assert_allclose(session.run(None, feeds)[0], X.T @ W, atol=1e-5)

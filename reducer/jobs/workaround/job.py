@@ -68,7 +68,13 @@ def _after_reducing(reduction: Reduction, model: Any, may_be_imprecise: bool) ->
             return report
     given = [] if settings.generates_inputs else samples
     loop = RepairLoop(session, oracle, baseline, given, reduction.result)
-    result = held_to_runtime(reduction.session, baseline, given or [baseline.case], loop.run(cause), loop.passes)
+    try:
+        result = loop.run(cause)
+    except KeyboardInterrupt:
+        if setting := loop.so_far():
+            write(folder, setting)
+        raise
+    result = held_to_runtime(reduction.session, baseline, given or [baseline.case], result, loop.passes)
     report = write(folder, result)
     if result.parts and (problem := runner_problem(session.executor, folder, result)):
         report["parts"]["runner_problem"] = problem

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from reducer.base.failure import Kind, Stage
-from reducer.base.units import shortened
 from reducer.bundle import causes
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
@@ -29,7 +28,6 @@ from reducer.subjects.runs import RunOptions
 from reducer.tracing.trace import Trace
 
 _MOST_ROUNDS = 5
-_MOST_SHOWN = 200  # Characters of a setting in a note.
 _STAGES = (Stage.PARSE, Stage.BUILD, Stage.RUN)
 _LOSSY = (CauseKind.ROUNDING, CauseKind.OVERFLOW)
 
@@ -96,6 +94,12 @@ class RepairLoop:
             report["original_seconds"] = verifier.time(self._original)
         return found or Found(report)
 
+    def so_far(self) -> Found | None:
+        """For a search that was interrupted: the setting that works, if it has found one."""
+        found, expected = self._by_setting(), self._verifier.expected if self._set or self._together else None
+        self._report["compared"] = expected is not None and expected.finite
+        return found
+
     def passes(self, case: Case) -> bool:
         """For a further change of the result."""
         return self._verifier.judge(
@@ -112,6 +116,8 @@ class RepairLoop:
             is_cheap = not verifier.builds_are_dear and cause is not CauseKind.INVALID_MODEL
             if is_cheap and len(self._changes.steps()) == len(self._mender.formalities):
                 self._find_setting(cause)
+                if self._set:
+                    self._progress.note("a setting works, and Ctrl-C hands it over. A change of the model may do too")
             if leads := self._mender.mend(cause, self._baseline, self._changes):
                 self._partial = (
                     leads[0].case,
@@ -148,9 +154,6 @@ class RepairLoop:
             self._verifier, self._changes.case, finder.repro.case, finder.sites, cause in _LOSSY
         )
         self._take_setting(case)
-        if self._set and not self._verifier.builds_are_dear and (runtime := self._verifier.oracle.subject.runtime):
-            shown = shortened(runtime.with_options(self._set.options).shown, _MOST_SHOWN)
-            self._progress.note(f"it works on {shown}. The search goes on for a change that needs no setting")
 
     def _take_setting(self, case: Case | None) -> None:
         if case and self._changes.steps():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -48,6 +49,7 @@ class Verifier:
         self._misses: dict[str, Sample] = {}
         self._unjudged: dict[str, set[Sample]] = {}
         self._truths: dict[str, tuple[Case, Run] | None] = {}
+        self._checks, self._pass_seconds = itertools.count(1), 0.0
         self._differences: dict[tuple[str, str], float] = {}  # By model and options.
         backend = self._subject.runtime and self._subject.runtime.backend
         self._builds_slowly = bool(backend and backend.builds_slowly)
@@ -70,7 +72,7 @@ class Verifier:
 
         def limited(smaller: Smaller) -> bool:
             nonlocal told
-            if (is_late := time.monotonic() >= deadline) and not told:
+            if (is_late := time.monotonic() + self._pass_seconds >= deadline) and not told:
                 progress.note("fewer changes may be enough. To look for them, add --trim")
                 told = True
             return not (is_late or settings.out_of_time) and works(smaller)
@@ -109,8 +111,10 @@ class Verifier:
             return Outcome(Result.UNKNOWN, "it is not a valid model")
         key = (self.oracle, case.key)
         if key not in self._outcomes:
+            started = time.monotonic()
             self._outcomes[key] = self.on_samples(case, lambda fed, sample: self._on_one(fed, sample, fresh))
-            self._session.progress.checked(len(self._outcomes))
+            if self._outcomes[key].passes:
+                self._pass_seconds = time.monotonic() - started
         elif fresh and self._outcomes[key].passes and not self.builds_are_dear:
             self._outcomes[key] = self._on_one(self._given[0].fed_to(case), self._given[0], fresh)
         return self._outcomes[key]
@@ -122,6 +126,7 @@ class Verifier:
             listed = self.samples[len(self._given) :] if is_fresh else self._given
             for sample in sorted(listed, key=lambda each: each.case.feeds != case.feeds):
                 outcome = judge(sample.fed_to(case), sample)
+                self._session.progress.checked(next(self._checks))
                 if outcome.result is Result.UNKNOWN and sample.source is not Source.GIVEN:
                     self._unjudged[case.key].add(sample)
                 elif not outcome.passes:
