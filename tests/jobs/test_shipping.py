@@ -291,11 +291,13 @@ def test_an_interrupted_search_hands_over_the_setting_that_it_has_found(cli, tmp
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("reducer.jobs.workaround.finder.Finder.changes", interrupt)
-    ran = cli("workaround", write(tmp_path, TWICE), "-o", "out")
+    with monkeypatch.context() as patch:
+        patch.setattr("reducer.jobs.workaround.finder.Finder.changes", interrupt)
+        ran = cli("workaround", model := write(tmp_path, TWICE), "-o", "out")
     found = json.loads((tmp_path / "out/workaround.json").read_text())
     assert "the best result so far" in ran.out and found["verified"]
     feeds = {"x": X, "z": Z, "w": W, "mask": np.ones(4, np.float32)}
     disabled = found["setting"]["options"]["disable"].split("+")
     session = ort.InferenceSession(tmp_path / "model.onnx", disabled_optimizers=disabled)
     np.testing.assert_allclose(session.run(None, feeds)[0], X.T @ W, atol=1e-5)
+    np.testing.assert_allclose(optimised(worked_on(cli, model)[1], feeds)[0], X.T @ W, atol=1e-5)

@@ -34,7 +34,7 @@ def held_to_runtime(
     if not is_right:
         return found
     session.progress.note(f"the changed model fails on {tested.shown}, so the search goes on: {second.signature.brief}")
-    cure = RepairLoop.of(session, second, fed).run(second.answer.kind, last_resort=False)
+    cure = RepairLoop.of(session, second, fed).run(second.answer.kind)
     more, setting = cure.report["model"], cure.report["setting"]
     if more and cure.model and is_right(cure.model):
         model, steps = cure.model, [*more["steps"], *report["model"]["steps"]]

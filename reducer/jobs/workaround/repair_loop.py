@@ -54,7 +54,7 @@ class RepairLoop:
         self._mender = Mender(session, self._verifier)
         self._changes = Changes(Candidate(original, Trace(oracle.runner, original)))
         self._baseline = replace(baseline, signature=oracle.signature)  # How the changed model fails.
-        self._repro = repro
+        self._repro, self._is_inner = repro, repro is None
         self._found_by: Finder | None = None
         self._report = WorkaroundReport(
             model=None, setting=None, tried=self._verifier.tried, compared=False, original_seconds=None
@@ -65,15 +65,16 @@ class RepairLoop:
 
     @classmethod
     def of(cls, session: Session, baseline: Baseline, samples: Sequence[Case] = ()) -> RepairLoop:
-        """For a failure that has not been reduced."""
+        """For a failure that showed within another search. It has not been reduced, and gets no last resort."""
+        session.progress.best(baseline.case.size.nodes, baseline.case.size.bytes)
         return cls(session, make_oracle(session, baseline, Journal()), baseline, samples, None)
 
-    def run(self, cause: CauseKind, last_resort: bool = True) -> Found:
+    def run(self, cause: CauseKind) -> Found:
         report, verifier, found = self._report, self._verifier, None
         self._cause = cause
         try:
             if cause is not CauseKind.BAD_INPUT:
-                found = self._cure(cause) or self._by_setting() or (self._last_resort() if last_resort else None)
+                found = self._cure(cause) or self._by_setting() or (None if self._is_inner else self._last_resort())
         except OutOfTime:
             found = self._by_setting()
             report["out_of_time"] = not found
@@ -96,15 +97,15 @@ class RepairLoop:
 
     def so_far(self) -> Found | None:
         """For a search that was interrupted: the setting that works, if it has found one."""
-        found, expected = self._by_setting(), self._verifier.expected if self._set or self._together else None
-        self._report["compared"] = expected is not None and expected.finite
+        if found := self._by_setting():
+            expected = self._verifier.expected
+            self._report.update({"compared": bool(expected and expected.finite), "interrupted": True})
         return found
 
     def passes(self, case: Case) -> bool:
         """For a further change of the result."""
-        return self._verifier.judge(
-            case.replace(original=self._original.original, options=self._original.options)
-        ).passes
+        first = self._original
+        return self._verifier.judge(case.replace(original=first.original, options=first.options)).passes
 
     def _cure(self, cause: CauseKind) -> Found | None:
         """By changes of the model alone. On the way, it notes a setting that would do too."""
@@ -116,7 +117,7 @@ class RepairLoop:
             is_cheap = not verifier.builds_are_dear and cause is not CauseKind.INVALID_MODEL
             if is_cheap and len(self._changes.steps()) == len(self._mender.formalities):
                 self._find_setting(cause)
-                if self._set:
+                if self._set and not self._is_inner:
                     self._progress.note("a setting works, and Ctrl-C hands it over. A change of the model may do too")
             if leads := self._mender.mend(cause, self._baseline, self._changes):
                 self._partial = (
@@ -215,7 +216,7 @@ class RepairLoop:
         if not (baseline := examined(self._baseline, part)):
             return [], part
         self._progress.note(f"a part that stays on the runtime fails too: {baseline.signature.brief}")
-        found = RepairLoop.of(self._session, baseline).run(baseline.answer.kind, last_resort=False)
+        found = RepairLoop.of(self._session, baseline).run(baseline.answer.kind)
         return (change["steps"], found.model) if (change := found.report["model"]) and found.model else None
 
     def _advance(self, leads: Sequence[Changes]) -> bool:

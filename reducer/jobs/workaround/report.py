@@ -151,6 +151,7 @@ class _Otherwise(TypedDict, total=False):
     parts: Parts  # for which the model may be cut into parts.
     quantised: tuple[float, float]  # The share of the weights in 8 bits or fewer, before and after.
     out_of_time: bool
+    interrupted: bool  # The same command searches on.
     script: list[str]  # For an export: the call that makes the model.
     blockers: list[BlockerRecord]  # The refused nodes that were not rewritten.
 

@@ -104,6 +104,7 @@ def written_before(folder: Path) -> WorkaroundReport | None:
             if "parts" in found
             else ()
         )
-        if works(found) and "proof" in found and all((folder / name).exists() for name in needed):
+        is_finished = works(found) and "proof" in found and not found.get("interrupted")
+        if is_finished and all((folder / name).exists() for name in needed):
             return found
     return None
