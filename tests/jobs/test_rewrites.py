@@ -29,7 +29,7 @@ MS = "com.microsoft."
 INT4 = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4)
 # The other operators of the library are tested in test_spellings.py.
 MODULES = (attention, fused, grouped_attention, mathematics, quantised, quantised_layers)
-LISTED = {key for module in MODULES for key in module.REWRITES} | blocks.SPELLINGS.keys()
+LISTED = {key for module in MODULES for key in module.REWRITES} | blocks.ALTERNATIVES.keys()
 
 
 def f(*shape, dtype=np.float32):

@@ -34,7 +34,7 @@ LIBRARY: dict[tuple[str, str], Sequence[Rewrite]] = {
         for each in (quantised, quantised_layers, fused, attention, grouped_attention, mathematics)
         for key, rewrite in each.REWRITES.items()
     },
-    **blocks.SPELLINGS,
+    **blocks.ALTERNATIVES,
     **{
         ("", op): spellings
         for each in (elementwise, indexing, layout, norms, products, recurrent, reductions, resize, windows)

@@ -62,7 +62,7 @@ def _gather_from_blocks(w: Writer) -> list[str]:
     return [w.op("Gather", w.constant(table), indices, axis=w.attribute("gather_axis", 0))]
 
 
-SPELLINGS: dict[tuple[str, str], Sequence[Rewrite]] = {
+ALTERNATIVES: dict[tuple[str, str], Sequence[Rewrite]] = {
     (MICROSOFT, "MatMulNBits"): [partial(_matmul_n_bits, packed=True), partial(_matmul_n_bits, packed=False)],
     (MICROSOFT, "GatherBlockQuantized"): [_gather_from_blocks],
 }
