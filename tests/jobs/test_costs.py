@@ -1,7 +1,6 @@
 """`--fail slow`, `memory` and `fallback`. The corpus's two real cases are reduced in tests/test_recipes.py."""
 
 import json
-import re
 import subprocess
 import sys
 
@@ -9,26 +8,21 @@ import pytest
 
 import reducer
 from corpus import judge
+from corpus.known import Known
 from tests.helpers import CLI, ENVIRONMENT, chain, needs_ort, ops, parse, run_script, write
 
 pytestmark = needs_ort
 FOLDED = """g (float[1] x) => (float[1] y) <int64[1] n = {20000000}, float[1] c = {3}> {
     t = Tanh(x)  wide = Expand(c, n)  most = ReduceMax(wide)  y = Add(t, most) }"""
-# The corpus's slow fusion with a larger kernel. A run then takes far longer than the pauses of a busy machine.
-WIDE_POOL = """g (uint8[1,16,128,128] x) => (uint8[1,16,110,110] y) <float scale = {0.02}, uint8 zero = {128}> {
-    real = DequantizeLinear(x, scale, zero)  pooled = AveragePool<kernel_shape = [19, 19]>(real)
-    y = QuantizeLinear(pooled, scale, zero) }"""
 
 
 def test_a_slow_fusion_is_worked_around(cli, tmp_path):
     name = "ort-qdq-avgpool-slow"
-    write(tmp_path, WIDE_POOL, opset=18)
+    (tmp_path / "model.onnx").write_bytes(Known.named(name).model().SerializeToString())
     ran = cli("workaround", "model.onnx", "--fail", "slow", "--ratio", "3", "-o", "out")
     out = tmp_path / "out"
     assert ran.status == 0 and judge.shows(name, out / "model.onnx", out / "inputs.npz"), ran
-    # Each of these switches that fusion off. Which is confirmed first depends on the machine's load.
-    setting = json.loads((out / "workaround.json").read_text())["setting"]["runtime"]
-    assert re.search("disable=QDQ|disable_quant_qdq=1|opt=(basic|none)", setting)
+    assert "QDQ" in json.loads((out / "workaround.json").read_text())["setting"]["runtime"]
     assert (
         "At most 3 times the time of ONNX Runtime's CPU provider at ORT_DISABLE_ALL" in (out / "ISSUE.md").read_text()
     )
