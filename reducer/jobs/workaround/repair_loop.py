@@ -28,6 +28,9 @@ from reducer.subjects.runs import RunOptions
 from reducer.tracing.trace import Trace
 
 _MOST_ROUNDS = 5
+_SETTING_FOUND = (
+    "a setting cures it. The search goes on for a change of the model; to stop and save the setting, press Ctrl-C"
+)
 _STAGES = (Stage.PARSE, Stage.BUILD, Stage.RUN)
 _LOSSY = (CauseKind.ROUNDING, CauseKind.OVERFLOW)
 
@@ -118,7 +121,7 @@ class RepairLoop:
             if is_cheap and len(self._changes.steps()) == len(self._mender.formalities):
                 self._find_setting(cause)
                 if self._set and not self._is_inner:
-                    self._progress.note("a setting works, and Ctrl-C hands it over. A change of the model may do too")
+                    self._progress.note(_SETTING_FOUND)
             if leads := self._mender.mend(cause, self._baseline, self._changes):
                 self._partial = (
                     leads[0].case,

@@ -35,11 +35,16 @@ def _hidden_keys(w: Writer, mask: str, keys: str) -> str:
     return w.along("Unsqueeze", w.op("Equal", w.cast(mask, _INT64), w.constant(0, _INT64)), [1, 2][: 4 - rank])
 
 
-def _attended(w: Writer, query: str, keys: str, values: str, mask: str, bias: str) -> str:
-    """The first three have the axes batch, head, position and feature."""
+def scaled_scores(w: Writer, query: str, keys: str) -> str:
+    """Both have the axes batch, head, position and feature."""
     size = w.op("Sqrt", w.cast(w.length(query, 3), TensorProto.FLOAT))
     scale = w.attribute("scale") or w.cast(w.op("Reciprocal", size), w.dtype)
-    scores = w.op("MatMul", w.op("Mul", query, scale), w.op("Transpose", keys, perm=[0, 1, 3, 2]))
+    return w.op("MatMul", w.op("Mul", query, scale), w.op("Transpose", keys, perm=[0, 1, 3, 2]))
+
+
+def _attended(w: Writer, query: str, keys: str, values: str, mask: str, bias: str) -> str:
+    """The first three have the axes batch, head, position and feature."""
+    scores = scaled_scores(w, query, keys)
     scores, low = w.op("Add", scores, bias) if bias else scores, w.attribute("mask_filter_value", -10000.0)
     low = max(low, -6e4) if w.dtype == TensorProto.FLOAT16 else low
     if mask:

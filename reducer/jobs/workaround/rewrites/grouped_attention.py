@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from reducer.jobs.workaround.rewrites.attention import from_heads, into_heads, rotated
+from reducer.jobs.workaround.rewrites.attention import from_heads, into_heads, rotated, scaled_scores
 from reducer.jobs.workaround.rewrites.writer import MICROSOFT, Rewrite, Writer, require
 
 _INT64 = TensorProto.INT64
@@ -67,9 +67,7 @@ def _group_query_attention(w: Writer) -> list[str]:
     present = [_cached(w, old_keys, key, slots, used), _cached(w, old_values, value, slots, used)]
     keys, values = (w.pick(each, 1, np.arange(heads) // (heads // groups)) for each in present)
 
-    size = w.op("Sqrt", w.cast(w.length(query, 3), TensorProto.FLOAT))
-    scaled = w.op("Mul", query, w.attribute("scale") or w.cast(w.op("Reciprocal", size), w.dtype))
-    scores = w.op("MatMul", scaled, w.op("Transpose", keys, perm=[0, 1, 3, 2]))
+    scores = scaled_scores(w, query, keys)
     if cap := w.attribute("softcap"):
         scores = w.op("Mul", w.op("Tanh", w.op("Div", scores, cap)), cap)
     if bias:  # It has no columns for the cache's spare room.

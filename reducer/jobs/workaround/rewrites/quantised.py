@@ -16,14 +16,14 @@ _RANGES: dict[int, tuple[int, int]] = {
 }
 
 
-def spread(w: Writer, name: str, trailing: int) -> str:
+def _spread(w: Writer, name: str, trailing: int) -> str:
     """A scale or zero point in fp32. One for each channel is laid along the axis that so many others follow."""
     value = w.as_float(name)
     return w.op("Reshape", value, w.integers(-1, *[1] * trailing)) if trailing and w.rank(name) == 1 else value
 
 
 def centred(w: Writer, name: str, zero: str, trailing: int = 0) -> str:
-    return w.op("Sub", w.as_float(name), spread(w, zero, trailing)) if zero else w.as_float(name)
+    return w.op("Sub", w.as_float(name), _spread(w, zero, trailing)) if zero else w.as_float(name)
 
 
 def saturated(w: Writer, steps: str, zero: str, dtype: int) -> str:
@@ -44,14 +44,14 @@ def _quantize(w: Writer) -> list[str]:
     x, scale, zero = w.inputs(3)
     require(w.type_of(scale) == TensorProto.FLOAT and w.attribute("precision", 0) in (0, TensorProto.FLOAT))
     trailing, dtype = _after_axis(w, x, scale), w.type_of(zero) if zero else w.attribute("output_dtype")
-    steps = w.op("Div", w.as_float(x), spread(w, scale, trailing))
-    return [saturated(w, steps, zero and spread(w, zero, trailing), dtype or TensorProto.UINT8)]
+    steps = w.op("Div", w.as_float(x), _spread(w, scale, trailing))
+    return [saturated(w, steps, zero and _spread(w, zero, trailing), dtype or TensorProto.UINT8)]
 
 
 def _dequantize(w: Writer) -> list[str]:
     x, scale, zero = w.inputs(3)
     trailing, dtype = _after_axis(w, x, scale), w.attribute("output_dtype") or w.type_of(scale)
-    y = w.op("Mul", centred(w, x, zero, trailing), spread(w, scale, trailing))
+    y = w.op("Mul", centred(w, x, zero, trailing), _spread(w, scale, trailing))
     return [y if dtype == TensorProto.FLOAT else w.cast(y, dtype)]
 
 
@@ -84,8 +84,8 @@ def _linear_matmul(w: Writer) -> list[str]:
 def _linear_convolution(w: Writer) -> list[str]:
     x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero, bias = w.inputs(9)
     sums, spatial = _convolution(w, x, weight, x_zero, weight_zero), w.rank(weight) - 2
-    sums = w.op("Add", sums, spread(w, bias, spatial)) if bias else sums
-    factor = w.op("Div", w.op("Mul", x_scale, spread(w, weight_scale, spatial)), scale)
+    sums = w.op("Add", sums, _spread(w, bias, spatial)) if bias else sums
+    factor = w.op("Div", w.op("Mul", x_scale, _spread(w, weight_scale, spatial)), scale)
     return [saturated(w, w.op("Mul", sums, factor), w.as_float(zero), w.type_of(zero))]
 
 
