@@ -55,7 +55,7 @@ def attempt(task: Task, home: Path, nodes: int) -> str:
         ending, detail = "not confirmed", problem
     else:
         change = found["model"] or found.get("together", {}).get("model")
-        ending = "last resort" if "elsewhere" in found else "confirmed"
+        ending = "last resort" if found.keys() & {"elsewhere", "transformed"} else "confirmed"
         detail = change["change"] if change else found["setting"]["runtime"] if found["setting"] else ""
     detail = ("" if found.get("verified", True) else "(not called verified) ") + " ".join(detail.split())[:150]
     print(f"{task.known.name:<48} {seconds:5.0f} s  {ending:<15} {detail}", flush=True)

@@ -130,6 +130,7 @@ def shipped(target: str, witness: str, model: Path, feeds: Arrays, folder: Path)
             values |= run(witness, widened(part), fed)
         return values
     path = folder / "workaround.onnx" if found["model"] or "together" in found else model
+    path = folder / "workaround.transformed.onnx" if "transformed" in found else path
     onnx.checker.check_model(path, full_check=True)
     if name == "trt-rtx":
         limit = re.findall(r"workspace=(\d+)", "" if setting else target)
@@ -138,7 +139,7 @@ def shipped(target: str, witness: str, model: Path, feeds: Arrays, folder: Path)
         return run(witness, widened(path), feeds)
     if name in _RUNTIMES:
         return run(_RUNTIMES[name], path, feeds, code)
-    output = transformed(name, path, feeds, code)
+    output = path if "transformed" in found else transformed(name, path, feeds, code)
     halves = {value.name for value in onnx.load(output).graph.input if value.type.tensor_type.elem_type == 10}
     return run(witness, output, {key: x.astype(np.float16) if key in halves else x for key, x in feeds.items()})
 

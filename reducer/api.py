@@ -20,7 +20,7 @@ from reducer.jobs.check import check as check_target
 from reducer.jobs.export.job import check_exports, on_first_failure
 from reducer.jobs.reduce.job import reduce_into
 from reducer.jobs.workaround.job import work_around
-from reducer.jobs.workaround.report import MODEL, WorkaroundReport, works
+from reducer.jobs.workaround.report import MODEL, TRANSFORMED, WorkaroundReport, works
 from reducer.results import CheckResult, Result, WorkaroundResult
 from reducer.session.command_line import command_line
 from reducer.session.logs import with_log
@@ -129,9 +129,11 @@ def workaround(
 
         change = report["together"]["model"] if "together" in report else report["model"]
         changed = onnx.load(folder / MODEL) if change else None
+        transformed = onnx.load(folder / TRANSFORMED) if "transformed" in report else None
         text, page = _shown(report, folder, kept=output is not None), _page(folder / "report.html")
     steps = change.get("steps", []) if change else []
-    return WorkaroundResult(works(report), changed, steps, report, None if output is None else folder, text, page)
+    kept = None if output is None else folder
+    return WorkaroundResult(works(report), changed, steps, report, kept, transformed, text, page)
 
 
 @_lists_keywords

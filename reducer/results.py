@@ -91,6 +91,7 @@ class WorkaroundResult:
     steps: Sequence[Step]  # What was changed in the model, or in its export.
     report: WorkaroundReport = field(repr=False)  # The content of workaround.json.
     output: Path | None
+    transformed: ModelProto | None = field(default=None, repr=False)  # A tool's last resort, which is ready to run.
     _text: str = field(default="", repr=False, compare=False)
     _page: str = field(default="", repr=False, compare=False)
 

@@ -23,7 +23,7 @@ _RESULTS = (
     "model.onnx", "model.onnx.data", "model.weights", "inputs.npz", "expected.npz", "repro.py", "report.json",
     "ISSUE.md", "report.html", "repro.zip", "inputs", "private.json", "side-findings", "min-good.onnx", "min-good.npz",
     "min-good.onnx.data", "workaround.onnx", "workaround.onnx.data", "workaround.json", "workaround.partial.onnx",
-    "workaround.partial.onnx.data", "parts",
+    "workaround.partial.onnx.data", "workaround.transformed.onnx", "workaround.transformed.onnx.data", "parts",
     "original.onnx", "earlier.npz", "repro_inner.py", "repro.html",
 )  # fmt: skip
 _ONLY_WHEN_FINISHED = ("ISSUE.md", "report.html", "repro.zip", "private.json", "workaround.onnx", "workaround.json")

@@ -29,7 +29,7 @@ from reducer.jobs.doctor import diagnose
 from reducer.jobs.export.job import on_first_failure
 from reducer.jobs.reduce.job import reduce_into
 from reducer.jobs.workaround.job import work_around
-from reducer.jobs.workaround.report import MODEL, PARTIAL_MODEL, PARTS, works
+from reducer.jobs.workaround.report import PARTS, model_file, works
 from reducer.session.settings import Settings
 
 Ending = tuple[int, Any]
@@ -168,8 +168,7 @@ def _worked_around(console: Console, folder: Path, display: Display, model: Path
     show_cause(console, report["cause"], read_private(folder)["cause"])
     show_workaround(console, found, folder)
     show_privacy(console, report)
-    if found["model"] or found.keys() & {"together", "partial", "parts"}:
-        name = PARTIAL_MODEL if "partial" in found else PARTS if "parts" in found else MODEL
+    if name := PARTS if "parts" in found else model_file(found):
         say(console, "", f"  This concerns the repro only. Your whole model, in {folder / name}, never enters the zip.")
     status = _unless_withheld(0 if works(found) else 1, report)
     return status, {**found, "cause": report["cause"], "privacy": report["privacy"], "withheld": report["withheld"]}

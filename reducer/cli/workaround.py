@@ -16,9 +16,11 @@ from reducer.jobs.workaround.report import (
     PARTIAL_MODEL,
     PARTS,
     RUNNER,
+    TRANSFORMED,
     ModelChange,
     SettingChange,
     Step,
+    Transformed,
     WorkaroundReport,
     works,
 )
@@ -64,6 +66,23 @@ def _show_changes(console: Console, found: WorkaroundReport, folder: Path) -> No
             say(console, "", f"  {line}")
     if "elsewhere" in found:
         _show_elsewhere(console, found, folder)
+    if "transformed" in found:
+        _show_transformed(console, found["transformed"], folder / TRANSFORMED)
+
+
+def _show_transformed(console: Console, found: Transformed, path: Path) -> None:
+    if found["steps"]:
+        say(console, "Changed first", "these changes are in the file that was written.", "bold green")
+        _show_steps(console, found["steps"])
+    count = f"{len(found['nodes']):,} of {plural(found['of'], 'node')}"
+    said = f"no change gets all of the model through {found['tool']}, so these were kept out of it, {count}:"
+    say(console, "Last resort", said, "bold yellow")
+    _show_nodes(console, found["nodes"])
+    say(console, "Ship this model", f"{path}. Do not put it through {found['tool']} again.", "bold green")
+    size = format_bytes(sum(each.stat().st_size for each in path.parent.glob(f"{path.name}*")))
+    time = f" A run takes {format_seconds(found['seconds'])}." if found["seconds"] else ""
+    say(console, "", f"  It has {plural(found['nodes_after'], 'node')}, and takes {size}.{time}")
+    say(console, "It costs", "what the tool would have gained on those nodes, and this command for each new model.")
 
 
 def _show_elsewhere(console: Console, found: WorkaroundReport, folder: Path) -> None:
@@ -153,6 +172,8 @@ def _show_failure(console: Console, found: WorkaroundReport, folder: Path) -> No
         say(console, "Not rewritten", plural(sum(blocker["count"] for blocker in blockers), "node"), "bold red")
         for blocker in blockers:
             say(console, "", f"  {blocker['count']:>5,} {blocker['op']}: {shortened(blocker['message'], 200)}")
+    if tool := found.get("works_without"):
+        say(console, "Next", f"Your model runs as it is, so you can ship it without {tool} for now.", "bold cyan")
     if "cause" in found and found["cause"].get("step") is StepName.EXPORT:
         say(console, "Next", "Write that line with other operators, and check the script again.", "bold cyan")
 

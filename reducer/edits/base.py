@@ -96,6 +96,15 @@ def without_functions(shell: ModelProto, dropped: Collection[tuple[str, str]]) -
     return shell
 
 
+def with_definitions(shell: ModelProto, other: ModelProto) -> ModelProto:
+    """With the other's domains and functions, where it lacks them."""
+    shell = ModelProto.FromString(shell.SerializeToString())
+    domains, functions = {e.domain for e in shell.opset_import}, {(f.domain, f.name) for f in shell.functions}
+    shell.opset_import.extend(entry for entry in other.opset_import if entry.domain not in domains)
+    shell.functions.extend(each for each in other.functions if (each.domain, each.name) not in functions)
+    return shell
+
+
 def without_orphans(before: Case, nodes: Sequence[Node], outputs: Iterable[str]) -> tuple[Node, ...]:
     """Drop the nodes that led somewhere before the edit and lead nowhere now."""
     needed, kept = set(outputs), set()

@@ -19,7 +19,7 @@ from reducer.subjects.backend import Options, Purpose
 from reducer.subjects.references import ReferenceRuns, evaluator, working
 from reducer.subjects.runs import Run, RunOptions, run_case
 from reducer.subjects.runtime import Runtime
-from reducer.subjects.steps import AsWritten, Converted, Execute, Rewrite, State, Step
+from reducer.subjects.steps import AsWritten, Converted, Execute, Rewrite, Rewritten, State, Step
 from reducer.subjects.subject import Execution, Result, ScriptPlan, Simulate, Subject
 
 _WORTH_MORE_WORKERS_SECONDS = 0.1  # Below that, starting them costs more than the whole search.
@@ -123,6 +123,9 @@ class Pipeline(Subject):
     def as_written(self, simulate: Simulate) -> Pipeline:
         last = AsWritten(simulate, evaluator())
         return replace(self, runtime=self.tool or last.evaluator, steps=(*self.steps[:-1], last))
+
+    def with_output(self, output: Case) -> Pipeline:
+        return replace(self, steps=(Rewritten(output), *self.steps[1:])) if self.tool else self
 
     def unwrapped(self, case: Case) -> tuple[Subject, Case] | None:
         inside = map(self.runtime.for_case(case).translated, self.runtime.backend.underlying())

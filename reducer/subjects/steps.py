@@ -96,6 +96,21 @@ class Rewrite(Step):
         return Run(tool, reply), output
 
 
+@dataclass(frozen=True)
+class Rewritten(Step):
+    """One model that was made earlier stands in for the tool's output, whatever the inputs are."""
+
+    output: Case
+    name = StepName.CONVERT
+
+    def take(self, pipeline: Pipeline, state: State, options: RunOptions) -> State:
+        before = pipeline.expected(state.source, options)
+        if not before or before.obstacle:
+            return replace(state, model=None, seen=(before and before.obstacle) or state.seen)
+        output = _fed_like(state.source, self.output, Store(pipeline.executor.scratch / "store"))
+        return State(state.source, output, before.runtime, before=before)
+
+
 def _fed_like(case: Case, output: Case, store: Store) -> Case:
     """A tool may drop an input, or change it from one float to another."""
     feeds = {name: feed for name, feed in case.feeds.items() if owner(name, case.inputs) in output.inputs}

@@ -137,6 +137,10 @@ class Subject(ABC):
         """The same, but the model is computed with the real rounding of its types, and on no runtime in particular."""
         return self
 
+    def with_output(self, output: Case) -> Subject:
+        """The same, but this model stands in for all that its tool makes."""
+        return self
+
     def versions(self) -> dict[str, str]:
         return {}
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from reducer.graph.case import Case
-from reducer.jobs.workaround.repair_loop import RepairLoop, examined
+from reducer.jobs.workaround.failures import examined
+from reducer.jobs.workaround.repair_loop import RepairLoop
 from reducer.jobs.workaround.report import Found, Together
 from reducer.jobs.workaround.samples import Sample
 from reducer.session.baseline import Baseline

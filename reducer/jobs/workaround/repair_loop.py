@@ -9,22 +9,23 @@ from reducer.base.failure import Kind, Stage
 from reducer.bundle import causes
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
-from reducer.graph.scopes import Site
+from reducer.graph.scopes import Site, places
 from reducer.jobs.workaround import elsewhere, settings
+from reducer.jobs.workaround.around import AroundTool, Filled
 from reducer.jobs.workaround.changes import Changes
+from reducer.jobs.workaround.failures import examined, reduced
 from reducer.jobs.workaround.finder import Finder
 from reducer.jobs.workaround.mender import Mended, Mender
 from reducer.jobs.workaround.report import Found, ModelChange, Partial, Together, WorkaroundReport, node_names, works
 from reducer.jobs.workaround.verifier import Verifier
 from reducer.judge.evidence import CauseKind
 from reducer.oracle.oracle import Oracle
-from reducer.oracle.signature import Signature
-from reducer.search.driver import OutOfTime, Search
+from reducer.search.driver import OutOfTime
 from reducer.search.journal import Journal
 from reducer.session.baseline import Baseline
 from reducer.session.oracle import make_oracle
 from reducer.session.session import Session
-from reducer.subjects.runs import RunOptions
+from reducer.subjects.runtime import Runtime
 from reducer.tracing.trace import Trace
 
 _MOST_ROUNDS = 5
@@ -33,16 +34,6 @@ _SETTING_FOUND = (
 )
 _STAGES = (Stage.PARSE, Stage.BUILD, Stage.RUN)
 _LOSSY = (CauseKind.ROUNDING, CauseKind.OVERFLOW)
-
-
-def examined(before: Baseline, case: Case) -> Baseline | None:
-    """How another model fails before the same judge. None if it passes."""
-    judge = before.judge
-    seen = judge.observe(case, RunOptions(before.timeout, keeps_engine=True))
-    if not (failure := next(iter(seen.failures), None)):
-        return None
-    signature = Signature.of(failure, case, judge.subject.messages, significant=judge.criteria.automatic)
-    return replace(before, case=case, signature=signature, seconds=seen.seconds)
 
 
 class RepairLoop:
@@ -180,12 +171,35 @@ class RepairLoop:
 
     def _last_resort(self) -> Found | None:
         verifier, subject, failure = self._verifier, self._session.subject, self._baseline.signature.failure
-        if subject.tool or not subject.runtime or failure.cost or self._changes.case.earlier or not verifier.expected:
+        if not subject.runtime or failure.cost or self._changes.case.earlier or not verifier.expected:
             return None
         if self._cause in (CauseKind.INVALID_MODEL, CauseKind.BAD_INPUT):  # No runtime owes such a model an answer.
             return None
+        return self._around(subject.tool) if subject.tool else self._elsewhere()
+
+    def _around(self, tool: Runtime) -> Found | None:
+        self._progress.begin("keeping the faulty nodes out of the tool")
+        report, whole = self._report, self._changes.result
+        found = AroundTool(self._session, self._verifier, whole).find(self._baseline, self._finder().sites)
+        if not found:
+            report["works_without"] = tool.shown
+        if not isinstance(found, Filled):
+            self._take_setting(found)
+            return self._by_setting()
+        report["transformed"] = {
+            "tool": tool.with_options(whole.case.options).shown,
+            "nodes": node_names(place for place in places(found.gap.missing.model().graph) if len(place.site) == 1),
+            "of": len(whole.case.nodes),
+            "nodes_after": len(found.model.nodes),
+            "steps": self._changes.steps(),
+            "seconds": found.verifier.time(whole.case),
+        }
+        report["proof"] = found.verifier.proof(whole.case)
+        return Found(report, found.model)
+
+    def _elsewhere(self) -> Found | None:
         self._progress.begin("running the faulty nodes elsewhere")
-        sites, whole = self._finder().sites, self._changes.result
+        verifier, sites, whole = self._verifier, self._finder().sites, self._changes.result
         refused = [place.site for place in self._mender.left.places] if self._mender.left else []
         parts = elsewhere.Parts(verifier, whole)
         some = list(elsewhere.guilty_sets(sites, refused))
@@ -229,7 +243,7 @@ class RepairLoop:
         for lead in leads:
             self._verifier.check_time()
             case = self._verifier.as_it_fails(lead.case)
-            if not (after := examined(before, case)):
+            if not (after := examined(before, case, self._verifier.second_judge)):
                 continue
             signature, failure = after.signature, after.signature.failure
             sooner = failure.stage in reached or (failure.stops_the_run and before.signature.failure.in_outputs)
@@ -247,21 +261,7 @@ class RepairLoop:
 
     def _finder(self) -> Finder:
         """Reduces the changed model, if that has not been done."""
-        given, oracle, case = self._session.settings, self._verifier.oracle, self._changes.case
-        if self._repro is None:
-            search = Search(
-                Candidate(case, Trace(oracle.runner, case)),
-                oracle,
-                self._progress,
-                lambda best: self._progress.best(best.case.size.nodes, best.case.size.bytes),
-                jobs=given.workers,
-                seed=given.seed,
-                deadline=given.deadline,
-                keep_names=True,
-            )
-            if not search.run():
-                raise OutOfTime
-            self._repro = search.best.case
+        self._repro = self._repro or reduced(self._session, self._verifier.oracle, self._changes.case)
         self._found_by = self._found_by or Finder(self._verifier, self._changes, self._repro, self._progress)
         return self._found_by
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from reducer.subjects.runtime import Runtime
 
 MODEL, PARTIAL_MODEL = "workaround.onnx", "workaround.partial.onnx"
+TRANSFORMED = "workaround.transformed.onnx"
 PARTS, RUNNER = "parts", "run.py"  # The second lies in the first, which is a folder.
 
 
@@ -85,6 +86,17 @@ class Parts(TypedDict):
     runner_problem: str  # Why the script that runs them failed when it was tried.
 
 
+class Transformed(TypedDict):
+    """The model has been through the tool already, apart from some nodes."""
+
+    tool: str
+    nodes: list[str]  # They are as they were.
+    of: int
+    nodes_after: int  # In the whole result.
+    steps: list[Step]  # Made before those nodes were taken out.
+    seconds: float | None
+
+
 class Quality(TypedDict):
     """Of the worst output, on the worst of some samples."""
 
@@ -149,6 +161,8 @@ class _Otherwise(TypedDict, total=False):
     verified: bool
     elsewhere: Elsewhere  # The last resort: some nodes run on another runtime or device,
     parts: Parts  # for which the model may be cut into parts.
+    transformed: Transformed  # The last resort for a tool.
+    works_without: str  # Nothing gets the model through this tool, but it runs as it is.
     quantised: tuple[float, float]  # The share of the weights in 8 bits or fewer, before and after.
     out_of_time: bool
     interrupted: bool  # The same command searches on.
@@ -171,7 +185,14 @@ class Found(NamedTuple):
 
 
 def works(report: WorkaroundReport) -> bool:
-    return bool(report["model"] or report["setting"] or report.get("together") or report.get("parts"))
+    return bool(report["model"] or report["setting"] or report.keys() & {"together", "parts", "transformed"})
+
+
+def model_file(report: WorkaroundReport) -> str:
+    """The name of the one file that holds the changed model. Empty if there is none."""
+    if "transformed" in report:
+        return TRANSFORMED
+    return MODEL if report["model"] or "together" in report else PARTIAL_MODEL if "partial" in report else ""
 
 
 def is_verified(report: WorkaroundReport) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import time
@@ -11,19 +12,22 @@ from functools import cached_property
 from typing import TypeVar
 
 from reducer.base.errors import ReducerError
-from reducer.base.failure import Failure, Kind, Wrong
-from reducer.graph.arithmetic import is_quantised
+from reducer.base.failure import Failure, Kind, Stage, Wrong
+from reducer.graph.arithmetic import NARROW, is_quantised
 from reducer.graph.case import Case
 from reducer.graph.containers import owner
+from reducer.graph.lineage import narrowing
 from reducer.jobs.workaround.report import Attempt, Proof
 from reducer.jobs.workaround.samples import Sample, Source, fresh_samples, have_one_size
 from reducer.judge.allowance import in_float32
 from reducer.judge.comparison import Comparison
 from reducer.judge.evidence import CauseKind
+from reducer.judge.judge import Judge
 from reducer.oracle.oracle import Oracle
-from reducer.oracle.outcomes import Outcome, Result, outcome_of
+from reducer.oracle.outcomes import Outcome, Result, outcome_in, outcome_of
 from reducer.sandbox.worker.protocol import CANNOT_RUN
 from reducer.search.driver import OutOfTime
+from reducer.search.journal import Journal
 from reducer.session.session import Session
 from reducer.subjects import references
 from reducer.subjects.runs import Run, RunOptions
@@ -42,6 +46,7 @@ class Verifier:
         self.oracle = oracle  # Of the failure that is being cured.
         self.tried: list[Attempt] = []
         self._session, self._subject = session, oracle.subject
+        self._first_judge = oracle.judge
         self._given = [Sample(case) for case in samples]
         self._original = samples[0]
         self._repair: Case | None = None  # It stands in for the original where no reference runs that.
@@ -60,6 +65,32 @@ class Verifier:
     @cached_property
     def samples(self) -> list[Sample]:
         return [*self._given, *fresh_samples(self._session, self._original, lambda case: self.truth(Sample(case)))]
+
+    def of_output(self, output: Case) -> Verifier:
+        """One for which this model stands in for the tool's output. It shares the samples and the list of tries."""
+        other, first = copy.copy(self), self._first_judge
+        other._first_judge = judge = replace(first, subject=first.subject.with_output(output))
+        other.oracle = Oracle(judge, self.oracle.signature, self.oracle.options, self.oracle.runner, Journal())
+        other._subject, other._differences = judge.subject, {}
+        vars(other)["samples"] = self.samples
+        vars(other).pop("_as_written", None)
+        return other
+
+    def second_judge(self, judge: Judge, case: Case) -> Judge | None:
+        """One whose verdict counts too, for a case that this judge has just passed.
+
+        A CPU hides what a conversion to 16 bits loses. As in `check`, that is no excuse unless the user has named it.
+        """
+        result, _ = judge.remembered(case) or (None, None)
+        if not (result and self._subject.tool) or self._session.settings.against:
+            return None
+        if result.as_written:
+            return None if judge.subject is self._subject else self._first_judge
+        return self._as_written if narrowing(result.model, case) in NARROW else None
+
+    @cached_property
+    def _as_written(self) -> Judge:
+        return self._first_judge.as_written()
 
     def trimming(self, works: Callable[[Smaller], bool]) -> Callable[[Smaller], bool]:
         """The test for a search that tries a working result without some of its changes.
@@ -203,8 +234,7 @@ class Verifier:
             alike = self.oracle.judge.compare(source, replace(run, outputs=theirs, keeps=run), expected)
             found = [] if not self._departures(alike) or _is_rounding(alike) else found
         if not found:
-            key, errors = (case.model_key, str(case.options)), (each.error for each in comparison.qualities.values())
-            self._differences[key] = max([self._differences.get(key, 0.0), *filter(math.isfinite, errors)])
+            self._note_difference(case, comparison)
             return _PASSES
         is_noise = sample.source is not Source.GIVEN and _is_rounding(comparison)
         said = f"other outputs than the original: {found[0].message}"
@@ -244,12 +274,22 @@ class Verifier:
             outcome = outcome_of(self.oracle, case, "the whole model, changed", fresh, keeps_engine=True)
         except ReducerError as error:  # An option that this release lacks.
             return Outcome(Result.UNKNOWN, str(error))
-        result, comparison = self.oracle.judge.remembered(case) or (None, None)
+        judge = self.oracle.judge
+        if outcome.passes and (second := self.second_judge(judge, case)):
+            judge, options = second, replace(self.oracle.options.without_shortcuts, until=Stage.RUN, compare=True)
+            outcome = outcome_in(judge.observe(case, options), self.oracle.signature, case)
+        result, comparison = judge.remembered(case) or (None, None)
         if not outcome.passes:
             is_noise = sample.source is not Source.GIVEN and comparison and _is_rounding(comparison)
             return replace(outcome, result=Result.UNKNOWN) if is_noise else outcome
+        if comparison and self._subject.tool:
+            self._note_difference(case, comparison)
         # A tool's output has been judged against this case, which is therefore what must match the original.
         return self.compared(case, result.run if result and not self._subject.tool else self.on_reference(case), sample)
+
+    def _note_difference(self, case: Case, comparison: Comparison) -> None:
+        key, errors = (case.model_key, str(case.options)), (each.error for each in comparison.qualities.values())
+        self._differences[key] = max([self._differences.get(key, 0.0), *filter(math.isfinite, errors)])
 
     def _departures(self, comparison: Comparison) -> list[Failure]:
         """A false declaration is none. Nor is NaN that the reference gives too, unless that is what is being cured."""

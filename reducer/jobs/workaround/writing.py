@@ -20,9 +20,11 @@ from reducer.jobs.workaround.report import (
     PARTIAL_MODEL,
     PARTS,
     RUNNER,
+    TRANSFORMED,
     Found,
     WorkaroundReport,
     is_verified,
+    model_file,
     works,
 )
 from reducer.sandbox.executor import Executor, Job
@@ -43,12 +45,11 @@ def write(folder: Path, found: Found) -> WorkaroundReport:
         old.unlink()
     if found.parts:
         _write_parts(folder / PARTS, found)
-    elif found.model:
-        kept = MODEL if works(report) else PARTIAL_MODEL
+    elif found.model and (kept := model_file(report)):
         (folder / f"{kept}.data").unlink(missing_ok=True)
         with replacing(folder / kept) as partial:
             write_model(found.model, partial, WeightsFile(folder / f"{kept}.data"), _INLINE_BYTES)
-    for name in {MODEL, PARTIAL_MODEL} - {kept}:  # An earlier run's.
+    for name in {MODEL, PARTIAL_MODEL, TRANSFORMED} - {kept}:  # An earlier run's.
         (folder / name).unlink(missing_ok=True)
         (folder / f"{name}.data").unlink(missing_ok=True)
     if "precision" in report:
@@ -98,7 +99,7 @@ def written_before(folder: Path) -> WorkaroundReport | None:
     """The report of a finished search whose files are all there."""
     with contextlib.suppress(OSError, msgspec.DecodeError):
         found = msgspec.json.decode((folder / _REPORT).read_bytes(), type=WorkaroundReport)
-        needed = [MODEL] if found["model"] or "together" in found else []
+        needed = [name] if (name := model_file(found)) else []
         needed += (
             (f"{PARTS}/part-{number}.onnx" for number in range(len(found["parts"]["runtimes"])))
             if "parts" in found

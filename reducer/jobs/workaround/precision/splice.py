@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper
+from onnx import NodeProto, TensorProto, TypeProto, helper
 
+from reducer.edits.base import with_definitions
 from reducer.graph.arithmetic import NARROW, ULP, is_quantised
 from reducer.graph.case import Case
 from reducer.graph.index import Index
@@ -140,7 +141,7 @@ class Splice(Mix):
             if (new := self._fresh(f"{name}_fp32")) in used:
                 constants[new] = tensor.named(new)
         return narrow.replace(
-            shell=_with_definitions(narrow.shell, self.wide.shell),
+            shell=with_definitions(narrow.shell, self.wide.shell),
             nodes=tuple(nodes),
             constants=constants,
             inputs={n: value for n, value in narrow.inputs.items() if n in constants or n not in narrow.constants},
@@ -215,12 +216,3 @@ class Splice(Mix):
         while name in self._taken:
             name += "_"
         return name
-
-
-def _with_definitions(shell: ModelProto, other: ModelProto) -> ModelProto:
-    """With the other's domains and functions, where it lacks them."""
-    shell = ModelProto.FromString(shell.SerializeToString())
-    domains, functions = {e.domain for e in shell.opset_import}, {(f.domain, f.name) for f in shell.functions}
-    shell.opset_import.extend(entry for entry in other.opset_import if entry.domain not in domains)
-    shell.functions.extend(each for each in other.functions if (each.domain, each.name) not in functions)
-    return shell
