@@ -93,12 +93,20 @@ class Guard:
         )
         return found.difference.relative >= floor
 
-    def keeps_cost(self, candidate: Candidate, found: Failure, parent: Candidate, before: Failure) -> bool:
-        """Whether the cost stays clearly over the limit, and the cut has kept most of the excess."""
-        if not (found.cost and before.cost):
+    def keeps_cost(
+        self, candidate: Candidate, found: Failure, parent: Candidate, before: Failure, first: Failure
+    ) -> bool:
+        """Whether the cost stays clearly over the limit, and the cut has kept most of the excess.
+
+        Smaller tensors are also held to the `first` margin, the whole model's. Against the parent's alone, each pause
+        of a busy machine would let them halve again, until they no longer fail on a quiet one.
+        """
+        if not (found.cost and before.cost and first.cost):
             return True
-        is_clear = found.cost.margin >= min(_CLEAR_MARGINS[found.kind], _WITHIN_NOISE * before.cost.margin)
-        if candidate.case.size.nodes < parent.case.size.nodes:
+        is_cut = candidate.case.size.nodes < parent.case.size.nodes
+        margin = before.cost.margin if is_cut else max(before.cost.margin, first.cost.margin)
+        is_clear = found.cost.margin >= min(_CLEAR_MARGINS[found.kind], _WITHIN_NOISE * margin)
+        if is_cut:
             return is_clear and found.cost.excess >= _LEAST_SHARE * before.cost.excess
         return is_clear or candidate.facts is parent.facts or not candidate.facts.altered
 

@@ -119,12 +119,13 @@ class Oracle:
         self, candidate: Candidate, found: Failure, parent: Candidate, before: Failure, cancel: threading.Event
     ) -> bool:
         """One disturbed measurement of the parent must not keep a node that plays no part."""
-        if self.guard.keeps_cost(candidate, found, parent, before):
+        first = self.signature.failure
+        if self.guard.keeps_cost(candidate, found, parent, before, first):
             return True
         if candidate.case.size.nodes >= parent.case.size.nodes:
             return False
         again = self.signature.find(self.observe(parent.case, _SECOND_LOOK, cancel), parent.case)
-        return again is not None and self.guard.keeps_cost(candidate, found, parent, again)
+        return again is not None and self.guard.keeps_cost(candidate, found, parent, again, first)
 
     def observe(
         self, case: Case, number: int, cancel: threading.Event | None = None, timeout: float | None = None
