@@ -130,7 +130,7 @@ def _show_proof(console: Console, found: WorkaroundReport) -> None:
             "bold yellow",
         )
     elif failure := proof.get("fails"):
-        say(console, "Not verified", f"it is right {inputs} in a simulation, but it fails {failure}", "bold yellow")
+        say(console, "Not verified", f"the first failure is gone {inputs}, but it fails {failure}", "bold yellow")
     elif proof["objection"]:
         said = f"it is right {inputs}, but onnx's checker rejects it, as it does your model: {proof['objection']}"
         say(console, "Not verified", said, "bold yellow")

@@ -6,6 +6,7 @@ import runpy
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from corpus.shipping import task_named
 from tests.helpers import evaluate, needs_openvino, needs_ort, needs_rtx, noise, parse, write
@@ -78,6 +79,44 @@ def test_constants_of_the_wrong_type_and_rank_are_repaired(cli, tmp_path):
     half = noise(1, 2, 3, 3) / 2
     expected = np.where(half < 0, half * np.reshape([0.5, -1], (2, 1, 1)), half) + 1
     np.testing.assert_allclose(optimised(path, {"x": 2 * half})[0], expected, atol=1e-6)
+
+
+NORMALISES = """g (float[4,8] x, int64[4,8] i) => (float[4,8] y, float[4,8] z) <float k = {SCALE}> {
+    [cast] f = Cast<to=1>(i)  [add] z = Add(f, x)  [scale] b = Mul(x, k)
+    [square] s = Mul(b, b)  [mean] r = ReduceMean(s)  [root] q = Sqrt(r)  [divide] y = Div(b, q) }"""
+
+
+@needs_ort
+@pytest.mark.parametrize(
+    ("scale", "declares", "flags"),
+    [(3, True, []), (3, False, []), (300, True, []), (300, False, ["--against", "model.onnx"])],
+)
+def test_a_converters_forgotten_cast_is_repaired_and_so_is_an_overflow_behind_it(scale, declares, flags, cli, tmp_path):
+    float16 = pytest.importorskip("onnxconverter_common.float16", reason="needs the fp16 extra")
+    model = onnx.load(write(tmp_path, NORMALISES.replace("SCALE", str(scale))))
+    feeds = {"x": noise(4, 8), "i": np.ones((4, 8), np.int64)}
+    expected = evaluate(model, feeds)
+    onnx.save(float16.convert_float_to_float16(model, disable_shape_infer=not declares), tmp_path / "half.onnx")
+    found, path = worked_on(cli, tmp_path / "half.onnx", *flags)
+    assert found["verified"] and found["model"]["steps"][0]["nodes"] == ["Cast cast"]
+    actual = ReferenceEvaluator(onnx.load(path)).run(None, {**feeds, "x": feeds["x"].astype(np.float16)})
+    assert [x.dtype for x in actual] == [np.float16] * 2
+    np.testing.assert_allclose(actual, list(expected.values()), atol=0.01)
+
+
+@needs_ort
+def test_computed_floats_of_two_widths_meet_in_the_wider(cli, tmp_path):
+    text = "g (float[4] x, double[4] d) => (bool[4] y) { a = Sin(x)  b = Neg(d)  y = Less(a, b) }"
+    _, path = worked_on(cli, write(tmp_path, text))
+    assert optimised(path, {"x": 0 * W, "d": np.array([1, -1, 1e-60, -1e-60])})[0].tolist() == [False, True] * 2
+
+
+@needs_ort
+def test_a_repaired_conversion_that_departs_from_its_original_is_not_verified(cli, tmp_path):
+    write(tmp_path, "g (float[4] x) => (float[4] y) <float k = {2}> { y = Mul(x, k) }", "original.onnx")
+    model = write(tmp_path, "g (float[4] x) => (float[4] y) <double k = {3}> { y = Mul(x, k) }")
+    found, _ = worked_on(cli, model, "--against", "original.onnx")
+    assert not found["verified"] and "wrong values" in found["proof"]["fails"]
 
 
 @needs_ort

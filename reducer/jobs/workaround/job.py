@@ -45,6 +45,7 @@ def _may_be_imprecise(reduction: Reduction) -> bool:
 
 
 def _after_reducing(reduction: Reduction, model: Any, may_be_imprecise: bool) -> WorkaroundReport:
+    from reducer.jobs.workaround.behind import with_loss_mended
     from reducer.jobs.workaround.on_runtime import held_to_runtime
     from reducer.jobs.workaround.precision.job import keep_precise
     from reducer.jobs.workaround.precision.study import Study, lost_precision
@@ -75,6 +76,8 @@ def _after_reducing(reduction: Reduction, model: Any, may_be_imprecise: bool) ->
             write(folder, setting)
         raise
     result = held_to_runtime(reduction.session, baseline, given or [baseline.case], result, loop.passes)
+    if may_be_imprecise and not result.parts:
+        return with_loss_mended(reduction.session, baseline, samples, result, lambda found: write(folder, found))
     report = write(folder, result)
     if result.parts and (problem := runner_problem(session.executor, folder, result)):
         report["parts"]["runner_problem"] = problem

@@ -11,7 +11,8 @@ from reducer.graph.facts import Candidate
 from reducer.inputs.generate import Recipe, recipes
 from reducer.jobs.workaround.changes import Changes
 from reducer.jobs.workaround.lowering import lowered
-from reducer.jobs.workaround.repairs.constants import with_right_constants
+from reducer.jobs.workaround.repairs.constants import with_right_operands
+from reducer.jobs.workaround.repairs.floats import with_casts_converted
 from reducer.jobs.workaround.repairs.frozen import thawed
 from reducer.jobs.workaround.report import Step, node_names
 from reducer.jobs.workaround.unsupported import rewrite_refused
@@ -28,7 +29,8 @@ from reducer.tracing import tools
 from reducer.tracing.trace import Trace
 
 Mended = tuple[list[Step], Case]
-_CONSTANTS = "give its constant the type and the rank that the standard demands"
+_CASTS = "cast to the 16-bit type that its readers expect"
+_OPERANDS = "give its operand the type and the rank that the standard demands"
 _THAW = "let its shape follow the dynamic dimension, whose size was frozen there"
 
 
@@ -69,13 +71,18 @@ class Mender:
         return [changes.then(steps, case)]
 
     def _repaired(self, base: Candidate, false_outputs: bool) -> Mended:
-        """Its declarations alone, if a strict reference then runs it. Otherwise its constants first."""
+        """Its declarations alone, if a strict reference then runs it. Otherwise its Casts and operands first."""
         self._progress.begin("repairing the model")
         executor, steps, case = self._session.executor, list[Step](), base.case
         repair = repaired(executor, case, false_outputs)
         run = repair and self._verifier.on_reference(repair[1])
-        if not (run and not run.runtime.backend.is_evaluator) and (found := with_right_constants(base)):
-            steps, case = [Step(change=_CONSTANTS, nodes=list(dict.fromkeys(node_names(found[1]))))], found[0]
+        repairs = [] if repair else [(_CASTS, with_casts_converted)]  # Otherwise it is the declaration that is false.
+        repairs += [] if run and not run.runtime.backend.is_evaluator else [(_OPERANDS, with_right_operands)]
+        for words, mend in repairs:
+            if found := mend(base):
+                steps.append(Step(change=words, nodes=list(dict.fromkeys(node_names(found[1])))))
+                base = Candidate(case := found[0], base.facts.renewed(case))
+        if steps:
             repair = repaired(executor, case, false_outputs)
         if repair and not (repair[0] is Repair.SORT and is_sorted(case)):
             return [*steps, Step(change=str(repair[0]), nodes=[])], repair[1]

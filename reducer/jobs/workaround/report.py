@@ -57,7 +57,7 @@ class Partial(TypedDict):
 
 class _Caveats(TypedDict, total=False):
     one_size: bool  # The model has dynamic dimensions, and all the inputs gave them the same sizes.
-    fails: str  # How it fails on the user's runtime, if only a simulation has passed it.
+    fails: str  # How it fails otherwise: on the runtime after a simulation has passed it, or against its original.
     difference: float  # The largest relative error of an output against the original's.
 
 

@@ -55,7 +55,7 @@ def chosen(
         code=study.runtime.backend.option_code(case.options),
         seconds=seconds,
     )
-    if not isinstance(study.mix, Splice):
+    if not (steps or isinstance(study.mix, Splice)):
         report["setting"] = setting
         return Found(report)
     if case.options == study.case.options:

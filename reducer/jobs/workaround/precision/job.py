@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -59,10 +59,12 @@ def keep_precise_at_once(loaded: Loaded, workspace: Workspace) -> WorkaroundRepo
     return report
 
 
-def keep_precise(session: Session, study: Study, save: Callable[[Found], WorkaroundReport]) -> WorkaroundReport | None:
+def keep_precise(
+    session: Session, study: Study, save: Callable[[Found], WorkaroundReport], earlier: Sequence[Step] = ()
+) -> WorkaroundReport | None:
     """None unless some choice of nodes mends the model. `save` writes a result, and may be called more than once.
 
-    `session` has the user's own runtime, even if the study is of a simulation.
+    `session` has the user's own runtime, even if the study is of a simulation. `earlier` steps have given its model.
     """
     progress, metric = session.progress, study.baseline.judge.criteria.metric
     progress.begin("comparing with the wide model")
@@ -77,12 +79,14 @@ def keep_precise(session: Session, study: Study, save: Callable[[Found], Workaro
     )
     tried = [missed] if study.simulates else range(study.given)
     at_first = describe.quality(real.worst((), tried)[0], len(tried))
-    given, (steps, study) = study, _prepared(session, study, goal)
+    given, (steps, study) = study, _prepared(session, study, goal, earlier)
 
     def is_right(case: Case) -> bool:
         return study.loss(goal, case, everyone) <= 1
 
     def finished(found: Found, quick: bool = False) -> WorkaroundReport:
+        if earlier and "precision" in found.report:  # Converting again would bring back what those steps have mended.
+            found.report["precision"]["converter"] = None
         return save(held_to_runtime(session, study.baseline, study.samples, found, None if quick else is_right))
 
     if steps:
@@ -101,7 +105,7 @@ def keep_precise(session: Session, study: Study, save: Callable[[Found], Workaro
     return report if session.settings.out_of_time else saved(choice, quick=False)
 
 
-def _prepared(session: Session, study: Study, goal: Goal) -> tuple[list[Step], Study]:
+def _prepared(session: Session, study: Study, goal: Goal, earlier: Sequence[Step]) -> tuple[list[Step], Study]:
     """After the changes that cost less than keeping nodes precise, and those that no choice of nodes stands in for."""
     chosen = split(study.given, session.settings.seed)[0]
     is_lossy = study.case.original and study.cause["kind"] is CauseKind.ROUNDING and not study.narrow_type
@@ -109,4 +113,5 @@ def _prepared(session: Session, study: Study, goal: Goal) -> tuple[list[Step], S
         samples = [study.samples[at] for at in chosen]
         if found := requantised(session, samples, lambda case: study.loss(goal, case, chosen), _ENOUGH):
             return [Step(change=f"quantise the original again, with {found[0]}", nodes=[])], study.with_model(found[1])
-    return study.prepared()
+    steps, prepared = study.prepared()
+    return [*earlier, *steps], prepared

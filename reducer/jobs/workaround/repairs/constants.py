@@ -1,4 +1,4 @@
-"""Constants of the wrong type, rank or size, and nodes that were left in training mode."""
+"""Operands of the wrong type, rank or size, and nodes that were left in training mode."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from reducer.graph.facts import Candidate
 from reducer.graph.scopes import Place, attribute, keep_only, names_read
 from reducer.graph.tensor import FLOATS
 from reducer.jobs.workaround.inserter import NodeInserter
+from reducer.jobs.workaround.repairs.floats import declared_types, match_floats
 
 _MOST_ROUNDS = 40  # Behind each mistake nothing is inferred, so the next shows only once that is mended.
 _MASK, _LOWEST_MILD = -1e4, -6e4
@@ -26,14 +27,16 @@ _VECTORS = {
 _BY_CHANNEL = ("PRelu", "Add", "Sub", "Mul", "Div")
 
 
-def with_right_constants(base: Candidate) -> tuple[Case, list[Place]] | None:
-    """Give each constant the type and the rank that its reader demands. Also returns those readers."""
+def with_right_operands(base: Candidate) -> tuple[Case, list[Place]] | None:
+    """Give each operand the type and the rank that its reader demands. Also returns those readers."""
     mended: list[Place] = []
+    declared = declared_types(base.case)
     for _ in range(_MOST_ROUNDS):
         inserter = NodeInserter(base)
         fixed = {slot.name for slot in inserter.draft.slots()} - base.case.feeds.keys() | constant_tensors(base)
         standard = [place for place in inserter.draft.places.values() if place.node.domain in STANDARD]
-        if not (found := [p for p in standard if _retype(inserter, p, fixed) or _reshape(inserter, p, fixed)]):
+        found = [place for place in standard if _retype(inserter, place, fixed) or _reshape(inserter, place, fixed)]
+        if not (found := found or [place for place in standard if match_floats(inserter, place, declared)]):
             break
         inserter.sort()
         mended += found
