@@ -25,7 +25,7 @@ from reducer.judge.errors import Truth, in_types_of, rms
 from reducer.judge.fidelity import Fidelity, Standing, StepTest
 from reducer.judge.overflow import damage
 from reducer.judge.quality import loss
-from reducer.judge.thresholds import DRAWS, FAITHFUL, FAR, MATERIAL, UNFAITHFUL
+from reducer.judge.thresholds import DRAWS, FAITHFUL, FAR, MATERIAL, UNFAITHFUL, USABLE_IN_32_BITS
 from reducer.subjects.runs import Run
 from reducer.tracing.trace import Trace
 
@@ -140,9 +140,20 @@ class Regions:
         """Whether mending the region brings the outputs nearer to the truth, by a good part of the allowed error."""
         if name not in self._mattering:
             exact, mended = self._allowance.exact, self._mended(self._outputs[name])
-            is_nearer = exact and mended and self._distance(mended.outputs) < self._distance(exact.outputs)
-            self._mattering[name] = bool(exact and mended and is_nearer and self._move(exact, mended) > MATERIAL)
+            gain = self._distance(exact.outputs) - self._distance(mended.outputs) if exact and mended else 0.0
+            self._mattering[name] = bool(
+                exact and mended and gain > 0 and (self._ruins(name, gain) or self._move(exact, mended) > MATERIAL)
+            )
         return self._mattering[name]
+
+    def _ruins(self, name: str, gain: float) -> bool:
+        """Where rounding may flip a decision, any error of the outputs is allowed. That excuses no plain mistake.
+
+        So a region also matters if it is far off in a model with no narrow types, and alone makes the outputs useless.
+        """
+        is_wide = not (self._is_lossy or narrowing(self._source) or self._allowance.arithmetic.types)
+        is_far = self._glance is not None and self._glance.excesses[name].least > FAR
+        return is_wide and is_far and gain > USABLE_IN_32_BITS**2
 
     def _mended(self, region: Region) -> Run | None:
         """The exact run, with the original's own nodes in the place of the region."""

@@ -335,3 +335,18 @@ def test_the_evaluator_alone_convicts_no_tool(cli, tmp_path):
     (tmp_path / "fold.py").write_text(FOLDS_RIGHTLY)
     ran = cli("check", write(tmp_path, graph), "--transform", "fold.py", "--json")
     assert ran.status == 0, ran
+
+
+def test_a_decision_that_rounding_may_flip_does_not_excuse_a_tools_mistake(cli, tmp_path):
+    """The Ceil sits on a whole number, as a predicted duration may, so rounding could move the output by any amount."""
+    (tmp_path / "tool.py").write_text("""def transform(model):
+    next(node for node in model.graph.node if node.op_type == "Sinh").op_type = "Sin"
+    return model
+""")
+    graph = """g (float[64] x) => (float[64] y) <float[64] turns = {TURNS}> {
+        s = Sin(x)  c = Cos(x)  ss = Mul(s, s)  cc = Mul(c, c)  one = Add(ss, cc)  length = Ceil(one)
+        phase = Mul(length, turns)  wave = Sin(phase)  h = Sinh(s)  y = Add(wave, h) }"""
+    model = write(tmp_path, graph.replace("TURNS", ", ".join(map(str, range(1, 65)))))
+    np.savez(tmp_path / "in.npz", x=noise(64))
+    ran = cli("check", model, "--inputs", "in.npz", "--transform", "tool.py", "--json")
+    assert ran.status == 1 and json.loads(ran.out)["cause"]["kind"] == "bug"
