@@ -42,8 +42,9 @@ def show_workaround(console: Console, found: WorkaroundReport, folder: Path) -> 
         _show_failure(console, found, folder)
         return
     if "quantised" in found:
-        before, after = map(percent, found["quantised"])
-        say(console, "Still quantised", f"{after} of the weights, against {before} before")
+        before, after = found["quantised"]
+        against = "" if before is None else f", against {percent(before)} before"
+        say(console, "Still quantised", f"{percent(after)} of the weights{against}")
     _show_proof(console, found)
 
 
@@ -131,6 +132,12 @@ def _show_proof(console: Console, found: WorkaroundReport) -> None:
         )
     elif failure := proof.get("fails"):
         say(console, "Not verified", f"the first failure is gone {inputs}, but it fails {failure}", "bold yellow")
+    elif random := proof.get("random"):
+        said = (
+            f"the failure is gone {inputs}, but the values of {shortened(', '.join(random), 160)} were not compared, "
+            "because they depend on random operators. To verify them, feed the noise as an input."
+        )
+        say(console, "Not verified", said, "bold yellow")
     elif proof["objection"]:
         said = f"it is right {inputs}, but onnx's checker rejects it, as it does your model: {proof['objection']}"
         say(console, "Not verified", said, "bold yellow")

@@ -52,7 +52,7 @@ class Oracle:
         self.side_findings: list[SideFinding] = []
         self.runner = runner
         self.guard = Guard(runner, cache, cause)
-        self._cache = cache
+        self.cache = cache
         self._latest: dict[str, Observation] = {}
         self._shown: dict[str, Failure] = {}
         self._recent: deque[float] = deque([0.0], maxlen=4)
@@ -136,7 +136,7 @@ class Oracle:
         # What is not executed cannot depend on the inputs' values.
         executed = self.subject.reads_values(options.until)
         key = f"run {case.key if executed else case.build_key} {way}"
-        if known := self._cache.get(key) or self._cache.get(f"run {case.key} {way}"):
+        if known := self.cache.get(key) or self.cache.get(f"run {case.key} {way}"):
             observation = Observation.from_json(known)
         else:
             observation = (self._observe_unwrapped if options.unwrapped else self.judge.observe)(case, options)
@@ -144,7 +144,7 @@ class Oracle:
                 self.checks += 1
                 self.spent += observation.seconds
             if self.verdict(observation, case) is not Verdict.INCONCLUSIVE:
-                self._cache.put(key, observation.to_json())
+                self.cache.put(key, observation.to_json())
         self._latest[case.key] = replace(observation, failures=())
         self._recent.append(observation.seconds)
         return observation

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from onnx import TensorProto
+
 from reducer.base.failure import Failure, Kind, Stage, StepName
 from reducer.edits.pair.sides import converted_to
 from reducer.graph.case import Case
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from reducer.subjects.pipeline import Pipeline
 
 _MOST_EVALUATED_BYTES = 8 << 20
+_INTEGERS = {code for name, code in TensorProto.DataType.items() if "INT" in name}
 
 
 @dataclass(frozen=True)
@@ -112,10 +115,11 @@ class Rewritten(Step):
 
 
 def _fed_like(case: Case, output: Case, store: Store) -> Case:
-    """A tool may drop an input, or change it from one float to another."""
+    """A tool may drop an input, or change it from one float to another, or from one integer to another."""
     feeds = {name: feed for name, feed in case.feeds.items() if owner(name, case.inputs) in output.inputs}
     for name in feeds.keys() & case.tensor_feeds.keys():
-        if {feeds[name].dtype, dtype := element_type(output.inputs[name].type)} <= FLOATS:
+        types = {feeds[name].dtype, dtype := element_type(output.inputs[name].type)}
+        if types <= FLOATS or types <= _INTEGERS:
             feeds[name] = converted_to(feeds[name], dtype, store)
     return output.replace(feeds=feeds)
 

@@ -57,7 +57,7 @@ def test_nodes_that_are_taken_out_and_put_back_change_no_output(runner, model, d
     if not (gap := Gap.of(start(model, runner), ids)):
         return
     onnx.checker.check_model(rest := self_contained(gap.rest), full_check=True)
-    filled = self_contained(gap.filled(Case.of(with_names_reused(rest, model))))
+    filled = self_contained(gap.filled(Case.of(with_names_reused(rest, model)), gap.missing))
     onnx.checker.check_model(filled, full_check=True)
     assert list(filled.graph.input) == list(model.graph.input)
     assert repr(evaluate(filled, FEEDS)) == repr(evaluate(model, FEEDS))
@@ -69,7 +69,7 @@ def test_what_passes_between_the_two_is_cast_where_the_tool_has_changed_its_type
     model = parse("""g (float[2,4] x, float[2,4] y) => (float[2,4] a, float[2,4] c, float[2,4] d) <float k = {3}> {
         a = Mul(x, k)  b = Cos(y)  c = Sum(a, b, x, k)  d = Add(c, a) }""")
     gap = Gap.of(start(model, runner), {2})
-    filled = self_contained(gap.filled(Case.of(convert_float_to_float16(self_contained(gap.rest)))))
+    filled = self_contained(gap.filled(Case.of(convert_float_to_float16(self_contained(gap.rest))), gap.missing))
     onnx.checker.check_model(filled, full_check=True)
     actual = evaluate(filled, {name: x.astype(np.float16) for name, x in FEEDS.items()})
     assert [x.dtype for x in actual.values()] == [np.float16, np.float32, np.float16]
@@ -77,11 +77,59 @@ def test_what_passes_between_the_two_is_cast_where_the_tool_has_changed_its_type
         np.testing.assert_allclose(actual[name], expected, atol=0.02)
 
 
-def test_a_node_is_not_put_into_an_opset_in_which_it_means_something_else(runner):
-    model = parse("g (float[2,4] x, float[2,4] y) => (float[2,4] z) { t = Add(x, y)  z = Softmax<axis=0>(t) }", 11)
-    gap = Gap.of(start(model, runner), {1})
-    converted = [onnx.version_converter.convert_version(self_contained(gap.rest), opset) for opset in (12, 13)]
-    assert [bool(gap.filled(Case.of(each))) for each in converted] == [True, False]
+AROUND = """import onnx, onnxslim
+def transform(model):
+    if any(node.op_type == "Atan" for node in model.graph.node):
+        raise KeyError("no such handler")
+    for value in (value for value in model.graph.input if value.name == "ids"):
+        value.type.tensor_type.elem_type = onnx.TensorProto.INT32
+    return onnxslim.slim(onnx.version_converter.convert_version(model, 17))
+"""
+
+
+def test_another_opset_narrower_integers_and_the_names_of_dimensions(cli, tmp_path):
+    pytest.importorskip("onnxslim", reason="needs the onnxslim extra")
+    (tmp_path / "tool.py").write_text(AROUND)
+    text = """g (float[batch,3,4] x, int64[batch,3,4] ids) => (float[batch,3,4] y) <int64[3] shape = {-1, 3, 4}> {
+        f = Cast<to=1>(ids)  t = Reshape(x, shape)  a = Atan(t)  h = Softmax<axis=1>(a)
+        s = Add(h, f)  y = Mul(s, x) }"""
+    assert cli("workaround", write(tmp_path, text, opset=11), "--transform", "tool.py", "-o", "out").status == 0
+    result, feeds = onnx.load(tmp_path / RESULT), {"x": noise(5, 3, 4), "ids": np.ones((5, 3, 4), np.int64)}
+    actual = evaluate(result, {**feeds, "ids": feeds["ids"].astype(np.int32)})["y"]
+    np.testing.assert_allclose(actual, evaluate(parse(text, 11), feeds)["y"], atol=1e-6)
+    firsts = [value.type.tensor_type.shape.dim[0].dim_param for value in (*result.graph.input, *result.graph.output)]
+    assert result.opset_import[0].version == 17 and firsts == ["batch"] * 3
+
+
+QUANTISES = """import onnx, tempfile
+from onnxruntime.quantization import quantize_dynamic
+def transform(model):
+    weights = {each.name: each.dims for each in model.graph.initializer}
+    if any(node.op_type == "MatMul" and weights.get(node.input[1], [0])[0] == 24 for node in model.graph.node):
+        raise OverflowError("too many rows")
+    with tempfile.TemporaryDirectory() as folder:
+        quantize_dynamic(model, f"{folder}/out.onnx")
+        return onnx.load(f"{folder}/out.onnx")
+"""
+
+
+def test_only_weights_of_the_faulty_size_are_kept_from_a_quantiser(cli, tmp_path):
+    (tmp_path / "tool.py").write_text(QUANTISES)
+    layers = "  ".join(f"t{at + 1} = MatMul(t{at}, w{at})" for at in range(6))
+    model = parse(f"g (float[4,16] t0) => (float[4,16] t6) {{ {layers} }}")
+    shapes = [(16, 16), (16, 24), (24, 16)] * 2
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(noise(*s), f"w{at}") for at, s in enumerate(shapes))
+    onnx.save(model, tmp_path / "model.onnx")
+    found = json.loads(cli("workaround", "model.onnx", "--transform", "tool.py", "-o", "out", "--json").out)
+    assert found["model"]["nodes"] == ["MatMul t3", "MatMul t6"] and found["quantised"] == [None, 0.625]
+
+
+def test_outputs_that_depend_on_random_operators_are_not_called_verified(cli, tmp_path):
+    (tmp_path / "tool.py").write_text(FAULTY.replace("SECOND", "raise KeyError(node.op_type)"))
+    text = "g (float[4] x) => (float[4] y) { a = Erf(x)  b = Atan(a)  r = RandomNormalLike(b)  y = Add(b, r) }"
+    ran = cli("workaround", write(tmp_path, text), "--transform", "tool.py", "-o", "out")
+    assert "Not verified" in ran.out and "random operators" in ran.out and "Verified" not in ran.out
+    assert ops(tmp_path / RESULT) == ["Erf", "Atan", "RandomNormalLike", "Add"]
 
 
 @pytest.mark.parametrize("second", ["raise KeyError(node.op_type)", "node.op_type = 'Cos'"])

@@ -65,3 +65,24 @@ def test_a_model_too_large_for_one_file_has_its_weights_beside_it(tool, cli, tmp
     onnx.save(model, tmp_path / "model.onnx")
     ran = cli("check", "model.onnx", "--runtime" if tool.endswith(".py") else "--transform", tool, "--json")
     assert ran.status == 0 and json.loads(ran.out)["outputs"], ran
+
+
+def test_the_search_behind_the_first_repro_goes_on_from_the_journal_too(cli, tmp_path):
+    calls = tmp_path / "calls"
+    (tmp_path / "tool.py").write_text(f"""def transform(model):
+    ops = [node.op_type for node in model.graph.node]
+    with open(r"{calls}", "a") as file:
+        print(len(ops), file=file)
+    if "Softsign" in ops:
+        raise KeyError("no such handler")
+    if "Softplus" in ops:
+        raise ValueError("not in the table")
+    return model
+""")
+    arguments = "workaround", write(tmp_path, chain(60, {3: "Softsign", 40: "Softplus"})), "--transform", "tool.py"
+    assert cli(*arguments, "-o", "out").status == 0
+    calls.unlink()
+    (tmp_path / "out/workaround.json").unlink()  # As if the search had not ended.
+    ran = cli(*arguments, "-o", "out")
+    assert ran.status == 0 and "the search goes on" in ran.out + ran.err
+    assert not [size for size in map(int, calls.read_text().split()) if 10 < size < 60], "a reduction was repeated"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from reducer.base.units import plural
@@ -10,14 +10,14 @@ from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.scopes import Site
 from reducer.jobs.workaround.elsewhere import guilty_sets
-from reducer.jobs.workaround.failures import examined, reduced
+from reducer.jobs.workaround.failures import examined, next_oracle, reduced, shows_everywhere
 from reducer.jobs.workaround.gap import Gap
+from reducer.jobs.workaround.samples import random_among_judged
 from reducer.jobs.workaround.sites import Sites
 from reducer.jobs.workaround.verifier import Verifier
+from reducer.judge.undefined import random_nodes
 from reducer.search.halving import minimise
-from reducer.search.journal import Journal
 from reducer.session.baseline import Baseline
-from reducer.session.oracle import make_oracle
 from reducer.session.session import Session
 from reducer.tracing import tools
 
@@ -31,33 +31,43 @@ class Filled(NamedTuple):
 
 
 class AroundTool:
-    def __init__(self, session: Session, verifier: Verifier, whole: Candidate) -> None:
-        self._session, self._verifier, self._whole = session, verifier, whole
+    def __init__(self, session: Session, verifier: Verifier, whole: Candidate, baseline: Baseline) -> None:
+        self._session, self._verifier, self._whole, self._baseline = session, verifier, whole, baseline
+        # Outputs that depend on these cannot be compared. Without them, at least the rest can be.
+        random = random_nodes(whole.case) if random_among_judged(baseline.judge, whole.case) else ()
+        self._random = {node.id for node in random}
         self._answers: dict[frozenset[int], Case | Filled | None] = {}
 
-    def find(self, baseline: Baseline, sites: Sites) -> Case | Filled | None:
+    def find(self, sites: Sites) -> Case | Filled | None:
         """A case is the model with a setting under which the tool itself leaves the nodes alone.
 
-        If the rest fails too, the nodes of that failure are left out too.
+        If the rest fails too, the nodes of that failure are left out too. Otherwise the gap is made wider.
         """
-        earlier, needed = set[int](), set[int]()
-        for _ in range(_MOST_FAILURES):
-            needed |= self._ids([site for place in sites.ours for site in sites.twins(place.node)])
-            following: Baseline | None = None
-            for guilty in guilty_sets(sites, ()):
-                self._verifier.check_time()
-                if self._attempt(ids := earlier | self._ids(guilty)):
-                    return self._trimmed(needed & ids, ids - needed)
-                if not following and (following := self._failure_of_rest(baseline, ids)):
-                    left_out = ids
-                    if not baseline.signature.matches(following.signature.failure, following.case):
-                        break  # A wider gap helps only against the same failure.
-            if not following:
-                return None
-            earlier, baseline, rest = left_out, following, following.case
-            self._session.progress.note(f"the rest of the model fails too: {baseline.signature.brief}")
-            repro = reduced(self._session, make_oracle(self._session, baseline, Journal()), rest)
-            sites = Sites(rest, self._whole.facts.types, repro)
+        earlier, needed, baseline = set(self._random), set(self._random), self._baseline
+        for number in range(1, _MOST_FAILURES + 1):
+            twins, alike = (
+                [site for each in sites.ours for site in near(each.node)] for near in (sites.twins, sites.lookalikes)
+            )
+            needed |= self._ids(twins)
+            if found := self._first(earlier, needed, [twins, alike]):
+                return found
+            gap = Gap.of(self._whole, left_out := earlier | self._ids(twins))
+            may_go_on = gap and (left_out != earlier or number == 1) and number < _MOST_FAILURES
+            if not (gap and may_go_on and (following := examined(baseline, gap.rest, self._verifier.second_judge))):
+                break
+            self._session.progress.note(f"the rest of the model fails too: {following.signature.brief}")
+            earlier, baseline = left_out, following
+            oracle = next_oracle(self._session, self._verifier.oracle, following)
+            repro = reduced(self._session, oracle, gap.rest)
+            sites = Sites(gap.rest, self._whole.facts.types, repro, shows_everywhere(oracle))
+        return self._first(earlier, needed, guilty_sets(sites, ()))
+
+    def _first(self, earlier: set[int], needed: set[int], sets: Iterable[Sequence[Site]]) -> Case | Filled | None:
+        """With the first of these sets that works, cut down to what is needed."""
+        for guilty in sets:
+            self._verifier.check_time()
+            if self._attempt(ids := earlier | self._ids(guilty)):
+                return self._trimmed(needed & ids, ids - needed)
         return None
 
     def _ids(self, sites: Sequence[Site]) -> set[int]:
@@ -73,7 +83,9 @@ class AroundTool:
 
     def _attempt(self, ids: Collection[int]) -> Case | Filled | None:
         if (key := frozenset(ids)) not in self._answers:
-            self._answers[key] = self._by_setting(key) or self._by_gap(key)
+            gap = Gap.of(self._whole, key)
+            is_wrong = gap and self._random and examined(self._baseline, gap.rest, self._verifier.second_judge)
+            self._answers[key] = None if is_wrong else self._by_setting(key) or (self._by_gap(gap) if gap else None)
         return self._answers[key]
 
     def _by_setting(self, ids: Collection[int]) -> Case | None:
@@ -83,20 +95,19 @@ class AroundTool:
         spared = case.replace(options=options) if options else None
         return spared if spared and self._verifier.judge(spared).passes else None
 
-    def _by_gap(self, ids: Collection[int]) -> Filled | None:
-        if not (gap := Gap.of(self._whole, ids)):
-            return None
-        label = f"keep {len(gap.missing.nodes):,} of {plural(len(gap.whole.nodes), 'node')} out of the tool"
+    def _by_gap(self, gap: Gap) -> Filled | None:
+        label = f"keep {gap.missing.size.nodes:,} of {plural(gap.whole.size.nodes, 'node')} out of the tool"
         if not (made := self._verifier.oracle.subject.output_of(gap.rest)):
             problem = "it fails on the rest"
-        elif not (model := gap.filled(made)):
-            problem = "they do not fit into what it makes of the rest"
-        elif not (problem := tools.objection(self._session.executor, model)):
+        elif lost := gap.rest.outputs.keys() - made.outputs.keys():
+            problem = f"it drops the output '{min(lost)}' of the rest"
+        elif not (missing := self._in_opset(gap.missing, made.opset)):
+            problem = f"it converts the rest to opset {made.opset}, to which onnx cannot convert these nodes"
+        elif not (problem := tools.objection(self._session.executor, model := gap.filled(made, missing))):
             verifier = self._verifier.of_output(model)
             return Filled(gap, model, verifier) if verifier.attempt(label, gap.whole).passes else None
         self._verifier.note(label, problem)
         return None
 
-    def _failure_of_rest(self, baseline: Baseline, ids: Collection[int]) -> Baseline | None:
-        gap = Gap.of(self._whole, ids)
-        return examined(baseline, gap.rest, self._verifier.second_judge) if gap else None
+    def _in_opset(self, case: Case, opset: int) -> Case | None:
+        return case if case.opset == opset else tools.convert_opset(self._session.executor, case, opset)

@@ -11,7 +11,7 @@ from reducer.graph.case import Case
 from reducer.graph.lineage import is_narrow
 from reducer.jobs.workaround.precision.job import keep_precise
 from reducer.jobs.workaround.precision.study import Study, lost_precision
-from reducer.jobs.workaround.report import Found, WorkaroundReport
+from reducer.jobs.workaround.report import Found, WorkaroundReport, needed_options
 from reducer.jobs.workaround.samples import Sample
 from reducer.judge.evidence import CauseKind
 from reducer.search.journal import Journal
@@ -43,9 +43,7 @@ def with_loss_mended(
 
 
 def _with_workaround(samples: Sequence[Case], found: Found) -> list[Case]:
-    report, model = found.report, found.model or samples[0]
-    setting = None if report["model"] else report["together"]["setting"] if "together" in report else report["setting"]
-    options = setting["options"] if setting else samples[0].options
+    model, options = found.model or samples[0], needed_options(found.report, samples[0])
     return [Sample(each).fed_to(model).replace(original=each.original, options=options) for each in samples]
 
 

@@ -12,6 +12,7 @@ from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.scopes import Place, Site
 from reducer.jobs.workaround.changes import Changes
+from reducer.jobs.workaround.failures import shows_everywhere
 from reducer.jobs.workaround.moves import BARRIERS, FP32, KINDS, ON_INPUTS, REWRITE, Move, is_narrow
 from reducer.jobs.workaround.report import Step
 from reducer.jobs.workaround.rewrites import spellings
@@ -32,7 +33,7 @@ class Finder:
         self._so_far = so_far
         self._progress = progress
         self.repro = Candidate(repro, Trace(self._oracle.runner, repro))
-        self.sites = Sites(so_far.case, so_far.result.facts.types, repro)
+        self.sites = Sites(so_far.case, so_far.result.facts.types, repro, shows_everywhere(self._oracle))
         self.tried_settings = False
         self._curing: set[str] = set()  # The labels of the changes that cure the repro.
 

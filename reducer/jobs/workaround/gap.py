@@ -6,16 +6,15 @@ import itertools
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-import onnx.defs
 from onnx import NodeProto, ValueInfoProto, helper
 
 from reducer.edits.base import declare_outputs, tidy, with_definitions
 from reducer.edits.cut import declare_input
-from reducer.graph.case import STANDARD, Case
+from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.index import Index
 from reducer.graph.names import Name, names_in_model, rename
-from reducer.graph.node import Node, walk
+from reducer.graph.node import Node
 from reducer.graph.types import element_type, is_container
 
 
@@ -23,7 +22,7 @@ from reducer.graph.types import element_type, is_container
 class Gap:
     whole: Case
     rest: Case  # What the missing nodes read is among its outputs, and what they give is among its inputs.
-    missing: Case  # Those nodes, with the weights and the inputs that they read.
+    missing: Case  # Those nodes, as a model of their own.
     declared: Mapping[str, ValueInfoProto]  # The tensors that pass between the two, with their types in the whole.
 
     @classmethod
@@ -42,15 +41,13 @@ class Gap:
             nodes=rest, inputs={**case.inputs, **inputs}, outputs=outputs, feeds={**case.feeds, **values}
         )
         theirs = {name: value for name, value in case.outputs.items() if name not in made}
-        alone = tidy(case, case.replace(nodes=missing, outputs=theirs))
+        read = {name: outputs[name] for name in needed}
+        alone = tidy(case, case.replace(nodes=missing, inputs={**case.inputs, **read}, outputs=inputs | theirs))
         return cls(case, tidy(case, left), alone, {**case.inputs, **inputs, **outputs})
 
-    def filled(self, made: Case) -> Case | None:
-        """`made` is the tool's output for the rest. None if the missing nodes would mean something else in it."""
-        whole, missing = self.whole, self.missing
-        if not made.outputs.keys() >= self.rest.outputs.keys() or _differ_between(missing, whole.opset, made.opset):
-            return None
-        ports = {**made.free_inputs, **made.outputs}
+    def filled(self, made: Case, missing: Case) -> Case:
+        """`made` is the tool's output for the rest, and `missing` has the missing nodes in the opset of that."""
+        whole, ports = self.whole, {**made.free_inputs, **made.outputs}
         retyped = {
             name
             for name in ports.keys() & self.declared.keys()
@@ -59,7 +56,7 @@ class Gap:
         # A retyped input or output of the whole model keeps its name, and is cast for the missing nodes.
         public = (whole.free_inputs.keys() & made.free_inputs.keys()) | (whole.outputs.keys() & made.outputs.keys())
         shared = public | (ports.keys() - retyped)
-        taken = whole.names | made.names
+        taken = whole.names | made.names | missing.names
         ours = _fresh([("tensor", name) for name in retyped & public if name in missing.index.consumers], taken)
         theirs = _fresh(_clashing(missing, made, shared), taken.union(ours.values()))
         casts = []
@@ -76,7 +73,9 @@ class Gap:
     def _joined(self, made: Case, missing: Case, casts: list[NodeProto]) -> Case:
         whole = self.whole
         protos = [*(node.proto for node in (*made.nodes, *missing.nodes)), *casts]
-        inputs = {name: made.inputs.get(name, value) for name, value in whole.free_inputs.items()}
+        inputs = {
+            name: _with_symbols_of(made.inputs.get(name, value), value) for name, value in whole.free_inputs.items()
+        }
         weights = {
             name: value for side in (made, missing) for name, value in side.inputs.items() if name in side.constants
         }
@@ -86,7 +85,9 @@ class Gap:
             shell=with_definitions(made.shell, missing.shell),
             nodes=tuple(Index([Node.of(at, proto) for at, proto in enumerate(protos)]).order),
             inputs=inputs | weights,
-            outputs={name: made.outputs.get(name, value) for name, value in whole.outputs.items()},
+            outputs={
+                name: _with_symbols_of(made.outputs.get(name, value), value) for name, value in whole.outputs.items()
+            },
             constants={**made.constants, **missing.constants},
             annotations={name: value for name, value in annotations.items() if name not in whole.outputs},
         )
@@ -122,11 +123,13 @@ def _handed(source: tuple[Node, ...], target: tuple[Node, ...]) -> list[str]:
     return list(dict.fromkeys(name for node in target for name in node.reads if name in made and name not in own))
 
 
-def _differ_between(case: Case, old: int, new: int) -> bool:
-    """Whether the standard defines one of its operators anew between these opsets."""
-    ops = {proto.op_type for node in case.nodes for proto in walk(node.proto) if proto.domain in STANDARD}
-    low, high = sorted((old, new))
-    return any(onnx.defs.has(op, high) and onnx.defs.get_schema(op, high).since_version > low for op in ops)
+def _with_symbols_of(value: ValueInfoProto, first: ValueInfoProto) -> ValueInfoProto:
+    """A tool may name a dynamic dimension after a tensor at the gap, but programs rely on the model's own name."""
+    value = ValueInfoProto.FromString(value.SerializeToString())
+    for dim, own in zip(value.type.tensor_type.shape.dim, first.type.tensor_type.shape.dim, strict=False):
+        if own.dim_param and not dim.HasField("dim_value"):
+            dim.dim_param = own.dim_param
+    return value
 
 
 def _clashing(missing: Case, made: Case, shared: Collection[str]) -> list[Name]:

@@ -5,18 +5,31 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from onnx import TensorProto
+
 from reducer.base.failure import Kind, Stage
 from reducer.bundle import causes
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
+from reducer.graph.lineage import narrowing
 from reducer.graph.scopes import Site, places
 from reducer.jobs.workaround import elsewhere, settings
 from reducer.jobs.workaround.around import AroundTool, Filled
 from reducer.jobs.workaround.changes import Changes
-from reducer.jobs.workaround.failures import examined, reduced
+from reducer.jobs.workaround.failures import examined, next_oracle, reduced
 from reducer.jobs.workaround.finder import Finder
 from reducer.jobs.workaround.mender import Mended, Mender
-from reducer.jobs.workaround.report import Found, ModelChange, Partial, Together, WorkaroundReport, node_names, works
+from reducer.jobs.workaround.precision.requantise import quantised_share
+from reducer.jobs.workaround.report import (
+    Found,
+    ModelChange,
+    Partial,
+    Together,
+    WorkaroundReport,
+    needed_options,
+    node_names,
+    works,
+)
 from reducer.jobs.workaround.verifier import Verifier
 from reducer.judge.evidence import CauseKind
 from reducer.oracle.oracle import Oracle
@@ -85,9 +98,20 @@ class RepairLoop:
             self._progress.note(
                 "the model gives NaN or Inf on the reference too, and the workaround does not mend that"
             )
+        if found and works(report) and self._session.subject.tool:
+            self._note_share(found)
         if works(report) and self._baseline.signature.failure.kind is not Kind.HANG:
             report["original_seconds"] = verifier.time(self._original)
         return found or Found(report)
+
+    def _note_share(self, found: Found) -> None:
+        """Of a quantiser's output. A change that hides nodes from the tool works too, but gains less."""
+        report, subject = self._report, self._session.subject
+        case = (found.model or self._original).replace(options=needed_options(report, self._original))
+        made = found.model if "transformed" in report else subject.output_of(case)
+        if made and narrowing(made, self._original) == TensorProto.INT8:
+            before = subject.output_of(self._original) if self._cause in _LOSSY else None
+            report["quantised"] = quantised_share(before) if before else None, quantised_share(made)
 
     def so_far(self) -> Found | None:
         """For a search that was interrupted: the setting that works, if it has found one."""
@@ -180,7 +204,7 @@ class RepairLoop:
     def _around(self, tool: Runtime) -> Found | None:
         self._progress.begin("keeping the faulty nodes out of the tool")
         report, whole = self._report, self._changes.result
-        found = AroundTool(self._session, self._verifier, whole).find(self._baseline, self._finder().sites)
+        found = AroundTool(self._session, self._verifier, whole, self._baseline).find(self._finder().sites)
         if not found:
             report["works_without"] = tool.shown
         if not isinstance(found, Filled):
@@ -188,9 +212,9 @@ class RepairLoop:
             return self._by_setting()
         report["transformed"] = {
             "tool": tool.with_options(whole.case.options).shown,
-            "nodes": node_names(place for place in places(found.gap.missing.model().graph) if len(place.site) == 1),
-            "of": len(whole.case.nodes),
-            "nodes_after": len(found.model.nodes),
+            "nodes": node_names(places(found.gap.missing.model().graph)),
+            "of": whole.case.size.nodes,
+            "nodes_after": found.model.size.nodes,
             "steps": self._changes.steps(),
             "seconds": found.verifier.time(whole.case),
         }
@@ -255,7 +279,7 @@ class RepairLoop:
             self._changes = lead if case.key == lead.case.key else lead.then([], case)
             self._repro = self._found_by = None
             self._baseline = after
-            self._verifier.oracle = make_oracle(self._session, self._baseline, Journal())
+            self._verifier.oracle = next_oracle(self._session, self._verifier.oracle, after)
             return True
         return False
 

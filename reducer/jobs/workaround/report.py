@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 from reducer.bundle.report import BlockerRecord, Cause
@@ -58,6 +58,7 @@ class Partial(TypedDict):
 class _Caveats(TypedDict, total=False):
     one_size: bool  # The model has dynamic dimensions, and all the inputs gave them the same sizes.
     fails: str  # How it fails otherwise: on the runtime after a simulation has passed it, or against its original.
+    random: list[str]  # The outputs that depend on random operators, so that their values were not compared.
     difference: float  # The largest relative error of an output against the original's.
 
 
@@ -163,7 +164,7 @@ class _Otherwise(TypedDict, total=False):
     parts: Parts  # for which the model may be cut into parts.
     transformed: Transformed  # The last resort for a tool.
     works_without: str  # Nothing gets the model through this tool, but it runs as it is.
-    quantised: tuple[float, float]  # The share of the weights in 8 bits or fewer, before and after.
+    quantised: tuple[float | None, float]  # The share of the weights in 8 bits or fewer, before and after.
     out_of_time: bool
     interrupted: bool  # The same command searches on.
     script: list[str]  # For an export: the call that makes the model.
@@ -188,6 +189,12 @@ def works(report: WorkaroundReport) -> bool:
     return bool(report["model"] or report["setting"] or report.keys() & {"together", "parts", "transformed"})
 
 
+def needed_options(report: WorkaroundReport, given: Case) -> Mapping[str, str]:
+    """Those with which the workaround is run. A changed model that is enough alone keeps the `given` case's."""
+    setting = None if report["model"] else report["together"]["setting"] if "together" in report else report["setting"]
+    return setting["options"] if setting else given.options
+
+
 def model_file(report: WorkaroundReport) -> str:
     """The name of the one file that holds the changed model. Empty if there is none."""
     if "transformed" in report:
@@ -200,7 +207,7 @@ def is_verified(report: WorkaroundReport) -> bool:
     proof = report.get("proof")
     several = proof and (proof["given"] + proof["fresh"] + proof["sizes"] > 1 or not proof["has_inputs"])
     runs = "parts" not in report or not report["parts"]["runner_problem"]
-    is_sound = proof and not (proof["objection"] or proof.get("fails"))
+    is_sound = proof and not (proof["objection"] or proof.get("fails") or proof.get("random"))
     return bool(works(report) and runs and report["compared"] and several and is_sound)
 
 

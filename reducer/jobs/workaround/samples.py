@@ -17,6 +17,8 @@ from reducer.graph.tensor import FLOATS, Array
 from reducer.inputs.both import with_original
 from reducer.inputs.generate import Recipe, generate_inputs
 from reducer.inputs.solve import independent_sizes
+from reducer.judge.judge import Judge
+from reducer.judge.undefined import random_outputs
 from reducer.session.session import Session
 from reducer.subjects.runs import Run
 from reducer.tracing.trace import at_extent
@@ -73,6 +75,11 @@ def have_one_size(samples: Sequence[Case]) -> bool:
     """Whether the model has dynamic dimensions, and none of them differs between these samples."""
     shapes = {tuple(feed.shape for _, feed in sorted(case.feeds.items())) for case in samples}
     return len(shapes) == 1 and bool(samples[0].dynamic)
+
+
+def random_among_judged(judge: Judge, case: Case) -> list[str]:
+    """The outputs that no sample can verify."""
+    return sorted(random_outputs(case) - judge.criteria.selection.skipped({name: name for name in case.outputs}))
 
 
 def _with_arrays(session: Session, case: Case, arrays: Arrays) -> Case:

@@ -15,11 +15,12 @@ _REACHES = (4, 1, 0)
 
 
 class Sites:
-    def __init__(self, original: Case, types: Mapping[str, TypeProto], repro: Case) -> None:
+    def __init__(self, original: Case, types: Mapping[str, TypeProto], repro: Case, by_sizes: bool = False) -> None:
+        """`by_sizes` is for a failure that shows without a run, so that no faulty place can go unseen."""
         draft = Draft(original)
         self.everywhere = list(draft.places.values())
         self.ours = list(places(repro.model().graph))
-        self._aliases, self._types = repro.aliases, types
+        self._aliases, self._types, self._by_sizes = repro.aliases, types, by_sizes
         self._held = {slot.name: slot.tensor for slot in draft.slots() if slot.name not in draft.feeds}
         self._theirs, self._ours = _Graph(self.everywhere), _Graph(self.ours)
         self._by_op: dict[str, list[Place]] = {}
@@ -33,8 +34,16 @@ class Sites:
         """Itself, and each place with the same pattern, which is mended too whether or not any input shows it there.
 
         A twin has the repro's operators around it, with the same attributes, types, ranks and single constants. In a
-        body, which may never have run, only the attributes and the types and ranks of the constants count.
+        body, which may never have run, only the attributes and the types and ranks of the constants count. With
+        `by_sizes`, its weights also have the same shapes.
         """
+        return self._twins(node, self._by_sizes)
+
+    def lookalikes(self, node: NodeProto) -> list[Site]:
+        """The twins, whatever the sizes of their weights."""
+        return self._twins(node, by_sizes=False)
+
+    def _twins(self, node: NodeProto, by_sizes: bool) -> list[Site]:
         exact, same_op = self._exact(node), self._by_op.get(node.op_type, [])
         known = exact[:1] or same_op  # A node that was lifted out of a body has lost its name.
         reaches = (far for far in _REACHES if any(self._alike(node, each.node, far, _same_operator) for each in known))
@@ -42,8 +51,8 @@ class Sites:
 
         def is_twin(place: Place) -> bool:
             def same(ours: NodeProto, theirs: NodeProto) -> bool:
-                model = next(iter(self._exact(ours)), None)
-                prints = (self._print(each, len(place.site) > 1) for each in (model.node, theirs)) if model else ()
+                pair = [each for model in self._exact(ours)[:1] for each in (model.node, theirs)]
+                prints = (self._print(each, len(place.site) > 1, by_sizes) for each in pair)
                 return _same_operator(ours, theirs) and len(set(prints)) < 2
 
             return self._alike(node, place.node, reach, same)
@@ -51,10 +60,12 @@ class Sites:
         return [place.site for place in same_op if place in exact or is_twin(place)]
 
     def widening(self, node: NodeProto) -> Iterator[list[Site]]:
-        """Its twins; then all with the repro's operators around them, within four steps, within one, and none."""
+        """Its twins; its lookalikes; then all with the repro's operators around them within four steps, one, none."""
         found = dict.fromkeys(self.twins(node))
         if found:
             yield list(found)
+        if len(similar := self.lookalikes(node) if self._by_sizes else ()) > len(found):
+            yield list(found := dict.fromkeys(similar))
         for reach in _REACHES:
             others = (place for place in self._by_op.get(node.op_type, ()) if place.site not in found)
             if more := [place.site for place in others if self._alike(node, place.node, reach, _same_operator)]:
@@ -75,7 +86,7 @@ class Sites:
         names = {self._aliases.get(name, name) for name in node.output if name}
         return [place for place in self._by_op.get(node.op_type, ()) if not names.isdisjoint(place.node.output)]
 
-    def _print(self, node: NodeProto, in_body: bool) -> Hashable:
+    def _print(self, node: NodeProto, in_body: bool, by_sizes: bool) -> Hashable:
         def of_input(name: str) -> Hashable:
             held, declared = self._held.get(name), self._types.get(name)
             if held is None and in_body:
@@ -83,7 +94,7 @@ class Sites:
             if held is None:
                 return element_type(declared), len(dims) if (dims := dims_of(declared)) is not None else None
             is_single = not in_body and all(size == 1 for size in held.shape)
-            return held.dtype, len(held.shape), held.raw() if is_single else None
+            return held.dtype, held.shape if by_sizes else len(held.shape), held.raw() if is_single else None
 
         attributes = frozenset(entry.SerializeToString() for entry in node.attribute if not entry.HasField("g"))
         return attributes, tuple(map(of_input, node.input))

@@ -18,7 +18,7 @@ from reducer.graph.case import Case
 from reducer.graph.containers import owner
 from reducer.graph.lineage import narrowing
 from reducer.jobs.workaround.report import Attempt, Proof
-from reducer.jobs.workaround.samples import Sample, Source, fresh_samples, have_one_size
+from reducer.jobs.workaround.samples import Sample, Source, fresh_samples, have_one_size, random_among_judged
 from reducer.judge.allowance import in_float32
 from reducer.judge.comparison import Comparison
 from reducer.judge.evidence import CauseKind
@@ -141,14 +141,32 @@ class Verifier:
         if case is None:
             return Outcome(Result.UNKNOWN, "it is not a valid model")
         key = (self.oracle, case.key)
-        if key not in self._outcomes:
+        if key not in self._outcomes and not self._failed_before(case):
             started = time.monotonic()
             self._outcomes[key] = self.on_samples(case, lambda fed, sample: self._on_one(fed, sample, fresh))
             if self._outcomes[key].passes:
                 self._pass_seconds = time.monotonic() - started
+            else:
+                self._remember_failure(case)
         elif fresh and self._outcomes[key].passes and not self.builds_are_dear:
             self._outcomes[key] = self._on_one(self._given[0].fed_to(case), self._given[0], fresh)
         return self._outcomes[key]
+
+    def _remember_failure(self, case: Case) -> None:
+        """In the run's journal, so that a search that the time budget has ended goes on from there. Times are noisy."""
+        outcome = self._outcomes[self.oracle, case.key]
+        if outcome.result is not Result.UNKNOWN and not self.oracle.signature.failure.cost:
+            missed = self._misses[case.key].case.key
+            self.oracle.cache.put(f"tried {case.key}", [outcome.result, outcome.detail, missed])
+
+    def _failed_before(self, case: Case) -> bool:
+        if not (known := self.oracle.cache.get(f"tried {case.key}")):
+            return False
+        result, detail, missed = known
+        samples = itertools.chain.from_iterable(self.samples if is_fresh else self._given for is_fresh in (False, True))
+        if sample := next((each for each in samples if each.case.key == missed), None):
+            self._outcomes[self.oracle, case.key], self._misses[case.key] = Outcome(Result(result), detail), sample
+        return sample is not None
 
     def on_samples(self, case: Case, judge: Callable[[Case, Sample], Outcome]) -> Outcome:
         """The sample that `case` has comes first. Fresh ones are made only once the user's own have passed."""
@@ -212,6 +230,7 @@ class Verifier:
             fresh=counts[Source.VALUES],
             sizes=counts[Source.SIZES],
             one_size=have_one_size([sample.case for sample in judged]),
+            random=random_among_judged(self.oracle.judge, case),
             difference=self._differences.get((case.model_key, str(case.options)), 0.0),
             on_runtime=sum(map(self.goes_to_subject, judged)) * executed,
             has_inputs=any(feed.nbytes for feed in case.feeds.values()),

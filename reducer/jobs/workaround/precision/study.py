@@ -26,7 +26,7 @@ from reducer.jobs.workaround.precision.splice import Splice
 from reducer.jobs.workaround.precision.survey import Errors, Reading, simulated, survey
 from reducer.jobs.workaround.precision.trial import Goal, Kept, Score, Trial
 from reducer.jobs.workaround.report import Proof, Step
-from reducer.jobs.workaround.samples import Source, fresh_samples, have_one_size
+from reducer.jobs.workaround.samples import Source, fresh_samples, have_one_size, random_among_judged
 from reducer.judge.arithmetic import Arithmetic
 from reducer.judge.causes.validity import repaired
 from reducer.judge.comparison import Comparison
@@ -123,6 +123,7 @@ class Study:
             fresh=len(shapes) - self.given - sizes,
             sizes=sizes,
             one_size=have_one_size(self.samples),
+            random=random_among_judged(self.baseline.judge, case),
             on_runtime=len(shapes) * (self.runtime == self._session.runtimes.tested),
             has_inputs=bool(case.feeds),
             objection=tools.objection(self._session.executor, case),
