@@ -89,7 +89,13 @@ NORMALISES = """g (float[4,8] x, int64[4,8] i) => (float[4,8] y, float[4,8] z) <
 @needs_ort
 @pytest.mark.parametrize(
     ("scale", "declares", "flags"),
-    [(3, True, []), (3, False, []), (300, True, []), (300, False, ["--against", "model.onnx"])],
+    [
+        (3, True, []),
+        (3, False, []),
+        (300, True, []),
+        (300, True, ["--fail-regex", "Type"]),
+        (300, False, ["--against", "model.onnx"]),
+    ],
 )
 def test_a_converters_forgotten_cast_is_repaired_and_so_is_an_overflow_behind_it(scale, declares, flags, cli, tmp_path):
     float16 = pytest.importorskip("onnxconverter_common.float16", reason="needs the fp16 extra")
@@ -102,6 +108,15 @@ def test_a_converters_forgotten_cast_is_repaired_and_so_is_an_overflow_behind_it
     actual = ReferenceEvaluator(onnx.load(path)).run(None, {**feeds, "x": feeds["x"].astype(np.float16)})
     assert [x.dtype for x in actual] == [np.float16] * 2
     np.testing.assert_allclose(actual, list(expected.values()), atol=0.01)
+
+
+@needs_ort
+def test_a_cast_stays_wide_for_a_reader_that_is_valid(cli, tmp_path):
+    text = """g (int64[4] i, float16[4] x) => (float16[4] y, float[4] n) <float k = {1000}> {
+        f = Cast<to=1>(i)  y = Min(f, x)  n = Div(f, k) }"""
+    _, path = worked_on(cli, write(tmp_path, text))
+    feeds = {"i": np.array([2999, 70000, 100000, 30999]), "x": W.astype(np.float16)}
+    np.testing.assert_allclose(optimised(path, feeds)[1], feeds["i"] / 1000, 1e-6)
 
 
 @needs_ort

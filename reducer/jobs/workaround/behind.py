@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from reducer.base.errors import ReducerError
+from reducer.base.failure import ONLY_WHEN_ASKED
 from reducer.bundle import causes
 from reducer.graph.case import Case
 from reducer.graph.lineage import is_narrow
@@ -26,6 +27,9 @@ def with_loss_mended(
 ) -> WorkaroundReport:
     """Save `found`, or a further change of it. A failure that is left goes into the proof."""
     report, mended = found.report, _with_workaround(samples, found)
+    # The options that chose the first failure would hide any other.
+    plain = replace(session.settings, fail_regex=(), fail_code=(), from_log=None, expected=None, control=None)
+    session = replace(session, settings=plain if plain.compares else replace(plain, fail=None))
     if not (_needs_a_check(session, first, mended[0], found) and (second := _failing(session, mended))):
         return save(found)
     report["proof"]["fails"] = f"when it is checked again, with {second.signature.brief}"
@@ -33,12 +37,12 @@ def with_loss_mended(
     is_lossy = second.answer.kind in (CauseKind.OVERFLOW, CauseKind.ROUNDING) and lost_precision(session, second.case)
     if is_lossy and (change := report["model"]):
         so_far = save(found._replace(report={**report, "interrupted": True}))  # The search may take minutes.
-        if session.settings.out_of_time:
-            return so_far
         judged = replace(session, subject=second.judge.subject)
         study = Study(judged, second, mended, causes.record(second.answer), Journal())
-        if precise := keep_precise(session, study, save, change["steps"]):
+        if not session.settings.out_of_time and (precise := keep_precise(session, study, save, change["steps"])):
             return precise
+        if session.settings.out_of_time:
+            return so_far
     return save(found)
 
 
@@ -50,7 +54,9 @@ def _with_workaround(samples: Sequence[Case], found: Found) -> list[Case]:
 def _needs_a_check(session: Session, first: Baseline, mended: Case, found: Found) -> bool:
     """The search has left out the original of a model that gave no outputs, and the rounding that a CPU hides."""
     proof, judged_on = found.report.get("proof"), first.judge.subject.runtime
-    if not (proof and proof["on_runtime"] and judged_on) or session.settings.generate:
+    if not (proof and proof["on_runtime"] and judged_on):
+        return False
+    if session.subject.tool or session.settings.generate or first.signature.failure.kind in ONLY_WHEN_ASKED:
         return False
     hides_rounding = is_narrow(mended) and not (session.settings.runtime or judged_on.backend.is_evaluator)
     return hides_rounding or bool(mended.original and not first.case.original)

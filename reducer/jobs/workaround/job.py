@@ -76,7 +76,7 @@ def _after_reducing(reduction: Reduction, model: Any, may_be_imprecise: bool) ->
             write(folder, setting)
         raise
     result = held_to_runtime(reduction.session, baseline, given or [baseline.case], result, loop.passes)
-    if may_be_imprecise and not result.parts:
+    if not result.parts:
         return with_loss_mended(reduction.session, baseline, samples, result, lambda found: write(folder, found))
     report = write(folder, result)
     if result.parts and (problem := runner_problem(session.executor, folder, result)):

@@ -21,11 +21,15 @@ def declared_types(case: Case) -> dict[str, int]:
 
 
 def with_casts_converted(base: Candidate) -> tuple[Case, list[Place]] | None:
-    """A Cast to float32 takes the 16-bit type that is declared for its output, or that an operand beside that has."""
-    s, wanted = NodeInserter(base), dict[str, int]()
+    """A Cast to float32 takes the 16-bit type that is declared for its output, or that all its readers demand."""
+    s, demanded = NodeInserter(base), dict[str, set[int]]()
     for node in (place.node for place in s.draft.places.values()):
+        beside: dict[str, int] = {}
         for names in ([node.input[at] for at in positions] for positions, _ in _of_one_type(node, base.case.opset)):
-            wanted |= {name: dtype for dtype in map(s.dtype, names) if dtype in NARROW for name in names}
+            beside |= {name: dtype for dtype in map(s.dtype, names) if dtype in NARROW for name in names}
+        for name in node.input:
+            demanded.setdefault(name, set()).add(beside.get(name, 0))
+    wanted = {name: min(types) for name, types in demanded.items() if len(types) == 1}
     wanted |= {name: dtype for name, dtype in declared_types(base.case).items() if dtype}
     casts = (place for place in s.draft.places.values() if place.node.op_type == "Cast")
     left = [p for p in casts if attribute(p.node, "to") == TensorProto.FLOAT and wanted.get(p.site[-1]) in NARROW]
