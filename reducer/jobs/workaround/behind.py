@@ -27,10 +27,12 @@ def with_loss_mended(
 ) -> WorkaroundReport:
     """Save `found`, or a further change of it. A failure that is left goes into the proof."""
     report, mended = found.report, _with_workaround(samples, found)
+    if not _needs_a_check(session, first, mended[0], found):
+        return save(found)
     # The options that chose the first failure would hide any other.
     plain = replace(session.settings, fail_regex=(), fail_code=(), from_log=None, expected=None, control=None)
     session = replace(session, settings=plain if plain.compares else replace(plain, fail=None))
-    if not (_needs_a_check(session, first, mended[0], found) and (second := _failing(session, mended))):
+    if not (second := _failing(session, mended)):
         return save(found)
     report["proof"]["fails"] = f"when it is checked again, with {second.signature.brief}"
     session.progress.note(f"the changed model fails in another way: {second.signature.brief}")
