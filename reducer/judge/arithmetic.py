@@ -21,6 +21,7 @@ class Arithmetic:
     narrow_sums: bool = False  # A product of 16-bit matrices may add up its terms in 16 bits.
     int32: bool = False  # int64 is computed in int32.
     shaders: bool = False
+    quantises_activations: bool = False  # Those that are multiplied by a quantised weight.
 
     @classmethod
     def of(cls, executor: Executor, runtimes: Iterable[Runtime]) -> Arithmetic:
@@ -34,6 +35,7 @@ class Arithmetic:
             any(backend.sums_narrowly for _, backend, _ in found),
             not all(backend.has_int64(versions) for _, backend, versions in found),
             any(backend.uses_shaders(each.options) for each, backend, _ in found),
+            any(backend.quantises_activations(each.options) for each, backend, _ in found),
         )
 
     @property

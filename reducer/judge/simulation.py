@@ -98,6 +98,11 @@ class Blueprint:
         behind = self.case.index.upstream([name for node in steps for name in node.reads])
         return {name for node in behind for name in node.outputs} - self.data
 
+    @cached_property
+    def dequantised_weights(self) -> set[str]:
+        unpacking = (node for node in self.case.nodes if node.op == "DequantizeLinear")
+        return self.case.index.downstream(node for node in unpacking if self.data.isdisjoint(node.reads)) - self.data
+
     def _is_step(self, node: NodeProto) -> bool:
         to_integer = node.op_type == "Cast" and attribute(node, "to") not in ULP
         return (node.op_type in STEPS or to_integer) and any(map(self.is_float, node.input))
@@ -214,7 +219,13 @@ class Noise(Writer):
             reach = max(reach, KERNEL_ERROR)  # An error in each term is what a sum that cancels amplifies.
         value = self.jittered(value, name, reach) if reach else value
         quantises = op in PRODUCTS and TensorProto.INT8 in self._arithmetic.types and name in node.input[:2]
-        return self.in_8_bits(value) if quantises or (_quantises_inside(op) and name == node.input[0]) else value
+        return self.in_8_bits(value) if quantises or (name == node.input[0] and self._quantises_first(node)) else value
+
+    def _quantises_first(self, node: NodeProto) -> bool:
+        """Whether the node takes a float first, and may compute with 8-bit integers."""
+        if node.op_type in ("MatMul", "Gemm") and self._arithmetic.quantises_activations:
+            return node.input[1] in self.blueprint.dequantised_weights
+        return is_quantised(node.op_type) and node.op_type not in EXACT
 
     def _result(self, node: NodeProto, name: str, value: str) -> None:
         """The last node that this writes gives the result."""
@@ -266,8 +277,3 @@ class Noise(Writer):
         )
         share = self.op("Div", error, self.op("Add", size, self.number(1e-300, TensorProto.DOUBLE)))
         return self.cast(share, wide)
-
-
-def _quantises_inside(op: str) -> bool:
-    """Whether it takes a float, and may compute with 8-bit integers."""
-    return is_quantised(op) and op not in EXACT

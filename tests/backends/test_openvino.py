@@ -82,6 +82,10 @@ def test_what_it_narrows_by_design_is_no_bug(check, tmp_path):
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
     onnx.save(model, tmp_path / "compressed.onnx", save_as_external_data=True)
     assert check("compressed.onnx")[0] == 0
+    # Even in float32, it rounds the other operand to 8 bits unless it is told not to.
+    runtimes = ["openvino:precision=f32", "openvino:precision=f32,config.DYNAMIC_QUANTIZATION_GROUP_SIZE=0"]
+    (status, _, _), (strictly, strict, _) = (check("compressed.onnx", runtime=each) for each in runtimes)
+    assert status == strictly == 0 and strict["outputs"][0]["error"] < 1e-5
     (tmp_path / "mine.py").write_text(OWN)
     assert (
         check(write(tmp_path, SATURATES.replace("Mul", "Max"), domains=', "com.microsoft": 1'), runtime="mine.py")[0]

@@ -81,6 +81,11 @@ class OpenVino(Backend):
     def precisions(self, options: Options, found: Mapping[str, str]) -> set[int]:
         return {_NARROW[chosen]} if (chosen := _precision(options, found)) in _NARROW else set()
 
+    def quantises_activations(self, options: Options) -> bool:
+        """It does by default, even with precision=f32."""
+        default = "0" if options.get("config.EXECUTION_MODE_HINT") == "ACCURACY" else "32"
+        return options.get("config.DYNAMIC_QUANTIZATION_GROUP_SIZE", default) != "0"
+
     def has_known_fault(self, node: NodeProto, opset: int) -> bool:
         """It divides a last window that overhangs the padding by its whole size."""
         flags = {entry.name for entry in node.attribute if entry.i}

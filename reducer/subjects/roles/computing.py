@@ -33,6 +33,10 @@ class Computing(Running):
     def uses_tf32(self, options: Options) -> bool:
         return False
 
+    def quantises_activations(self, options: Options) -> bool:
+        """Whether it may round to 8 bits what it multiplies by a quantised weight, though the model does not."""
+        return False
+
     def uses_shaders(self, options: Options) -> bool:
         """Whether it computes in WebGPU or Vulkan, whose standards allow trigonometric functions a large error."""
         return False
