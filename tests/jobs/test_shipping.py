@@ -355,3 +355,15 @@ def test_an_interrupted_search_hands_over_the_setting_that_it_has_found(cli, tmp
     session = ort.InferenceSession(tmp_path / "model.onnx", disabled_optimizers=disabled)
     np.testing.assert_allclose(session.run(None, feeds)[0], X.T @ W, atol=1e-5)
     np.testing.assert_allclose(optimised(worked_on(cli, model)[1], feeds)[0], X.T @ W, atol=1e-5)
+
+
+@needs_ort
+@pytest.mark.parametrize(("factor", "verified"), [(2, True), (3, False)])
+def test_a_model_in_parts_is_held_to_its_original(factor, verified, cli, tmp_path):
+    (tmp_path / "faulty.py").write_text(TWO_FAULTS)
+    text = "g (float[4] x) => (float[4] y) <float k = {K}> { a = Mul(x, k)  b = Atan(a)  y = Cos(b) }"
+    write(tmp_path, text.replace("K", "2"), "original.onnx")
+    model = write(tmp_path, text.replace("K", str(factor)))
+    found, _ = worked_on(cli, model, "--runtime", "faulty.py", "--against", "original.onnx")
+    actual = runpy.run_path(tmp_path / "out/parts/run.py")["load"]()({"x": W})["y"]
+    assert found["verified"] == verified == np.allclose(actual, np.cos(np.arctan(2 * W)), atol=1e-6)

@@ -32,9 +32,14 @@ def with_loss_mended(
     # The options that chose the first failure would hide any other.
     plain = replace(session.settings, fail_regex=(), fail_code=(), from_log=None, expected=None, control=None)
     session = replace(session, settings=plain if plain.compares else replace(plain, fail=None))
+    tested = session.subject.runtime
+    if other := next((each for _, each in found.parts if tested and each != tested.for_case(mended[0])), None):
+        # The parts are known to compute what the whole model does on that runtime.
+        session = replace(session, subject=session.subject.on(other))
+        mended = [each.replace(options=other.options) for each in mended]
     if not (second := _failing(session, mended)):
         return save(found)
-    report["proof"]["fails"] = f"when it is checked again, with {second.signature.brief}"
+    report["proof"]["fails"] = f"a full check: {second.signature.brief}"
     session.progress.note(f"the changed model fails in another way: {second.signature.brief}")
     is_lossy = second.answer.kind in (CauseKind.OVERFLOW, CauseKind.ROUNDING) and lost_precision(session, second.case)
     if is_lossy and (change := report["model"]):

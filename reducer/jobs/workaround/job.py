@@ -76,9 +76,7 @@ def _after_reducing(reduction: Reduction, model: Any, may_be_imprecise: bool) ->
             write(folder, setting)
         raise
     result = held_to_runtime(reduction.session, baseline, given or [baseline.case], result, loop.passes)
-    if not result.parts:
-        return with_loss_mended(reduction.session, baseline, samples, result, lambda found: write(folder, found))
-    report = write(folder, result)
+    report = with_loss_mended(reduction.session, baseline, samples, result, lambda found: write(folder, found))
     if result.parts and (problem := runner_problem(session.executor, folder, result)):
         report["parts"]["runner_problem"] = problem
         return write(folder, result)
