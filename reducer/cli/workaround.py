@@ -58,8 +58,7 @@ def _show_changes(console: Console, found: WorkaroundReport, folder: Path) -> No
     elif model:
         say(console, "Change the model", f"{folder / MODEL}{'' if together else _speed(model, found)}", "bold green")
         _show_steps(console, model.get("steps") or [Step(change=model["change"], nodes=model["nodes"])])
-        size = sum(path.stat().st_size for path in folder.glob(f"{MODEL}*"))
-        say(console, "", f"  The changed model takes {format_bytes(size)}.")
+        say(console, "", f"  The changed model takes {_size_with_weights(folder / MODEL)}.")
     if setting:
         label = f"{joint if model else 'Change'} a setting"
         say(console, label, setting["runtime"] + _speed(setting, found), "bold green")
@@ -76,14 +75,14 @@ def _show_transformed(console: Console, found: Transformed, path: Path) -> None:
         say(console, "Changed first", "these changes are in the file that was written.", "bold green")
         _show_steps(console, found["steps"])
     count = f"{len(found['nodes']):,} of {plural(found['of'], 'node')}"
-    said = f"no change gets all of the model through {found['tool']}, so these were kept out of it, {count}:"
+    said = f"no change gets all of the model through {found['tool']}, so the tool was run without {count}:"
     say(console, "Last resort", said, "bold yellow")
     _show_nodes(console, found["nodes"])
     say(console, "Ship this model", f"{path}. Do not put it through {found['tool']} again.", "bold green")
-    size = format_bytes(sum(each.stat().st_size for each in path.parent.glob(f"{path.name}*")))
+    size = _size_with_weights(path)
     time = f" A run takes {format_seconds(found['seconds'])}." if found["seconds"] else ""
     say(console, "", f"  It has {plural(found['nodes_after'], 'node')}, and takes {size}.{time}")
-    say(console, "It costs", "what the tool would have gained on those nodes, and this command for each new model.")
+    say(console, "", "  The listed nodes stay as they were. To convert another model, run this command again.")
 
 
 def _show_elsewhere(console: Console, found: WorkaroundReport, folder: Path) -> None:
@@ -148,11 +147,7 @@ def _show_proof(console: Console, found: WorkaroundReport) -> None:
         truth = "module" if "script" in found else "original"
         say(console, "Verified", f"{inputs}: it is valid, the failure is gone, and its outputs match the {truth}'s.")
     if (difference := proof.get("difference", 0.0)) >= _NOTABLE:
-        say(
-            console,
-            "",
-            f"  An output differs by up to {percent(difference)} of its size, which is allowed.",
-        )
+        say(console, "", f"  An output differs by up to {percent(difference)} of its size, which is allowed.")
     if found["compared"] and proof["on_runtime"] < total:
         some = f"For {total - proof['on_runtime']} of them, the" if proof["on_runtime"] else "The"
         say(console, "", f"  {some} outputs were computed on the reference, and not on the runtime itself.")
@@ -229,6 +224,10 @@ def _show_nodes(console: Console, nodes: Sequence[str]) -> None:
         nodes = [*(f"{count:,} {op}" for op, count in counts), "workaround.json names them"]
     for node in nodes:
         say(console, "", f"    {node}")
+
+
+def _size_with_weights(model: Path) -> str:
+    return format_bytes(sum(path.stat().st_size for path in model.parent.glob(f"{model.name}*")))
 
 
 def _speed(change: ModelChange | SettingChange, found: WorkaroundReport) -> str:

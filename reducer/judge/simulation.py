@@ -37,7 +37,7 @@ _CANCELLING = {
 _TRIGONOMETRY = {"Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "DFT", "STFT"}
 _FIRST_OPSET_WITH_CUMSUM = 11
 _LAST_OPSET_WITH_RANDOM_KERNELS = 21  # The references lack those of later ones.
-_GLANCE = 256
+_GLANCE = 256  # So many elements of a tensor are looked at first, before all of them.
 _TABLE_SIZE = 16381  # A prime, so that no two rows of a tensor get the same numbers.
 
 

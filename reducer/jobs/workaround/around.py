@@ -9,7 +9,7 @@ from reducer.base.units import plural
 from reducer.graph.case import Case
 from reducer.graph.facts import Candidate
 from reducer.graph.scopes import Site
-from reducer.jobs.workaround.elsewhere import guilty_sets
+from reducer.jobs.workaround.elsewhere import guilty_sets, node_ids
 from reducer.jobs.workaround.failures import examined, next_oracle, reduced, shows_everywhere
 from reducer.jobs.workaround.gap import Gap
 from reducer.jobs.workaround.samples import random_among_judged
@@ -39,7 +39,7 @@ class AroundTool:
         self._answers: dict[frozenset[int], Case | Filled | None] = {}
 
     def find(self, sites: Sites) -> Case | Filled | None:
-        """A case is the model with a setting under which the tool itself leaves the nodes alone.
+        """Return a `Case` if one of the tool's own settings leaves the nodes alone, and else the filled gap.
 
         If the rest fails too, the nodes of that failure are left out too. Otherwise the gap is made wider.
         """
@@ -48,10 +48,11 @@ class AroundTool:
             twins, alike = (
                 [site for each in sites.ours for site in near(each.node)] for near in (sites.twins, sites.lookalikes)
             )
-            needed |= self._ids(twins)
+            faulty = node_ids(self._whole.case, twins)
+            needed |= faulty
             if found := self._first(earlier, needed, [twins, alike]):
                 return found
-            gap = Gap.of(self._whole, left_out := earlier | self._ids(twins))
+            gap = Gap.of(self._whole, left_out := earlier | faulty)
             may_go_on = gap and (left_out != earlier or number == 1) and number < _MOST_FAILURES
             if not (gap and may_go_on and (following := examined(baseline, gap.rest, self._verifier.second_judge))):
                 break
@@ -66,14 +67,9 @@ class AroundTool:
         """With the first of these sets that works, cut down to what is needed."""
         for guilty in sets:
             self._verifier.check_time()
-            if self._attempt(ids := earlier | self._ids(guilty)):
+            if self._attempt(ids := earlier | node_ids(self._whole.case, guilty)):
                 return self._trimmed(needed & ids, ids - needed)
         return None
-
-    def _ids(self, sites: Sequence[Site]) -> set[int]:
-        """A node in a body goes with the node that holds it."""
-        producer = self._whole.case.index.producer
-        return {producer[site[0]].id for site in sites if site[0] in producer}
 
     def _trimmed(self, needed: set[int], others: set[int]) -> Case | Filled | None:
         def works(some: list[int]) -> bool:

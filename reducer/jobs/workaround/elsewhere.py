@@ -52,6 +52,12 @@ def guilty_sets(sites: Sites, refused: Sequence[Site]) -> Iterator[list[Site]]:
             yield [site for site in everything if site in outermost]
 
 
+def node_ids(case: Case, sites: Sequence[Site]) -> set[int]:
+    """A node in a body goes with the node that holds it."""
+    producer = case.index.producer
+    return {producer[site[0]].id for site in sites if site[0] in producer}
+
+
 def by_own_means(verifier: Verifier, whole: Case, sites: Sites, guilty: Sequence[Site]) -> Case | None:
     """The model with a setting under which the runtime itself leaves these nodes to another device."""
     runtime = verifier.oracle.subject.runtime
@@ -76,7 +82,7 @@ class Parts:
     def attempt(self, guilty: Sequence[Site], mend: Mend | None) -> InParts | None:
         """With `mend`, the parts that stay on the runtime are changed first."""
         case = self._whole.case
-        ids = {case.index.producer[site[0]].id for site in guilty if site[0] in case.index.producer}
+        ids = node_ids(case, guilty)
         if not (self._tested.backend.loading_code(self._tested, {}) and (parts := split(self._whole, ids))):
             return None
         others, steps = references.working(self._runner.executor, self._others), list[Step]()

@@ -153,7 +153,7 @@ class Verifier:
         return self._outcomes[key]
 
     def _remember_failure(self, case: Case) -> None:
-        """In the run's journal, so that a search that the time budget has ended goes on from there. Times are noisy."""
+        """Note it in the journal, so that a resumed search skips it. A cost is not noted, since timing is noisy."""
         outcome = self._outcomes[self.oracle, case.key]
         if outcome.result is not Result.UNKNOWN and not self.oracle.signature.failure.cost:
             missed = self._misses[case.key].case.key
